@@ -1,0 +1,54 @@
+"""KL divergences, elementwise and in nats, between Gaussians and between spiked Gaussians."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from mdl_tools.errors import require_interval
+
+
+def gaussian_kl(mu: Tensor, variance: Tensor, prior_mu: Tensor, prior_variance: Tensor) -> Tensor:
+    """KL(N(μ, σ²) ‖ N(m, v)) = ½ ((σ² + (μ - m)²) / v - 1 - ln(σ² / v))."""
+    spread = (variance + (mu - prior_mu) ** 2) / prior_variance
+    return (spread - 1 - variance.log() + prior_variance.log()) / 2
+
+
+def spiked_kl(
+    mu: Tensor | float,
+    sigma: Tensor | float,
+    prior_mu: Tensor | float,
+    prior_sigma: Tensor | float,
+    threshold: float,
+    bound: float,
+) -> Tensor:
+    """The exact KL between spike(N(μ, σ²)) and spike(N(ν, τ²)). The four broadcast.
+
+    It is the sum of three terms: the mass at 0, the mass at b, and the density between a and b.
+    They are summed in float64, since they cancel when σ is large.
+    """
+    require_interval(threshold, bound)
+    dtype = mu.dtype if isinstance(mu, Tensor) and mu.is_floating_point() else torch.float64
+    mean, sd, nu, tau = (torch.as_tensor(v, dtype=torch.float64) for v in (mu, sigma, prior_mu, prior_sigma))
+    low, high, gap = (threshold - mean) / sd, (bound - mean) / sd, mean - nu
+    log_silent, log_capped = _log_ndtr(low), _log_ndtr(-high)
+    silent = log_silent.exp() * (log_silent - _log_ndtr((threshold - nu) / tau))
+    capped = log_capped.exp() * (log_capped - _log_ndtr((nu - bound) / tau))
+
+    at_low, at_high = ((-(x**2) / 2).exp() / math.sqrt(2 * math.pi) for x in (low, high))
+    # Subtract in whichever tail holds the interval, so that a small mass keeps its digits.
+    m0 = torch.where(
+        low > 0, _log_ndtr(-low).exp() - log_capped.exp(), _log_ndtr(high).exp() - log_silent.exp()
+    )
+    m1 = at_low - at_high
+    m2 = m0 + low * at_low - high * at_high
+    moment = gap**2 * m0 + 2 * gap * sd * m1 + sd**2 * m2
+    between = m0 * (tau.log() - sd.log()) - m2 / 2 + moment / (2 * tau**2)
+    return (silent + capped + between).clamp(min=0).to(dtype)
+
+
+def _log_ndtr(x: Tensor) -> Tensor:
+    """ln Φ(x). torch's gradient overflows far in the left tail, where the series is exact."""
+    far = x.clamp(max=-1e3)
+    series = -(far**2) / 2 - (-far).log() - math.log(2 * math.pi) / 2 - far**-2
+    return torch.where(x < -1e3, series, torch.special.log_ndtr(x.clamp(min=-1e3)))

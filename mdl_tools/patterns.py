@@ -1,0 +1,112 @@
+"""Spiking patterns: which there are, how often each occurs, and how they relate to labels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mdl_tools.dominance import dominant_ratio
+from mdl_tools.errors import require
+
+SATURATED_UNSEEN_MASS = 0.9
+
+
+@dataclass(frozen=True)
+class Patterns:
+    """The M distinct patterns among N spectra, commonest first."""
+
+    masks: Tensor  # bool [M, d]
+    counts: Tensor  # [M]
+    index: Tensor  # [N], each sample's row of `masks`
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    def dims(self, row: int) -> tuple[int, ...]:
+        return tuple(self.masks[row].nonzero()[:, 0].tolist())
+
+    def find(self, spectra: Tensor) -> Tensor:
+        """Each spectrum's row of `masks`, or -1 where its pattern is not among them."""
+        pooled = count_patterns(torch.cat([self.masks, spectra.cpu() > 0]))
+        rows = torch.full((len(pooled),), -1)
+        rows[pooled.index[: len(self)]] = torch.arange(len(self))
+        return rows[pooled.index[len(self) :]]
+
+
+@dataclass(frozen=True)
+class PatternSummary:
+    """Exact statistics of the samples counted, but for `unseen_mass`, a Good-Turing estimate."""
+
+    count: int
+    dominant_ratio: float
+    entropy_bits: float
+    unseen_mass: float
+    saturated: bool  # nearly every sample has its own pattern
+    collapsed: bool  # every spectrum is dormant
+    entropy_given_class_bits: float | None
+    adjusted_mutual_information: float | None
+
+    @property
+    def warnings(self) -> list[str]:
+        if self.collapsed:
+            return ["The latents have collapsed: every spectrum is dormant."]
+        if self.saturated:
+            return [
+                "The pattern count is saturated: nearly every sample has its own pattern, "
+                "so the count tells the number of samples and little about the model."
+            ]
+        return []
+
+
+def count_patterns(spectra: Tensor) -> Patterns:
+    """Group spectra [N, d] by their set of spiking dimensions."""
+    require(spectra.ndim == 2 and spectra.numel(), f"need spectra [N, d], got {list(spectra.shape)}")
+    spiking = (spectra > 0).cpu()
+    packed = np.ascontiguousarray(np.packbits(spiking.numpy(), axis=1))
+    keys = packed.view(f"V{packed.shape[1]}")[:, 0]
+    _, first, index, counts = np.unique(keys, True, True, True)
+    order = np.argsort(-counts, kind="stable")
+    return Patterns(
+        spiking[first[order]], torch.from_numpy(counts[order]), torch.from_numpy(order.argsort()[index])
+    )
+
+
+def entropy_bits(counts: Tensor) -> float:
+    """H = -Σ p log₂ p of the observed frequencies."""
+    shares = counts[counts > 0].double() / counts.sum()
+    return float((shares * (1 / shares).log2()).sum())
+
+
+def entropy_given_class_bits(index: Tensor, labels: Tensor) -> float:
+    """H(pattern | class) = H(pattern, class) - H(class)."""
+    pairs = (index * (int(labels.max()) + 1) + labels).unique(return_counts=True)[1]
+    return max(0.0, entropy_bits(pairs) - entropy_bits(labels.bincount()))
+
+
+def summarize_patterns(patterns: Patterns, labels: Tensor | None = None, p0: float = 0.99) -> PatternSummary:
+    unseen = float((patterns.counts == 1).sum()) / len(patterns.index)
+    given_class = agreement = None
+    if labels is not None:
+        given_class = entropy_given_class_bits(patterns.index, labels.cpu())
+        agreement = _agreement(patterns, labels.cpu())
+    return PatternSummary(
+        count=len(patterns),
+        dominant_ratio=dominant_ratio(patterns.counts, p0).ratio,
+        entropy_bits=entropy_bits(patterns.counts),
+        unseen_mass=unseen,
+        saturated=unseen >= SATURATED_UNSEEN_MASS,
+        collapsed=not bool(patterns.masks.any()),
+        entropy_given_class_bits=given_class,
+        adjusted_mutual_information=agreement,
+    )
+
+
+def _agreement(patterns: Patterns, labels: Tensor) -> float:
+    """Adjusted mutual information: 0 for chance, 1 where patterns and classes coincide."""
+    import warnings
+
+    from sklearn.metrics import adjusted_mutual_info_score
+
+    with warnings.catch_warnings(action="ignore"):  # it takes many patterns for a regression target
+        return float(adjusted_mutual_info_score(labels.numpy(), patterns.index.numpy()))
