@@ -1,0 +1,79 @@
+"""From one trained box to a model that covers every sample, with a ladder of cheaper patterns."""
+
+import bisect
+import math
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from mdl_tools.criteria import Criteria
+from mdl_tools.dominance import dominant_ratio
+from spectrum_vae.data import as_float
+from spectrum_vae.model import PASSING, Projection, SpectrumVAE, route
+
+PROBE_SAMPLES = 2048
+WIDENINGS = [1.0] + [1 + 1e-4 * 1.3**k for k in range(45)]
+SHRINKINGS = [k / 256 for k in range(1, 257)]
+
+
+def box_errors(model: SpectrumVAE, samples: Tensor) -> Tensor:
+    """Errors [N, M] of each sample in each of the model's boxes."""
+    rows = range(len(model.architecture.lengths))
+    projections = (model.project(as_float(batch)) for batch in samples.split(512))
+    return torch.cat([torch.stack([model.error_on(p, row) for row in rows], 1) for p in projections])
+
+
+def with_boxes(model: SpectrumVAE, lengths: list[int], scales: list[float]) -> SpectrumVAE:
+    """The model with the last box scaled by each of `scales`, on prefixes of these lengths."""
+    made = SpectrumVAE(replace(model.architecture, lengths=tuple(lengths))).to(model.axes.device)
+    weights = model.state_dict()
+    weights["decoder.centres"] = model.decoder.centres[-1:].expand(len(scales), -1)
+    weights["decoder.half_ranges"] = model.decoder.half_ranges[-1] * model.axes.new_tensor(scales)[:, None]
+    made.load_state_dict(weights)
+    return made
+
+
+def cover(model: SpectrumVAE, samples: Tensor) -> SpectrumVAE:
+    """Widen a one-box model by the least factor that brings within ε/2 every sample that can be."""
+    limit = PASSING**2 * model.epsilon / 2
+    hardest = box_errors(model, samples)[:, 0].topk(min(PROBE_SAMPLES, len(samples))).indices
+    probe, half_range = model.project(as_float(samples[hardest])), model.decoder.half_ranges.clone()
+    misses = []
+    for factor in WIDENINGS:
+        model.decoder.half_ranges.copy_(half_range * factor)
+        misses.append(int((model.error_on(probe, 0) > limit).sum()))
+        if not misses[-1]:
+            break
+    model.decoder.half_ranges.copy_(half_range * WIDENINGS[misses.index(min(misses))])
+    return model
+
+
+def add_ladder(model: SpectrumVAE, samples: Tensor, rungs: int, criteria: Criteria) -> SpectrumVAE:
+    """Nested patterns, each a shrunk prefix of the model's box, that take equal shares of the samples.
+
+    Patterns too rare for Γ₂ are merged into the ones above them.
+    """
+    probe = model.project(as_float(samples[:: math.ceil(len(samples) / PROBE_SAMPLES)]))
+    lengths = sorted({math.ceil(model.latent_dim * (rung + 1) / rungs) for rung in range(rungs)})
+    scales = [_least_scale(model, probe, n, (m + 1) / len(lengths)) for m, n in enumerate(lengths[:-1])] + [
+        1.0
+    ]
+    errors = box_errors(with_boxes(model, lengths, scales), samples)
+    kept = list(range(len(lengths)))
+    while len(kept) > 1:
+        counts = route(errors[:, kept], model.epsilon).bincount(minlength=len(kept))
+        if counts.all() and dominant_ratio(counts, criteria.p0).ratio >= criteria.min_dominant_ratio:
+            break
+        del kept[min(int(counts.argmin()), len(kept) - 2)]  # the last box stays: it covers everything
+    return with_boxes(model, [lengths[m] for m in kept], [scales[m] for m in kept])
+
+
+def _least_scale(model: SpectrumVAE, probe: Projection, length: int, share: float) -> float:
+    rung = with_boxes(model, [length], [1.0])
+
+    def enough(scale: float) -> bool:
+        rung.decoder.half_ranges.copy_(model.decoder.half_ranges * scale)
+        return float((rung.error_on(probe, 0) <= model.epsilon / 2).float().mean()) >= share
+
+    return SHRINKINGS[bisect.bisect_left(SHRINKINGS, True, hi=len(SHRINKINGS) - 1, key=enough)]

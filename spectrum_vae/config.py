@@ -1,0 +1,112 @@
+"""Options, declared once. The command line and the checkpoints are both made from them."""
+
+import functools
+import typing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from mdl_tools.criteria import Criteria, Options
+from mdl_tools.errors import require, require_choice, require_interval, require_non_negative, require_positive
+
+MAX_RUNGS = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadingOptions(Options):
+    data_root: str | None = None
+    """Where torchvision keeps the named sets. Default: ~/.cache/spectrum-mdl."""
+    channels: Literal["first", "last"] | None = None
+    """The channel axis of 4-D arrays, where their shape leaves it open."""
+    pixel_range: tuple[float, float] | None = None
+    """The values of black and white, for images that are neither uint8 nor in [0, 1]."""
+    image_size: int | None = None
+    """Resize a folder's images to this many pixels a side."""
+
+    def __post_init__(self) -> None:
+        for name, choices in _choices(type(self)).items():
+            if getattr(self, name) is not None:
+                require_choice(name, getattr(self, name), choices)
+        require_positive(image_size=self.image_size)
+        low, high = self.pixel_range or (0, 1)
+        require(low < high, f"--pixel-range takes black and then white, got {low} {high}")
+
+
+@functools.cache
+def _choices(options: type) -> dict[str, tuple[object, ...]]:
+    hints = typing.get_type_hints(options).items()
+    parts = [(name, part) for name, hint in hints for part in (hint, *typing.get_args(hint))]
+    return {name: typing.get_args(part) for name, part in parts if typing.get_origin(part) is Literal}
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataOptions(ReadingOptions):
+    data: str
+    """digits, cifar10, cifar100, usps, an .npz file or an image folder."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunConfig(DataOptions):
+    out: Path
+    """The folder for ckpt.pt."""
+    seed: int = 0
+    train_size: int | None = None
+    """Train on a seeded subset of this many samples."""
+    validation: float = 0.1
+    """The share of the training samples that is set aside to choose settings on."""
+    device: str | None = None
+    """cpu, cuda, cuda:1 and so on. Default: a GPU where there is one."""
+    capture: bool = True
+    """On a GPU, capture the training step with torch.compile."""
+    resume: bool = False
+    """Go on from the checkpoint in --out, if there is one."""
+    overwrite: bool = False
+    """Replace the run in --out."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_positive(train_size=self.train_size)
+        require(0 <= self.seed < 2**31, f"seed must be from 0 to {2**31 - 1}, got {self.seed}")
+        require(0 <= self.validation < 1, f"validation must be at least 0 and under 1, got {self.validation}")
+        require(not (self.resume and self.overwrite), "give --resume or --overwrite, not both")
+
+
+# These say where and how a run is carried out, and not what it computes.
+CIRCUMSTANCES = frozenset({"data", "data_root", "out", "device", "capture", "resume", "overwrite"})
+
+
+@dataclass(frozen=True, kw_only=True)
+class VAEConfig(Criteria, RunConfig):
+    epsilon: float | None = None
+    """ε, the L2 error allowed after quantizing. Default: ¾ of the samples' RMS distance from their mean."""
+    gates: Literal["codebook", "free"] = "codebook"
+    """codebook: a few nested patterns. free: each dimension spikes on its own, as in the paper."""
+    decoder: Literal["affine", "conv"] = "affine"
+    """conv also trains a convolutional path beside the affine one, and keeps it if it saves bits."""
+    latent_dim: int | None = None
+    """d. Default: as many principal axes as bring every training sample within ε/4."""
+    epochs: int = 40
+    """An epoch finds the hardest samples, and takes 40 steps on them."""
+    patterns: int = 12
+    """The most patterns that the codebook holds."""
+    coverage: float = 0.99
+    """The share of unseen samples that should be within ε/2. It sets the margin."""
+    threshold: float = 1.0
+    """a."""
+    bound: float = 3.0
+    """b."""
+    activity_penalty: float = 0.01
+    """Free gates: bits charged for each spiking dimension."""
+    entropy_penalty: float = 1.0
+    """Free gates: bits charged for each bit of pattern entropy."""
+
+    def __post_init__(self) -> None:
+        Criteria.__post_init__(self)
+        RunConfig.__post_init__(self)
+        require_interval(self.threshold, self.bound)
+        require_positive(epsilon=self.epsilon, latent_dim=self.latent_dim, epochs=self.epochs)
+        require_non_negative(activity_penalty=self.activity_penalty, entropy_penalty=self.entropy_penalty)
+        require(
+            1 <= self.patterns <= MAX_RUNGS, f"patterns must be from 1 to {MAX_RUNGS}, got {self.patterns}"
+        )
+        require(0 < self.coverage <= 1, f"coverage must be above 0 and at most 1, got {self.coverage}")

@@ -1,0 +1,84 @@
+"""The convolutional path that may run beside the decoder's affine one."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from mdl_tools.certificates import MaxMin, register_rule
+
+WIDTH = 32
+
+
+class ConvPath(nn.Module):
+    """Coefficients [N, d] to flat images. MaxMin keeps the product of the layers' norms tight."""
+
+    unit: Tensor
+
+    def __init__(self, latent_dim: int, shape: tuple[int, ...], unit: float) -> None:
+        super().__init__()
+        self.shape, self.seed_shape = shape, (WIDTH, math.ceil(shape[1] / 4), math.ceil(shape[2] / 4))
+        self.register_buffer("unit", torch.tensor(unit))
+        self.expand = nn.Linear(latent_dim, math.prod(self.seed_shape))
+        self.middle = nn.ConvTranspose2d(WIDTH, WIDTH // 2, 4, stride=2, padding=1)
+        self.last = nn.ConvTranspose2d(WIDTH // 2, shape[0], 4, stride=2, padding=1)
+        self.sort = MaxMin()
+        for layer in (self.expand, self.middle, self.last):
+            nn.init.orthogonal_(layer.weight, gain=0.05 if layer is self.last else 1.0)
+            nn.init.zeros_(layer.get_parameter("bias"))
+
+    def forward(self, coefficients: Tensor) -> Tensor:
+        hidden = self.sort(self.expand(coefficients / self.unit).unflatten(1, self.seed_shape))
+        images = self.last(self.sort(self.middle(hidden)))
+        return images[:, :, : self.shape[1], : self.shape[2]].flatten(1) * self.unit
+
+
+class PathNorm(nn.Module):
+    """An estimate from below of a path's Lipschitz bound, by running power iteration. For the loss only."""
+
+    def __init__(self, path: ConvPath) -> None:
+        super().__init__()
+        channels, height, width = path.seed_shape
+        shapes = [(path.expand.in_features,), path.seed_shape, (channels // 2, 2 * height, 2 * width)]
+        for index, shape in enumerate(shapes):
+            self.register_buffer(f"probe{index}", torch.randn(4, *shape))
+
+    def forward(self, path: ConvPath) -> Tensor:
+        functional = nn.functional
+        product = path.unit.new_ones(())
+        for probe, layer in zip(self.buffers(), (path.expand, path.middle, path.last), strict=True):
+            start = functional.normalize(probe.flatten(1)).view_as(probe)
+            if layer is path.expand:
+                image = start @ layer.weight.T
+                probe.copy_((image @ layer.weight).detach())
+            else:
+                image = functional.conv_transpose2d(start, layer.weight, stride=2, padding=1)
+                probe.copy_(functional.conv2d(image, layer.weight, stride=2, padding=1).detach())
+            product = product * image.flatten(1).norm(dim=1).max()
+        return product
+
+
+class Synthesis(nn.Module):
+    """Bc + (I - BBᵀ)g, from coefficients c [N, d] and a flat image g side by side.
+
+    Keeping g out of the basis's span makes the two paths' deviations add in squares.
+    """
+
+    basis: Tensor
+
+    def __init__(self, size: int, latent_dim: int) -> None:
+        super().__init__()
+        self.register_buffer("basis", torch.zeros(size, latent_dim))
+
+    def forward(self, both: Tensor) -> Tensor:
+        coefficients, image = both.split(self.basis.shape[::-1], dim=1)
+        return image + (coefficients - image @ self.basis) @ self.basis.T
+
+
+def _synthesis_norm(module: Synthesis, _: torch.Size) -> float:
+    """MMᵀ = BBᵀ + (I - BBᵀ)² has the eigenvalues s + (1 - s)², with s those of BBᵀ."""
+    s = torch.linalg.eigvalsh(module.basis.T @ module.basis)
+    return math.sqrt(max(1.0, float((s + (1 - s) ** 2).max())))
+
+
+register_rule(Synthesis, _synthesis_norm)

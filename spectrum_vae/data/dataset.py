@@ -1,0 +1,109 @@
+"""Data in the form that training and measuring take, and the seeded splits of it."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mdl_tools.errors import require
+
+MAX_VALUES = 2**31  # in a data set or a coded file: 8 GiB as float32
+TEST_SHARE = 0.2
+
+
+def require_size(values: int, what: str) -> None:
+    require(
+        values <= MAX_VALUES,
+        f"{what} holds {values:,} values, past the limit of {MAX_VALUES:,}; use a part of it",
+    )
+
+
+def as_float(samples: Tensor) -> Tensor:
+    """Images are kept as uint8 until they are used."""
+    return samples / 255 if samples.dtype == torch.uint8 else samples
+
+
+@dataclass(frozen=True)
+class Split:
+    views: tuple[Tensor, ...]  # each is images [N, C, H, W], or features [N, F]
+    labels: Tensor | None  # from 0 to C - 1
+
+    def __len__(self) -> int:
+        return len(self.views[0])
+
+    def __getitem__(self, rows: Tensor) -> "Split":
+        return Split(tuple(v[rows] for v in self.views), None if self.labels is None else self.labels[rows])
+
+    @property
+    def samples(self) -> Tensor:
+        """What a VAE sees: the one view, or several side by side."""
+        if len(self.views) == 1:
+            return self.views[0]
+        return torch.cat([as_float(view).flatten(1) for view in self.views], dim=1)
+
+    def divide(self, share: float, seed: int) -> tuple[Tensor, Tensor]:
+        """Rows kept and rows set aside, the latter `share` of each class and never all of one."""
+        order = torch.randperm(len(self), generator=torch.Generator().manual_seed(seed))
+        labels = torch.zeros_like(order) if self.labels is None else self.labels[order]
+        by_class = labels.argsort(stable=True)
+        counts = labels.bincount()
+        rank = torch.empty_like(order)
+        rank[by_class] = torch.arange(len(self)) - (counts.cumsum(0) - counts)[labels[by_class]]
+        keep = max(round(len(self) * (1 - share)), int((rank == 0).sum()))
+        ranked = order[(rank / counts[labels]).argsort(stable=True)]
+        return ranked[:keep].sort().values, ranked[keep:].sort().values
+
+
+@dataclass(frozen=True)
+class Dataset:
+    source: str  # a set's name, or an absolute path
+    train: Split
+    test: Split | None
+    classes: tuple[str, ...]
+    view_names: tuple[str, ...]
+    layout: str  # of the source's array: NF, NHW, NHWC or NCHW
+    notes: tuple[str, ...] = ()
+
+    def with_test_split(self) -> "Dataset":
+        if self.test is not None:
+            return self
+        kept, aside = self.train.divide(TEST_SHARE, seed=0)
+        require(len(aside), f"{self.source} has too few samples to hold any out; add more, or a test split")
+        note = (
+            f"The data has no test split, so a seeded {TEST_SHARE:.0%} ({len(aside):,} samples) is held out."
+        )
+        return replace(self, train=self.train[kept], test=self.train[aside], notes=(*self.notes, note))
+
+    def subset(self, size: int | None, seed: int) -> "Dataset":
+        if size is None:
+            return self
+        require(
+            size <= len(self.train),
+            f"--train-size is {size}, but there are {len(self.train)} training samples",
+        )
+        return replace(self, train=self.train[self.train.divide(1 - size / len(self.train), seed)[0]])
+
+    @property
+    def held_out(self) -> Split:
+        assert self.test is not None, "call with_test_split first"
+        return self.test
+
+    def record(self) -> dict[str, Any]:
+        """What a checkpoint keeps of its data."""
+        digest = hashlib.sha256()
+        for tensor in (*self.train.views, self.train.labels):
+            if tensor is not None:
+                digest.update(tensor.contiguous().numpy().data)
+        return {
+            "source": self.source,
+            "fingerprint": digest.hexdigest(),
+            "shapes": [tuple(view.shape[1:]) for view in self.train.views],
+            "classes": self.classes,
+        }
+
+    def require_shapes(self, shapes: list[tuple[int, ...]]) -> None:
+        found = [tuple(view.shape[1:]) for view in self.train.views]
+        show = [" and ".join("×".join(map(str, s)) for s in some) for some in (found, shapes)]
+        require(found == shapes, f"{self.source} has samples of {show[0]}, but the model takes {show[1]}")

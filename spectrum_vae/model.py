@@ -1,0 +1,169 @@
+"""The Spectrum VAE: an orthonormal basis, and for each pattern a box of coefficients in it."""
+
+import math
+import os
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from mdl_tools.errors import require
+from spectrum_vae.checkpoint import Checkpoint, load_checkpoint, restore_weights
+from spectrum_vae.conv_path import ConvPath, Synthesis
+from spectrum_vae.spiking import spike
+
+PASSING = 1 - 2e-4  # a sample passes this far inside ε/2, so that float32 rounding cannot undo it
+
+
+@dataclass(frozen=True)
+class Architecture:
+    shape: tuple[int, ...]  # of one sample
+    latent_dim: int
+    lengths: tuple[int, ...]  # pattern m is the first lengths[m] dimensions; with free gates, (d,)
+    gates: str
+    conv: bool
+    threshold: float
+    bound: float
+    epsilon: float
+
+
+class Decoder(nn.Module):
+    """x̂ = mean + Bc, with c = centre + half_range · (z - (a + b) / 2) / ((b - a) / 2).
+
+    With a codebook, the pattern picks the centre and the half-range, and c is 0 off the pattern.
+    With free gates there is one of each, so the decoder is affine in z everywhere.
+    """
+
+    mean: Tensor
+    centres: Tensor
+    half_ranges: Tensor
+    lengths: Tensor
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        self.architecture = arch = architecture
+        self.register_buffer("mean", torch.zeros(math.prod(arch.shape)))
+        self.register_buffer("centres", torch.zeros(len(arch.lengths), arch.latent_dim))
+        self.register_buffer("half_ranges", torch.ones(len(arch.lengths), arch.latent_dim))
+        self.register_buffer("lengths", torch.tensor(arch.lengths), persistent=False)
+        self.synthesis = Synthesis(len(self.mean), arch.latent_dim)
+        self.path = ConvPath(arch.latent_dim, arch.shape, 1.0) if arch.conv else None
+
+    @property
+    def basis(self) -> Tensor:
+        return self.synthesis.basis
+
+    def coefficients(self, z: Tensor) -> Tensor:
+        unit = to_unit(z, self.architecture.threshold, self.architecture.bound)
+        if self.architecture.gates == "free":
+            return self.centres + self.half_ranges * unit
+        spiking = z > 0
+        rows = (spiking.sum(1, keepdim=True) - self.lengths).abs().argmin(1)
+        return (self.centres[rows] + self.half_ranges[rows] * unit) * spiking
+
+    def forward(self, z: Tensor) -> Tensor:
+        c = self.coefficients(z)
+        flat = c @ self.basis.T if self.path is None else self.synthesis(torch.cat([c, self.path(c)], 1))
+        return (flat + self.mean).unflatten(1, self.architecture.shape)
+
+
+def to_unit(z: Tensor, threshold: float, bound: float) -> Tensor:
+    """Map [a, b] onto [-1, 1]."""
+    return (z - (threshold + bound) / 2) * (2 / (bound - threshold))
+
+
+def from_unit(unit: Tensor, threshold: float, bound: float) -> Tensor:
+    return unit * ((bound - threshold) / 2) + (threshold + bound) / 2
+
+
+@dataclass(frozen=True)
+class Projection:
+    """Samples split into their coordinates in the basis, and what the basis misses."""
+
+    coordinates: Tensor  # [N, d]
+    residual: Tensor  # [N, D]
+    missed: Tensor  # [N], the residual's squared norm
+
+
+class SpectrumVAE(nn.Module):
+    """`decode(encode(x))` reconstructs x. `decoder` is the module to give to `mdl_tools`."""
+
+    axes: Tensor  # [d, d]: the principal axes of the coordinates, for the entropy coder
+    spreads: Tensor  # [d]: the standard deviation along each, as a whole number of quarter octaves
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        self.architecture = architecture
+        self.threshold, self.bound = architecture.threshold, architecture.bound
+        self.epsilon, self.latent_dim = architecture.epsilon, architecture.latent_dim
+        self.decoder = Decoder(architecture)
+        self.register_buffer("axes", torch.eye(self.latent_dim))
+        self.register_buffer("spreads", torch.zeros(self.latent_dim, dtype=torch.long))
+        self.requires_grad_(False)
+
+    @classmethod
+    def from_checkpoint(cls, checkpoint: Checkpoint) -> "SpectrumVAE":
+        model = cls(Architecture(**checkpoint.architecture))
+        restore_weights(model, checkpoint.weights)
+        return model.eval()
+
+    def project(self, x: Tensor) -> Projection:
+        require(
+            x.is_floating_point() and x.shape[1:] == self.architecture.shape,
+            f"the model takes float samples of shape {list(self.architecture.shape)}, "
+            f"got {x.dtype} of shape {list(x.shape[1:])}",
+        )
+        centred = x.flatten(1).to(self.decoder.mean.dtype) - self.decoder.mean
+        coordinates = centred @ self.decoder.basis
+        residual = centred - coordinates @ self.decoder.basis.T
+        return Projection(coordinates, residual, residual.square().sum(1))
+
+    def onto(self, projection: Projection, rows: Tensor | int) -> Tensor:
+        """The spectra [N, d] nearest to the samples in the boxes `rows`."""
+        decoder = self.decoder
+        unit = (projection.coordinates - decoder.centres[rows]) / decoder.half_ranges[rows]
+        u = from_unit(unit, self.threshold, self.bound)
+        if self.architecture.gates == "codebook":
+            on_pattern = torch.arange(self.latent_dim, device=u.device) < decoder.lengths[rows, None]
+            u = u.clamp(min=self.threshold) * on_pattern
+        return spike(u, self.threshold, self.bound)
+
+    def error_on(self, projection: Projection, row: int) -> Tensor:
+        """The L2 errors [N] in one box, without the cost of decoding where the decoder is affine."""
+        decoder = self.decoder
+        c = decoder.coefficients(self.onto(projection, row))
+        missed = projection.missed
+        if decoder.path is not None:
+            left = projection.residual - decoder.path(c)
+            missed = left.square().sum(1) - (left @ decoder.basis).square().sum(1)
+        return (missed + (projection.coordinates - c).square().sum(1)).clamp(min=0).sqrt()
+
+    def encode(self, x: Tensor) -> Tensor:
+        """Spectra [N, d] of images [N, C, H, W] in [0, 1], or of features [N, F].
+
+        A codebook sends each sample to the shortest pattern that brings it within ε/2 or, failing
+        that, to the one with the least error.
+        """
+        return torch.cat([self._encode(self.project(batch)) for batch in x.split(512)])
+
+    def _encode(self, projection: Projection) -> Tensor:
+        rows = range(len(self.architecture.lengths))
+        with torch.no_grad():
+            errors = torch.stack([self.error_on(projection, row) for row in rows], 1)
+        return self.onto(projection, route(errors, self.epsilon))
+
+    def decode(self, z: Tensor) -> Tensor:
+        return self.decoder(z)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.decode(self.encode(x))
+
+
+def route(errors: Tensor, epsilon: float) -> Tensor:
+    """From errors [N, M] in each box, the first box that passes, or else the best."""
+    return errors.clamp(min=PASSING * epsilon / 2).argmin(1)
+
+
+def load(path: str | os.PathLike[str]) -> SpectrumVAE:
+    """The VAE in a checkpoint, on the CPU."""
+    return SpectrumVAE.from_checkpoint(load_checkpoint(path, "vae"))

@@ -1,0 +1,110 @@
+"""The VAE's objective: the certified bits of one box, and a hinge on the samples that it misses.
+
+With an orthonormal basis, a box of half-ranges h is certified by any levels with
+Σ (h_k / Q_k)² < t². A dimension with Q_k = 1 costs no bits, yet still absorbs error, so the best
+boxes have many such dimensions.
+"""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from mdl_tools.levels import levels_at_price
+from spectrum_vae.config import VAEConfig
+from spectrum_vae.conv_path import ConvPath, PathNorm
+from spectrum_vae.model import from_unit, to_unit
+from spectrum_vae.spiking import spike
+
+UNMIXED_AXES = 32
+GATE_SOFTNESS = 0.05  # of b - a
+
+
+def certified_bits(weights: Tensor, whole: bool) -> Tensor:
+    """min Σ log₂ Q_k under Σ w_k / Q_k² ≤ 1, over real or `whole` Q ≥ 1, with a gradient in w.
+
+    The gradient is the Lagrangian's at the best levels: each w_k pays the budget's price.
+    """
+    fixed = weights.detach()
+    rising = fixed.sort().values
+    others = torch.arange(len(fixed), 0, -1, device=fixed.device)
+    # Water-filling: dimensions under the level take one cell, and the others share what is left.
+    level = ((1 - rising.cumsum(0) + rising) / others).max()
+    price, levels = 1 / (2 * level), (fixed / level).clamp(min=1).sqrt()
+    if whole:
+        prices = price * torch.logspace(-0.5, 0.5, 64, device=fixed.device)
+        trials = levels_at_price(fixed, prices[:, None])
+        first = ((fixed / trials**2).sum(1) >= 0.995).sum(0, keepdim=True).clamp(max=63)
+        price, levels = prices.index_select(0, first)[0], trials.index_select(0, first)[0]
+    return levels.log2().sum() + price / math.log(2) * ((weights - fixed) / levels**2).sum()
+
+
+class BoxFit(nn.Module):
+    """A basis inside the frame, and a box in that basis. With free gates, z is spike(u), unclipped."""
+
+    def __init__(
+        self, coordinates: Tensor, latent_dim: int, config: VAEConfig, path: ConvPath | None
+    ) -> None:
+        super().__init__()
+        self.config, self.path = config, path
+        self.path_norm = None if path is None else PathNorm(path)
+        rotation, start = torch.eye(coordinates.shape[1], latent_dim), UNMIXED_AXES
+        # A box fits a vector best when its energy is spread evenly, so mix each octave of weak axes.
+        while start < latent_dim:
+            end = min(2 * start, latent_dim)
+            rotation[start:end, start:end] = torch.linalg.qr(torch.randn(end - start, end - start))[0]
+            start = end
+        self.rotation = nn.Parameter(rotation.to(coordinates.device))
+        spread = (coordinates[:8192] @ self.rotation.detach()).square().mean(0).sqrt()
+        reach = 4 if config.gates == "free" else 2
+        self.log_half_range = nn.Parameter((reach * spread + 1e-6 * spread.max() + 1e-12).log())
+        self.centre = nn.Parameter(torch.zeros_like(spread))
+
+    def rotate(self, coordinates: Tensor) -> Tensor:
+        """xW, in a form whose gradient is tangent to the orthonormal matrices."""
+        y = coordinates @ self.rotation
+        return 1.5 * y - 0.5 * (y @ self.rotation.T) @ self.rotation if torch.is_grad_enabled() else y
+
+    @torch.no_grad()
+    def orthonormalize(self) -> None:
+        """One Newton-Schulz step."""
+        self.rotation.copy_(1.5 * self.rotation - 0.5 * self.rotation @ (self.rotation.T @ self.rotation))
+
+    def preactivation(self, y: Tensor) -> Tensor:
+        unit = (y - self.centre) / self.log_half_range.exp()
+        return from_unit(unit, self.config.threshold, self.config.bound)
+
+    def squared_errors(
+        self, coordinates: Tensor, missed: Tensor, centred: Tensor | None, axes: Tensor
+    ) -> Tensor:
+        """Of samples given by `Frame.split`. Only a convolutional path needs their pixels, `centred`."""
+        y, half_range = self.rotate(coordinates), self.log_half_range.exp()
+        if self.config.gates == "free":
+            interval = self.config.threshold, self.config.bound
+            c = self.centre + half_range * to_unit(spike(self.preactivation(y), *interval), *interval)
+        else:
+            c = y.clamp(self.centre - half_range, self.centre + half_range)
+        if self.path is not None and centred is not None:
+            image = self.path(c)
+            missed = (centred - image).square().sum(1) - (y - self.rotate(image @ axes)).square().sum(1)
+        elif y.shape != coordinates.shape:
+            missed = missed + (coordinates - y @ self.rotation.T).square().sum(1)
+        return missed + (y - c).square().sum(1)
+
+    def bits(self, tolerance: float, whole: bool) -> Tensor:
+        weights = (self.log_half_range.exp() / tolerance) ** 2
+        if self.path_norm is not None:
+            weights = weights * (1 + self.path_norm(self.path) ** 2)
+        return certified_bits(weights, whole)
+
+    def gate_penalty(self, coordinates: Tensor) -> Tensor:
+        """Activity, and the sum of the gates' own entropies, which bounds the patterns' from above.
+
+        The gates are softened here, so that the gradient reaches u: the threshold is fixed.
+        """
+        config = self.config
+        u = self.preactivation(self.rotate(coordinates))
+        gates = torch.sigmoid((u - config.threshold) / (GATE_SOFTNESS * (config.bound - config.threshold)))
+        rates = gates.mean(0).clamp(1e-6, 1 - 1e-6)
+        entropy = -(rates * rates.log2() + (1 - rates) * (1 - rates).log2()).sum()
+        return config.activity_penalty * rates.sum() + config.entropy_penalty * entropy

@@ -1,0 +1,61 @@
+"""The leading principal axes of the data, in which training takes place."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from spectrum_vae.data import as_float
+
+DENSE_SIZE = 4096  # wider samples get a randomized SVD in place of their covariance
+SKETCH_AXES, SKETCH_SAMPLES = 2048, 8192
+
+
+@dataclass(frozen=True)
+class Frame:
+    mean: Tensor  # [D]
+    axes: Tensor  # [D, n], orthonormal
+
+    def centred(self, samples: Tensor) -> Tensor:
+        return as_float(samples).flatten(1) - self.mean
+
+    def split(self, samples: Tensor) -> tuple[Tensor, Tensor]:
+        """Coordinates [N, n], and the squared norms [N] of what they miss."""
+        coordinates, missed = self.mean.new_empty(len(samples), self.axes.shape[1]), []
+        for batch, into in zip(samples.split(2048), coordinates.split(2048), strict=True):
+            centred = self.centred(batch)
+            torch.matmul(centred, self.axes, out=into)
+            missed.append((centred - into @ self.axes.T).square().sum(1))
+        return coordinates, torch.cat(missed)
+
+    def worst_residuals(self, samples: Tensor) -> Tensor:
+        """Entry k: the largest error of any sample when k axes are kept, from 0 to n."""
+        worst = self.mean.new_zeros(self.axes.shape[1] + 1)
+        for batch in samples.split(2048):
+            centred = self.centred(batch)
+            squares = (centred @ self.axes).square()
+            outside = centred.square().sum(1, keepdim=True) - squares.sum(1, keepdim=True)
+            tails = torch.cat([squares, outside * (len(self.mean) > self.axes.shape[1])], 1)
+            worst = worst.maximum(tails.flip(1).cumsum(1).amax(0).flip(0))
+        return worst.sqrt()
+
+
+def mean_and_radius(samples: Tensor) -> tuple[Tensor, float]:
+    """The mean sample, flat, and the samples' RMS distance from it."""
+    batches = samples.flatten(1).split(2048)
+    mean = torch.stack([as_float(b).sum(0, dtype=torch.float64) for b in batches]).sum(0) / len(samples)
+    squares = sum(float((as_float(b) - mean).square().sum()) for b in batches)
+    return mean.float(), (squares / len(samples)) ** 0.5
+
+
+def principal_frame(samples: Tensor) -> Frame:
+    mean, _ = mean_and_radius(samples)
+    flat = samples.flatten(1)
+    if len(mean) > DENSE_SIZE:
+        sketch = as_float(flat[:: -(-len(flat) // SKETCH_SAMPLES)]) - mean
+        return Frame(mean, torch.svd_lowrank(sketch, q=min(SKETCH_AXES, len(sketch)))[2])
+    covariance = mean.new_zeros(len(mean), len(mean), dtype=torch.float64)
+    for batch in flat.split(4096):
+        centred = as_float(batch) - mean
+        covariance += centred.T @ centred
+    return Frame(mean, torch.linalg.eigh(covariance)[1].flip(1).float())
