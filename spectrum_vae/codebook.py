@@ -9,6 +9,7 @@ from torch import Tensor
 
 from mdl_tools.criteria import Criteria
 from mdl_tools.dominance import dominant_ratio
+from mdl_tools.levels import separable_levels
 from spectrum_vae.data import as_float
 from spectrum_vae.model import PASSING, Projection, SpectrumVAE, route
 
@@ -52,15 +53,20 @@ def cover(model: SpectrumVAE, samples: Tensor) -> SpectrumVAE:
 def add_ladder(model: SpectrumVAE, samples: Tensor, rungs: int, criteria: Criteria) -> SpectrumVAE:
     """Nested patterns, each a shrunk prefix of the model's box, that take equal shares of the samples.
 
-    Patterns too rare for Γ₂ are merged into the ones above them.
+    A pattern is merged into the one above it if it saves less than a bit, or is too rare for Γ₂.
     """
     probe = model.project(as_float(samples[:: math.ceil(len(samples) / PROBE_SAMPLES)]))
     lengths = sorted({math.ceil(model.latent_dim * (rung + 1) / rungs) for rung in range(rungs)})
     scales = [_least_scale(model, probe, n, (m + 1) / len(lengths)) for m, n in enumerate(lengths[:-1])] + [
         1.0
     ]
+    weights = (model.decoder.half_ranges[0].cpu().double() * 2 / model.epsilon) ** 2
+    bits = [separable_levels(weights[:n] * s**2).log2().sum() for n, s in zip(lengths, scales, strict=True)]
+    kept = [len(lengths) - 1]
+    for rung in reversed(range(len(lengths) - 1)):
+        if bits[rung] <= bits[kept[0]] - 1:
+            kept.insert(0, rung)
     errors = box_errors(with_boxes(model, lengths, scales), samples)
-    kept = list(range(len(lengths)))
     while len(kept) > 1:
         counts = route(errors[:, kept], model.epsilon).bincount(minlength=len(kept))
         if counts.all() and dominant_ratio(counts, criteria.p0).ratio >= criteria.min_dominant_ratio:

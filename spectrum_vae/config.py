@@ -72,7 +72,7 @@ class RunConfig(DataOptions):
 
 
 # These say where and how a run is carried out, and not what it computes.
-CIRCUMSTANCES = frozenset({"data", "data_root", "out", "device", "capture", "resume", "overwrite"})
+CIRCUMSTANCES = frozenset({"data", "data_root", "out", "device", "capture", "resume", "overwrite", "timeout"})
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,7 +3,7 @@
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol
@@ -14,6 +14,7 @@ from torch import Tensor
 from mdl_tools.errors import InputError, require
 from spectrum_vae.checkpoint import FILE_NAME, Checkpoint, load_checkpoint, plain, save_checkpoint
 from spectrum_vae.config import CIRCUMSTANCES, RunConfig
+from spectrum_vae.data import Dataset, load_data
 
 
 class Task(Protocol):
@@ -75,7 +76,25 @@ class Store:
         save_checkpoint(checkpoint, self.path)
 
 
-def run(
+def training_data(dataset: Dataset, config: RunConfig) -> Dataset:
+    return dataset.with_test_split().subset(config.train_size, config.seed)
+
+
+def run(make_task: Callable[[Dataset], Task], store: Store, observer: Observer) -> Path:
+    """Start or resume the run in `store`, and return its checkpoint's path."""
+    earlier = store.earlier()
+    if earlier and earlier.finished:
+        observer.note(f"{store.path} is already finished.")
+        return store.path
+    dataset = training_data(load_data(store.config), store.config)
+    for note in dataset.notes:
+        observer.note(note)
+    with torch.random.fork_rng(devices=[]):
+        train_task(make_task(dataset), store, earlier, dataset.record(), observer)
+    return store.path
+
+
+def train_task(
     task: Task, store: Store, earlier: Checkpoint | None, data: dict[str, Any], observer: Observer
 ) -> None:
     """Train to the end, and save after each epoch. Ctrl-C saves after the step in hand."""

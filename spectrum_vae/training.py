@@ -13,7 +13,7 @@ from spectrum_vae import codebook
 from spectrum_vae.checkpoint import restore_weights
 from spectrum_vae.config import VAEConfig
 from spectrum_vae.conv_path import ConvPath
-from spectrum_vae.data import Split, load_data
+from spectrum_vae.data import Split
 from spectrum_vae.devices import captured, pick_device
 from spectrum_vae.measurement import describe, reconstruct
 from spectrum_vae.model import Architecture, SpectrumVAE
@@ -28,17 +28,10 @@ MARGINS = 0.6, 0.997  # its range, in units of ε/2
 
 def train(config: VAEConfig, observer: Observer | None = None) -> Path:
     """Train, or resume, and return the checkpoint's path."""
-    observer, store, device = observer or Observer(), Store(config, kind="vae"), pick_device(config.device)
-    earlier = store.earlier()
-    if earlier and earlier.finished:
-        observer.note(f"{store.path} is already finished.")
-        return store.path
-    dataset = load_data(config).with_test_split().subset(config.train_size, config.seed)
-    for note in dataset.notes:
-        observer.note(note)
-    with torch.random.fork_rng(devices=[]):
-        run(VAETask(config, dataset.train, device, observer), store, earlier, dataset.record(), observer)
-    return store.path
+    heard, device = observer or Observer(), pick_device(config.device)
+    return run(
+        lambda dataset: VAETask(config, dataset.train, device, heard), Store(config, kind="vae"), heard
+    )
 
 
 class VAETask:

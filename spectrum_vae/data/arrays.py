@@ -18,14 +18,14 @@ KEY = re.compile(r"x_(train|test)(_.+)?|y_(train|test)|classes", re.IGNORECASE)
 CHANNEL_COUNTS = (1, 2, 3, 4)
 
 
-def read_npz(path: Path) -> dict[str, np.ndarray]:
+def read_npz(path: Path, needed: str = "x_train") -> dict[str, np.ndarray]:
     """The arrays that we use, under lower-case keys. Their size is checked before any is read."""
     try:
         with zipfile.ZipFile(path) as archive:
             members = {name.removesuffix(".npy"): name for name in archive.namelist()}
             keys = [key for key in members if KEY.fullmatch(key)]
             require(
-                any(key.lower().startswith("x_train") for key in keys),
+                any(key.lower().startswith(needed) for key in keys),
                 f"{path} has the keys {', '.join(list(members)[:12]) or '(none)'}; wanted are {WANTED}",
             )
             require(len({k.lower() for k in keys}) == len(keys), f"{path} has keys that differ only in case")

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mdl_tools.errors import require
+from mdl_tools.errors import InputError, require
 
 MAX_VALUES = 2**31  # in a data set or a coded file: 8 GiB as float32
 TEST_SHARE = 0.2
@@ -35,6 +35,18 @@ class Split:
 
     def __getitem__(self, rows: Tensor) -> "Split":
         return Split(tuple(v[rows] for v in self.views), None if self.labels is None else self.labels[rows])
+
+    def to(self, device: torch.device) -> "Split":
+        return Split(
+            tuple(v.to(device) for v in self.views), None if self.labels is None else self.labels.to(device)
+        )
+
+    @property
+    def classes(self) -> Tensor:
+        """The labels, for those who cannot do without."""
+        if self.labels is None:
+            raise InputError("a classifier needs labels: y_train and y_test, or a folder for each class")
+        return self.labels
 
     @property
     def samples(self) -> Tensor:

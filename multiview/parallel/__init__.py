@@ -1,0 +1,1 @@
+"""Training over several processes, started by `torchrun`."""

@@ -1,0 +1,49 @@
+"""Ranks that share each batch, and sum their gradients and the prior's statistics."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor, distributed
+
+from mdl_tools.errors import require
+from multiview.config import MultiviewConfig
+from multiview.parallel.group import process_group, talking
+from multiview.task import Alone, ClassifierTask
+from spectrum_vae.checkpoint import Checkpoint
+from spectrum_vae.run_loop import Observer, Store, run
+
+
+class Ranks(Alone):
+    def own(self, batch: Tensor) -> Tensor:
+        ranks = distributed.get_world_size()
+        require(len(batch) >= ranks, f"a batch of {len(batch)} cannot be shared by {ranks} ranks")
+        return batch.tensor_split(ranks)[distributed.get_rank()]
+
+    def add_up(self, tensors: Sequence[Tensor]) -> None:
+        flat = torch.cat([tensor.flatten() for tensor in tensors])
+        with talking():
+            distributed.all_reduce(flat)
+        for tensor, total in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
+            tensor.copy_(total.view_as(tensor))
+
+
+class FirstRankStore(Store):
+    """Rank 0 alone reads and writes, so the machines need no shared disk."""
+
+    def earlier(self) -> Checkpoint | None:
+        found = [super().earlier() if distributed.get_rank() == 0 else None]
+        with talking():
+            distributed.broadcast_object_list(found)
+        return found[0]
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        if distributed.get_rank() == 0:
+            super().save(checkpoint)
+
+
+def train(config: MultiviewConfig, observer: Observer) -> Path:
+    with process_group(config) as device:
+        store = FirstRankStore(config, kind="classifier")
+        observer = Observer() if distributed.get_rank() else observer
+        return run(lambda dataset: ClassifierTask(config, dataset, device, Ranks()), store, observer)

@@ -1,0 +1,78 @@
+"""The checkpoints of clients and a server: one part for each process, and their merging."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import distributed
+
+from mdl_tools.errors import require
+from multiview.config import MultiviewConfig
+from multiview.parallel.group import talking
+from spectrum_vae.checkpoint import FILE_NAME, Checkpoint, load_checkpoint, save_checkpoint
+from spectrum_vae.run_loop import Store
+
+
+def part_name(rank: int) -> str:
+    return f"part-{rank}.pt"
+
+
+class PartStore(Store):
+    """Saves in two phases, so that some step is always whole in every process.
+
+    Each process writes a pending part, waits for the others to do so, and then renames it.
+    """
+
+    stops_alone = False
+
+    def __init__(self, config: MultiviewConfig) -> None:
+        super().__init__(config, part_name(distributed.get_rank()), "part")
+        self.pending = self.path.with_suffix(".pending")
+
+    def earlier(self) -> Checkpoint | None:
+        kept = super().earlier()
+        pending = (
+            load_checkpoint(self.pending, "part") if self.config.resume and self.pending.exists() else None
+        )
+        mine = {part.step: part for part in (kept, pending) if part}
+        steps = torch.tensor([-max(mine, default=0), kept.step if kept else 0])
+        with talking():
+            distributed.all_reduce(steps, distributed.ReduceOp.MAX)
+        common = -int(steps[0])
+        require(
+            common >= steps[1] and (not common or common in mine),
+            f"the parts in {self.path.parent} are from different steps; restore the missing one, or use --overwrite",
+        )
+        if pending and pending.step == common:
+            self.pending.replace(self.path)
+        return mine.get(common)
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        save_checkpoint(checkpoint, self.pending)
+        with talking():
+            distributed.barrier()
+        self.pending.replace(self.path)
+
+
+def merge(folder: str | os.PathLike[str], overwrite: bool = False) -> Path:
+    """Pool a finished run's parts into one `ckpt.pt`, as one process would have written it."""
+    target = Path(folder) / FILE_NAME
+    require(overwrite or not target.exists(), f"{target} already exists; add --overwrite to replace it")
+    server = load_checkpoint(Path(folder) / part_name(0), "part")
+    views = range(server.architecture["views"])
+    clients = [load_checkpoint(Path(folder) / part_name(k + 1), "part") for k in views]
+    require(all(part.finished for part in (server, *clients)), "the run is unfinished; go on with --resume")
+    weights = {key.replace("coupling.", "regularizer.coupling."): w for key, w in server.weights.items()}
+    for k, client in enumerate(clients):
+        own = {key: w for key, w in client.weights.items() if key.startswith("encoder.")}
+        weights |= {key.replace("encoder.", f"encoders.{k}.", 1): w for key, w in own.items()}
+    for key in ("gaussians.means", "gaussians.variances"):
+        weights[f"regularizer.{key}"] = torch.cat([client.weights[key] for client in clients], 1)
+    shapes = [client.architecture["shape"] for client in clients]
+    data = server.data | {"shapes": shapes[:1] if server.config["views"] else shapes}
+    architecture = {"shapes": shapes, "classes": server.architecture["classes"]}
+    save_checkpoint(
+        replace(server, kind="classifier", data=data, architecture=architecture, weights=weights), target
+    )
+    return target

@@ -1,0 +1,85 @@
+"""Setting up a server and its clients: who reads which data, and which samples are trained on."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import distributed
+
+from mdl_tools.errors import require
+from multiview.config import MultiviewConfig
+from multiview.parallel.group import process_group
+from multiview.parallel.parts import PartStore
+from multiview.parallel.roles import Client, Link, Server
+from multiview.schedule import Schedule
+from multiview.views import sources_of
+from spectrum_vae.data import Dataset, Split, load_data
+from spectrum_vae.data.arrays import from_arrays, read_npz
+from spectrum_vae.run_loop import Observer, training_data, train_task
+
+OWN_FILE = "{rank}"  # in --data: each process reads a file of its own
+
+
+def train(config: MultiviewConfig, observer: Observer) -> Path:
+    with process_group(config) as device:
+        rank, views = distributed.get_rank(), distributed.get_world_size() - 1
+        store = PartStore(config)
+        earlier = store.earlier()
+        if earlier and earlier.finished:
+            return store.path
+        dataset = _own_data(config, rank)
+        found = len(config.view_names) or (views if OWN_FILE in str(config.data) else len(dataset.view_names))
+        require(
+            found == views > 0,
+            f"{found} views need {found + 1} processes, one of them the server; got {views + 1}",
+        )
+        if rank:
+            client = _client(config, dataset, rank - 1, views, device)
+            train_task(client, store, earlier, dataset.record(), Observer())
+        else:
+            server = _server(config, dataset, views, device)
+            train_task(server, store, earlier, training_data(dataset, config).record(), observer)
+            observer.note(
+                f"A step sends {server.step_bytes:,} bytes, both ways and over all clients. "
+                f"To pool the parts into one checkpoint: spectrum-mdl merge {config.out}"
+            )
+        return store.path
+
+
+def _own_data(config: MultiviewConfig, rank: int) -> Dataset:
+    own = replace(config, data=str(config.data).replace(OWN_FILE, str(rank)))
+    if rank or OWN_FILE not in str(config.data):
+        return load_data(own)
+    labels = {key: array for key, array in read_npz(Path(own.data), "y_train").items() if key[0] != "x"}
+    blanks = {f"x{key[1:]}": np.zeros((len(array), 1)) for key, array in labels.items() if key[0] == "y"}
+    return from_arrays(labels | blanks, own.data, own)
+
+
+def _server(config: MultiviewConfig, dataset: Dataset, views: int, device: torch.device) -> Server:
+    """The splits depend on the labels, so the server makes them, on the samples' numbers."""
+    numbered = Split((torch.arange(len(dataset.train)),), dataset.train.classes)
+    split = training_data(replace(dataset, train=numbered), config).train
+    fit, _ = split.divide(config.validation, config.seed)
+    links = [Link(k + 1, device) for k in range(views)]
+    for link in links:
+        for message in (
+            torch.tensor([len(numbered), len(split), len(fit), len(dataset.classes)]),
+            split.views[0],
+            fit,
+        ):
+            link.send(message)
+    return Server(Schedule(config, fit.to(device)), split.classes.to(device), dataset.classes, links)
+
+
+def _client(config: MultiviewConfig, dataset: Dataset, view: int, views: int, device: torch.device) -> Client:
+    link = Link(0, device)
+    total, kept, fitted, classes = link.receive(4, dtype=torch.long).tolist()
+    rows, fit = link.receive(kept, dtype=torch.long), link.receive(fitted, dtype=torch.long)
+    require(
+        len(dataset.train) == total,
+        f"{dataset.source} has {len(dataset.train)} samples, and the server {total} labels",
+    )
+    sources = sources_of(dataset.train, config)
+    source = sources[view if len(sources) == views else 0]
+    return Client(Schedule(config, fit), source.to(device)[rows], view, views, classes, link)

@@ -1,0 +1,31 @@
+"""The regularizers on the latents, behind one interface."""
+
+from multiview.config import MultiviewConfig
+from multiview.priors.gpm import GPMPrior
+from multiview.priors.regularizer import CDVIB, L2, VIB, Regularizer
+
+__all__ = ["CDVIB", "L2", "VIB", "GPMPrior", "Regularizer", "make_gpm", "make_regularizer"]
+
+
+def make_regularizer(config: MultiviewConfig, classes: int, views: int) -> Regularizer:
+    if config.regularizer == "cdvib":
+        return CDVIB(classes, views, config.latent_dim, config.components)
+    if config.regularizer in ("gpm", "marginal"):
+        return make_gpm(config, classes, views)
+    return {"none": Regularizer, "vib": VIB, "l2": L2}[config.regularizer]()
+
+
+def make_gpm(config: MultiviewConfig, classes: int, views: int) -> GPMPrior:
+    """For `marginal` the weights are one product, which leaves each view to itself."""
+    return GPMPrior(
+        classes,
+        views,
+        config.latent_dim,
+        config.components,
+        config.lossy,
+        variance_floor=config.variance_floor,
+        rates=config.rates,
+        scale=config.scale_for(views),
+        joint_rank=1 if config.regularizer == "marginal" else config.joint_rank,
+        noise=config.prior_noise,
+    )

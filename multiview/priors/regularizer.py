@@ -1,0 +1,74 @@
+"""The regularizers' interface, and those that need no joint weights."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from mdl_tools.divergence import gaussian_kl
+from multiview.priors.gaussians import Gaussians, chooser
+
+
+class Regularizer(nn.Module):
+    """A penalty [B] on μ and σ [B, K, d], given labels [B]. This one is 0."""
+
+    def forward(self, mu: Tensor, sigma: Tensor, labels: Tensor) -> Tensor:
+        return mu.new_zeros(len(mu))
+
+    def start(self, mu: Tensor, labels: Tensor, generator: torch.Generator | None = None) -> None:
+        """Place the prior, from one large batch through the untrained encoders."""
+
+    def assess(self, mu: Tensor, sigma: Tensor, labels: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """The penalty and the batch's statistics, in one pass. Statistics add up over parts of a batch."""
+        return self(mu, sigma, labels), []
+
+    def move(self, statistics: Sequence[Tensor]) -> None:
+        """Move the prior toward the batch that gave these statistics."""
+
+    @torch.no_grad()
+    def update(self, mu: Tensor, sigma: Tensor, labels: Tensor) -> None:
+        self.move(self.assess(mu, sigma, labels)[1])
+
+    def distinct_components(self) -> float | None:
+        return None
+
+
+class L2(Regularizer):
+    """‖μ‖² / 2: a control for what the priors gain by shrinking alone."""
+
+    def forward(self, mu: Tensor, sigma: Tensor, labels: Tensor) -> Tensor:
+        return mu.square().sum((1, 2)) / 2
+
+
+class VIB(Regularizer):
+    """Σ_k KL(N(μ_k, σ_k²) ‖ N(0, I))."""
+
+    def forward(self, mu: Tensor, sigma: Tensor, labels: Tensor) -> Tensor:
+        return gaussian_kl(mu, sigma**2, mu.new_zeros(()), mu.new_ones(())).sum((1, 2))
+
+
+class CDVIB(Regularizer):
+    """Σ_k KL to the nearest of the class's M Gaussians, which follow their members at `rate`."""
+
+    def __init__(self, classes: int, views: int, dim: int, components: int = 5, rate: float = 0.05) -> None:
+        super().__init__()
+        self.gaussians, self.rate = Gaussians((classes, views, components, dim)), rate
+
+    def forward(self, mu: Tensor, sigma: Tensor, labels: Tensor) -> Tensor:
+        return self.assess(mu, sigma, labels)[0]
+
+    def start(self, mu: Tensor, labels: Tensor, generator: torch.Generator | None = None) -> None:
+        self.gaussians.start(mu, labels, chooser(labels, len(self.gaussians.means), generator))
+
+    def assess(self, mu: Tensor, sigma: Tensor, labels: Tensor) -> tuple[Tensor, list[Tensor]]:
+        kl = self.gaussians.tables(mu, sigma, labels)[0]
+        least, nearest = kl.min(2, keepdim=True)
+        members = (nearest == torch.arange(kl.shape[2], device=kl.device)).to(kl.dtype)
+        # With β = 0 the lossless statistics are the members' mean, and their variance about it.
+        return least.sum((1, 2)), self.gaussians.statistics(mu, sigma, labels, members, 0 * members)
+
+    def move(self, statistics: Sequence[Tensor]) -> None:
+        self.gaussians.move(statistics, (self.rate, self.rate))
+
+    def distinct_components(self) -> float:
+        return self.gaussians.distinct()

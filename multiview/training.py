@@ -1,0 +1,20 @@
+"""Training a classifier: in one process, over ranks that share batches, or over clients and a server."""
+
+from pathlib import Path
+
+from multiview.config import MultiviewConfig
+from multiview.parallel import data_parallel, view_parallel
+from multiview.task import ClassifierTask
+from spectrum_vae.devices import pick_device
+from spectrum_vae.run_loop import Observer, Store, run
+
+
+def train(config: MultiviewConfig, observer: Observer | None = None) -> Path:
+    """Train, or resume, and return the path of this process's checkpoint."""
+    observer = observer or Observer()
+    if config.parallel:
+        return {"data": data_parallel, "views": view_parallel}[config.parallel].train(config, observer)
+    device = pick_device(config.device)
+    return run(
+        lambda dataset: ClassifierTask(config, dataset, device), Store(config, kind="classifier"), observer
+    )

@@ -1,0 +1,197 @@
+"""Each command's options and help. Nothing here imports torch."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Literal
+
+from tyro.conf import Positional, UseAppendAction, arg
+
+from multiview.config import MultiviewConfig
+from spectrum_vae.config import DataOptions, ReadingOptions, VAEConfig
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnDevice:
+    device: str | None = None
+    """cpu, cuda, cuda:1 and so on. Default: a GPU where there is one."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Demo(OnDevice):
+    """Run the whole story on the bundled digits, with no download.
+
+    Example: spectrum-mdl demo --out demo
+    """
+
+    out: Path = Path("demo")
+    """Finished runs in it are used again."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainVAE(VAEConfig):
+    """Train a Spectrum VAE for few certified bits.
+
+    Example: spectrum-mdl train-vae --data cifar10 --epsilon 12 --out run
+    """
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainMultiview(MultiviewConfig):
+    """Train a K-view classifier on spectrum latents, with GPM-MDL.
+
+    Example: spectrum-mdl train-multiview --data cifar10 --views light,heavy --out run
+    """
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measuring(ReadingOptions, OnDevice):
+    data: str | None = None
+    """Where the data is, if not where it was in training."""
+    json: bool = False
+    """Print one JSON value in place of the tables."""
+
+    @property
+    def data_options(self) -> DataOptions | None:
+        return None if self.data is None else DataOptions.from_values(vars(self))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measure(Measuring):
+    """Measure a VAE's description length, or a classifier's MDL and bounds.
+
+    Example: spectrum-mdl measure run/ckpt.pt --report run/report.html
+    """
+
+    checkpoints: Annotated[Positional[list[Path]], arg(metavar="CKPT...")]
+    """Several are ranked."""
+    epsilon: float | None = None
+    """A VAE's ε, if not the one that it was trained for."""
+    report: Path | None = None
+    """Also write one self-contained HTML page, with figures."""
+    p0: float | None = None
+    """P₀. This and the next two default to what they were in training."""
+    min_samples: int | None = None
+    """Γ₁."""
+    min_dominant_ratio: float | None = None
+    """Γ₂."""
+    components: int = 5
+    """M, in the prior that is fitted for a classifier's MDL."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Compress(DataOptions, OnDevice):
+    """Code samples into a file from which each decodes to within ε.
+
+    Example: spectrum-mdl compress run/ckpt.pt --data cifar10 --out test.smdl
+    """
+
+    checkpoint: Positional[Path]
+    out: Path
+    split: Literal["train", "test"] | None = None
+    """Default: the test split, or all samples where the data has none."""
+    epsilon: float | None = None
+    """Default: the one that the model was trained for."""
+    code: Literal["entropy", "fixed"] = "entropy"
+    """fixed is the theory's fixed-length code, whose size is the certified bits."""
+    json: bool = False
+    overwrite: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decompress(OnDevice):
+    """Decode a coded file into an .npy array or a folder of PNG files.
+
+    Example: spectrum-mdl decompress run/ckpt.pt test.smdl --out test.npy
+    """
+
+    checkpoint: Positional[Path]
+    file: Positional[Path]
+    out: Path
+    overwrite: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class ManyRuns(OnDevice):
+    out: Path
+    """Each run gets a folder in it. Finished runs are skipped."""
+    data: str | None = None
+    jobs: int | None = None
+    """Runs at a time. Default: one for each GPU, or each core."""
+    json: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sweep(ManyRuns):
+    """Train a grid of runs in parallel, over seeds and any options of either trainer.
+
+    Example: spectrum-mdl sweep --data digits --out study --grid beta 0 0.3 1 --grid views L,R --seeds 0 1
+    """
+
+    grid: Annotated[UseAppendAction[list[list[str]]], arg(metavar="OPTION VALUE...")] = field(
+        default_factory=list
+    )
+    """An option and its values. Give it once for each option."""
+    file: Path | None = None
+    """A study in TOML. Flags override it."""
+    trainer: Literal["multiview", "vae"] | None = None
+    """Default: multiview."""
+    seeds: list[int] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Compare(Measuring):
+    """Relate pattern counts and other measures to generalization, over many runs.
+
+    Example: spectrum-mdl compare study --out study/comparison
+    """
+
+    folders: Annotated[Positional[list[Path]], arg(metavar="DIR...")]
+    """Every ckpt.pt under them is measured."""
+    out: Path
+    """The folder for the page, the JSON, the CSV and the figures."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reproduce(ManyRuns):
+    """Run a published row, and print its figures beside ours.
+
+    Example: spectrum-mdl reproduce table3:8 --out rows/usps
+    """
+
+    row: Positional[str]
+    """table2:1 to table2:5, or table3:1 to table3:20."""
+    recipe: Literal["modern", "paper"] = "modern"
+    seeds: tuple[int, ...] = (0, 1, 2)
+    latents: tuple[Literal["gaussian", "spectrum"], ...] = ("gaussian", "spectrum")
+    regularizers: tuple[Literal["none", "vib", "cdvib", "marginal", "gpm", "l2"], ...] = ("none", "gpm")
+    beta_factors: tuple[float, ...] = (0.3, 1.0, 3.0)
+    """The βs to choose from on validation, as multiples of each regularizer's default."""
+    set: Annotated[UseAppendAction[list[tuple[str, str]]], arg(metavar="OPTION VALUE")] = field(
+        default_factory=list
+    )
+    """Any option of train-multiview, as in --set epochs 5 or --set shared-distortion true."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Merge(OnDevice):
+    """Pool the parts of a `--parallel views` run into one ckpt.pt.
+
+    Example: spectrum-mdl merge run
+    """
+
+    folder: Positional[Path]
+    overwrite: bool = False
+
+
+COMMANDS: dict[str, type] = {
+    "demo": Demo,
+    "train-vae": TrainVAE,
+    "measure": Measure,
+    "compress": Compress,
+    "decompress": Decompress,
+    "train-multiview": TrainMultiview,
+    "sweep": Sweep,
+    "compare": Compare,
+    "reproduce": Reproduce,
+    "merge": Merge,
+}

@@ -1,0 +1,122 @@
+"""A report is a list of blocks, from which the terminal's tables and the page are both made."""
+
+import base64
+import csv
+import dataclasses
+import io
+import json
+import math
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+from rich import box, table
+from rich.console import Console
+
+from spectrum_vae.files import replacing
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+    strong: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Plot:
+    """Drawn only when a page or a file needs it."""
+
+    name: str
+    caption: str
+    draw: Callable[[], "Figure"]
+
+    def render(self, kind: str) -> bytes:
+        buffer = io.BytesIO()
+        self.draw().savefig(buffer, format=kind, dpi=150)
+        return buffer.getvalue()
+
+
+Block = Text | Table | Plot
+
+
+def number(value: float | None, spec: str = ",.2f") -> str:
+    return "none" if value is None else format(value, spec)
+
+
+def print_blocks(blocks: Sequence[Block]) -> None:
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 160
+    for block in blocks:
+        if isinstance(block, Text):
+            console.print(block.text, style="bold" if block.strong else None, soft_wrap=True)
+        elif isinstance(block, Table):
+            columns = (table.Column(name, overflow="fold") for name in block.header)
+            drawn = table.Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+            for row in block.rows:
+                drawn.add_row(*row)
+            console.print(f"\n{block.title}", style="bold", soft_wrap=True)
+            console.print(drawn)
+
+
+def write_bytes(path: Path, data: bytes) -> None:
+    with replacing(path) as file:
+        file.write(data)
+
+
+def write_page(path: Path, title: str, blocks: Sequence[Block]) -> None:
+    source = resources.files(__package__).joinpath("page.html").read_text("utf-8")
+    page = jinja2.Environment(autoescape=True).from_string(source)
+    shown = [(type(block).__name__, block) for block in blocks]
+    write_bytes(
+        path,
+        page.render(title=title, blocks=shown, base64=lambda data: base64.b64encode(data).decode()).encode(),
+    )
+
+
+def to_json(value: Any) -> str:
+    """Strict JSON: what is infinite or not computed is null."""
+    return json.dumps(_json_value(value), allow_nan=False)
+
+
+def _json_value(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        value = {
+            f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.metadata.get("json", True)
+        }
+    if isinstance(value, dict):
+        return {str(key): _json_value(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_json_value(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return os.fspath(value) if isinstance(value, Path) else value
+
+
+def write_csv(path: Path, rows: Sequence[dict[str, Any]]) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    buffer = io.StringIO()
+    writer = csv.DictWriter(buffer, list(dict.fromkeys(key for row in rows for key in row)))
+    writer.writeheader()
+    for row in rows:
+        risky = {
+            k: f"'{v}"
+            for k, v in row.items()
+            if isinstance(v, str) and v.lstrip().startswith(("=", "+", "-", "@"))
+        }
+        writer.writerow(row | risky)
+    write_bytes(path, buffer.getvalue().encode("utf-8-sig"))
