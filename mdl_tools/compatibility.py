@@ -29,15 +29,12 @@ def check_compatibility(
     if len(errors) < criteria.min_samples:
         failed.append(f"samples: N = {len(errors):,} is under Γ₁ = {criteria.min_samples:,}")
     if dominant_ratio < criteria.min_dominant_ratio:
-        failed.append(
-            f"dominant ratio: δ = {dominant_ratio:.4g} is under Γ₂ = {criteria.min_dominant_ratio:g}"
-        )
+        failed.append(f"dominant ratio: δ = {dominant_ratio:.4g} is under Γ₂ = {criteria.min_dominant_ratio:g}")
     worst = float(errors.max())
     smallest = None if failed else 2 * worst
     if missed := int((~(errors.double() <= epsilon / 2)).sum()):
         failed.append(
-            f"error: {missed:,} of {len(errors):,} samples are past ε/2 = {epsilon / 2:g}, "
-            f"the worst at {worst:.4g}"
+            f"error: {missed:,} of {len(errors):,} samples are past ε/2 = {epsilon / 2:g}, the worst at {worst:.4g}"
         )
     return Compatibility(tuple(failed), smallest)
 

@@ -77,9 +77,7 @@ def _log_all_seen(sizes: np.ndarray, repeats: np.ndarray, draws: int) -> float:
     """
     total = int(sizes @ repeats)
     if draws == repeats.sum():
-        return float(
-            repeats @ np.log(sizes) - np.log((total - np.arange(draws)) / np.arange(1, draws + 1)).sum()
-        )
+        return float(repeats @ np.log(sizes) - np.log((total - np.arange(draws)) / np.arange(1, draws + 1)).sum())
 
     def non_empty(p: float) -> np.ndarray:
         return -np.expm1(sizes * np.log1p(-p))

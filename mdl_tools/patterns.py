@@ -67,9 +67,7 @@ def count_patterns(spectra: Tensor) -> Patterns:
     keys = packed.view(f"V{packed.shape[1]}")[:, 0]
     _, first, index, counts = np.unique(keys, True, True, True)
     order = np.argsort(-counts, kind="stable")
-    return Patterns(
-        spiking[first[order]], torch.from_numpy(counts[order]), torch.from_numpy(order.argsort()[index])
-    )
+    return Patterns(spiking[first[order]], torch.from_numpy(counts[order]), torch.from_numpy(order.argsort()[index]))
 
 
 def entropy_bits(counts: Tensor) -> float:

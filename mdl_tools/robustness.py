@@ -21,9 +21,7 @@ class Box:
     bound: float
 
     @classmethod
-    def of(
-        cls, decoder: nn.Module, pattern: Sequence[int], latent_dim: int, threshold: float, bound: float
-    ) -> "Box":
+    def of(cls, decoder: nn.Module, pattern: Sequence[int], latent_dim: int, threshold: float, bound: float) -> "Box":
         """Work on a copy, on the CPU, in float64 and eval mode, so the user's module is untouched."""
         require_interval(threshold, bound)
         dims = tuple(int(k) for k in pattern)

@@ -68,9 +68,7 @@ def matched_pool(train: Encoded, test: Encoded) -> Encoded:
     for name, split in (("train", train), ("test", test)):
         order = torch.randperm(len(split.labels), generator=stream("matched", name)).to(split.labels.device)
         halves.append(split[torch.cat([order[split.labels[order] == c][:n] for c, n in enumerate(counts)])])
-    return Encoded(
-        *(torch.cat([getattr(half, name) for half in halves]) for name in ("mu", "sigma", "labels"))
-    )
+    return Encoded(*(torch.cat([getattr(half, name) for half in halves]) for name in ("mu", "sigma", "labels")))
 
 
 def pattern_nats(index: Tensor, labels: Tensor) -> float:
@@ -88,9 +86,7 @@ def latent_mdl(model: Classifier, pool: Encoded, components: int) -> MDL:
     keys = labels[:, None] + torch.rand(gates.shape[:2], generator=stream("shuffle"), dtype=torch.float64)
     shuffled = gates.take_along_dim(keys.argsort(0)[..., None], 0)
     joint = pattern_nats(count_patterns(gates.flatten(1)).index, labels)
-    return MDL(
-        joint, own, pattern_nats(count_patterns(shuffled.flatten(1)).index, labels.sort().values) - joint
-    )
+    return MDL(joint, own, pattern_nats(count_patterns(shuffled.flatten(1)).index, labels.sort().values) - joint)
 
 
 def measure_bounds(model: Classifier, pool: Encoded, mdl: MDL, components: int) -> Bounds:
@@ -109,9 +105,7 @@ def measure_bounds(model: Classifier, pool: Encoded, mdl: MDL, components: int) 
         # The perturbation is the paper's, fixed in advance. Tuned, it would return the observed gap.
         added = config.scale_for(pool.mu.shape[1]) / 2 + config.variance_floor
         noisy = Encoded(pool.mu, (pool.sigma**2 + added).sqrt(), pool.labels)
-        noisy_train, noisy_held_out, own = bounded(
-            one_draw(noisy), latent_mdl(model, noisy, components).joint
-        )
+        noisy_train, noisy_held_out, own = bounded(one_draw(noisy), latent_mdl(model, noisy, components).joint)
         distortion = (held_out_error - train_error) - (noisy_held_out - noisy_train)
         lossy = Lossy(
             own.square_root + distortion,
@@ -122,12 +116,8 @@ def measure_bounds(model: Classifier, pool: Encoded, mdl: MDL, components: int) 
     *errors, by_class = bounded(predicted, pattern_nats(predicted, pool.labels))
 
     guessing = 1 - int(pool.labels.bincount().max()) / (2 * n)
-    named = vars(gaps) | (
-        {"lossy_square_root": lossy.square_root, "lossy_fast_rate": lossy.fast_rate} if lossy else {}
-    )
+    named = vars(gaps) | ({"lossy_square_root": lossy.square_root, "lossy_fast_rate": lossy.fast_rate} if lossy else {})
     vacuous = {name: is_vacuous(gap, train_error, guessing) for name, gap in named.items()}
     vacuous["predicted_class"] = is_vacuous(by_class.tail, errors[0], guessing)
     trivial = Trivial(errors[0], errors[1], by_class.tail)
-    return Bounds(
-        n, train_error, held_out_error, gaps.square_root, gaps.fast_rate, gaps.tail, lossy, trivial, vacuous
-    )
+    return Bounds(n, train_error, held_out_error, gaps.square_root, gaps.fast_rate, gaps.tail, lossy, trivial, vacuous)

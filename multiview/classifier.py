@@ -39,9 +39,7 @@ def make_head(config: MultiviewConfig, views: int, classes: int) -> nn.Linear:
 class Classifier(nn.Module):
     """Takes a list of K views, each images [N, C, H, W] in [0, 1] or features [N, F]."""
 
-    def __init__(
-        self, config: MultiviewConfig, shapes: Sequence[tuple[int, ...]], classes: Sequence[str]
-    ) -> None:
+    def __init__(self, config: MultiviewConfig, shapes: Sequence[tuple[int, ...]], classes: Sequence[str]) -> None:
         super().__init__()
         self.config, self.shapes, self.classes = config, list(shapes), tuple(classes)
         self.encoders = nn.ModuleList(Encoder(config, shape, k) for k, shape in enumerate(shapes))

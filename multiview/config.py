@@ -1,5 +1,6 @@
 """The classifier's options, its two recipes, and the names of views."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -42,7 +43,7 @@ def parse_view(name: str) -> tuple[str, Level | None]:
     return "".join(sides), LEVELS[levels[0]] if levels else None
 
 
-DEFAULT_BETAS = {"none": 0.0, "l2": 0.01, "vib": 0.001, "cdvib": 0.001, "marginal": 0.1, "gpm": 0.1}
+DEFAULT_BETAS = {"none": 0.0, "l2": 0.01, "vib": 0.01, "cdvib": 0.003, "marginal": 0.3, "gpm": 0.3}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +78,7 @@ class MultiviewConfig(RunConfig):
     recipe: Literal["modern", "paper"] = "modern"
     """modern: AdamW on one cycle. paper: Adam at 1e-4 for 200 epochs, on 32×32 inputs."""
     epochs: int | None = None
-    """Default: 20, or 10 from 20,000 samples up; 200 in the paper's recipe."""
+    """Default: enough for 600 steps, from 8 to 40; 200 in the paper's recipe."""
     learning_rate: float | None = None
     batch_size: int = 128
 
@@ -130,12 +131,11 @@ class MultiviewConfig(RunConfig):
 
     @property
     def effective_beta(self) -> float:
-        return (
-            DEFAULT_BETAS[self.regularizer] if self.beta is None or self.regularizer == "none" else self.beta
-        )
+        return DEFAULT_BETAS[self.regularizer] if self.beta is None or self.regularizer == "none" else self.beta
 
     def scale_for(self, views: int) -> float:
         return self.scale or (self.latent_dim * (1 if self.regularizer == "marginal" else views)) ** 0.5
 
     def epochs_for(self, samples: int) -> int:
-        return self.epochs or (200 if self.recipe == "paper" else 20 if samples < 20_000 else 10)
+        modern = min(max(math.ceil(600 * self.batch_size / samples), 8), 40)
+        return self.epochs or (200 if self.recipe == "paper" else modern)

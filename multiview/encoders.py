@@ -35,9 +35,7 @@ def cnn4(shape: tuple[int, ...], outputs: int) -> nn.Sequential:
 
 
 def mlp(shape: tuple[int, ...], outputs: int) -> nn.Sequential:
-    return nn.Sequential(
-        nn.Flatten(), *_dense(math.prod(shape), 256), *_dense(256, 256), nn.Linear(256, outputs)
-    )
+    return nn.Sequential(nn.Flatten(), *_dense(math.prod(shape), 256), *_dense(256, 256), nn.Linear(256, outputs))
 
 
 def _dense(inputs: int, outputs: int) -> list[nn.Module]:
@@ -90,9 +88,7 @@ class Encoder(nn.Module):
             needed = [key for key in own if not key.startswith("fc.") and "num_batches" not in key]
             for key in needed:
                 fits = isinstance(given.get(key), Tensor) and given[key].shape == own[key].shape
-                require(
-                    fits, f"{weights} does not hold a ResNet18 with torchvision's names: {key} does not fit"
-                )
+                require(fits, f"{weights} does not hold a ResNet18 with torchvision's names: {key} does not fit")
             self.network.load_state_dict({key: given[key] for key in needed}, strict=False)
 
     def forward(self, x: Tensor, channels_last: bool = True) -> Tensor:
@@ -130,6 +126,4 @@ def _pretrained(weights: str) -> dict[str, Tensor]:
         safe = path.suffix == ".safetensors"
         return unwrapped(load_file(path) if safe else torch.load(path, map_location="cpu", weights_only=True))
     except Exception:
-        raise InputError(
-            f"{path} is not a file of weights; save a state_dict, as .pth or .safetensors"
-        ) from None
+        raise InputError(f"{path} is not a file of weights; save a state_dict, as .pth or .safetensors") from None

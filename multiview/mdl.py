@@ -62,9 +62,7 @@ class Latents:
             means / variances,
             -0.5 / variances,
         ]
-        return torch.stack(
-            terms + list(log_atoms(means, variances.sqrt(), *self.interval) if self.interval else ()), 3
-        )
+        return torch.stack(terms + list(log_atoms(means, variances.sqrt(), *self.interval) if self.interval else ()), 3)
 
     def _by_class(self, values: Tensor) -> tuple[Tensor, ...]:
         return values.split(self.labels.bincount().tolist())

@@ -125,8 +125,7 @@ def measure(
         gap=run.accuracy.train - run.accuracy.test,
         patterns=joint,
         views=[
-            ViewReport(n, summarize_patterns(count_patterns(spiking[:, k]), labels, p0))
-            for k, n in enumerate(names)
+            ViewReport(n, summarize_patterns(count_patterns(spiking[:, k]), labels, p0)) for k, n in enumerate(names)
         ],
         mdl_nats=mdl,
         bounds=measure_bounds(model, pool, mdl, components),

@@ -39,9 +39,7 @@ class Schedule:
 
     def noise(self, epoch: int, index: int, view: int) -> Tensor:
         generator = stream(self.config.seed, "noise", epoch, index, view, device=self.rows.device)
-        return torch.randn(
-            self.batch_size, self.config.latent_dim, generator=generator, device=self.rows.device
-        )
+        return torch.randn(self.batch_size, self.config.latent_dim, generator=generator, device=self.rows.device)
 
     def _progress(self, epoch: int, index: int) -> float:
         return (epoch + (index + 0.5) / self.steps_per_epoch) / self.epochs

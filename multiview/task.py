@@ -45,20 +45,14 @@ class ClassifierTask:
         self.model = model = Classifier(config, shapes, dataset.classes).to(device).eval()
         for encoder, view in zip(model.encoders, self.data.views, strict=True):
             encoder.prepare(view[fit], config.weights)
-        model.regularizer.start(
-            model.encode(self.probe.views)[0], self.probe.classes, stream(config.seed, "centres")
-        )
+        model.regularizer.start(model.encode(self.probe.views)[0], self.probe.classes, stream(config.seed, "centres"))
         self.optimizer = self.schedule.optimizer(model.train().parameters())
 
         on_gpu = device.type == "cuda"
-        self.mixed = (
-            on_gpu and config.mixed_precision and torch.cuda.is_bf16_supported(including_emulation=False)
-        )
+        self.mixed = on_gpu and config.mixed_precision and torch.cuda.is_bf16_supported(including_emulation=False)
         self.batched = model.alike and (on_gpu if config.batch_encoders is None else config.batch_encoders)
         self._loss = captured(self.loss, device, config.capture)
-        self._move: Callable[[Sequence[Tensor]], None] = captured(
-            model.regularizer.move, device, config.capture
-        )
+        self._move: Callable[[Sequence[Tensor]], None] = captured(model.regularizer.move, device, config.capture)
 
     def loss(
         self, views: Sequence[Tensor], labels: Tensor, noise: Tensor, warmth: Tensor
@@ -86,9 +80,7 @@ class ClassifierTask:
         loss, statistics = self._loss(batch.views, batch.classes, self.ranks.own(noise), warmth)
         loss.backward()
         total = loss.detach().clone()
-        self.ranks.add_up(
-            [total, *statistics, *(p.grad for p in self.model.parameters() if p.grad is not None)]
-        )
+        self.ranks.add_up([total, *statistics, *(p.grad for p in self.model.parameters() if p.grad is not None)])
         self._move(statistics)
         schedule.descend(self.optimizer, epoch, index)
         return total
@@ -96,9 +88,7 @@ class ClassifierTask:
     def end_epoch(self, epoch: int) -> dict[str, float]:
         model = self.model.eval()
         splits = {"train_accuracy": self.probe, "validation_accuracy": self.validation}
-        figures = {
-            name: model.accuracy(*model.encode(s.views), s.classes) for name, s in splits.items() if len(s)
-        }
+        figures = {name: model.accuracy(*model.encode(s.views), s.classes) for name, s in splits.items() if len(s)}
         model.train()
         return figures
 

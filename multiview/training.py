@@ -15,6 +15,4 @@ def train(config: MultiviewConfig, observer: Observer | None = None) -> Path:
     if config.parallel:
         return {"data": data_parallel, "views": view_parallel}[config.parallel].train(config, observer)
     device = pick_device(config.device)
-    return run(
-        lambda dataset: ClassifierTask(config, dataset, device), Store(config, kind="classifier"), observer
-    )
+    return run(lambda dataset: ClassifierTask(config, dataset, device), Store(config, kind="classifier"), observer)

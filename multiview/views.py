@@ -59,9 +59,7 @@ def sources_of(split: Split, config: MultiviewConfig) -> tuple[Tensor, ...]:
 
 def views_of(split: Split, config: MultiviewConfig, draw: object, device: torch.device) -> Split:
     split = split.to(device)
-    return Split(
-        tuple(view_of(s, config, k, draw) for k, s in enumerate(sources_of(split, config))), split.classes
-    )
+    return Split(tuple(view_of(s, config, k, draw) for k, s in enumerate(sources_of(split, config))), split.classes)
 
 
 def _kept(sides: str, height: int, width: int) -> Tensor:
@@ -79,7 +77,5 @@ def _warp(images: Tensor, draws: Tensor, level: Level) -> Tensor:
     cos, sin, aspect = angle.cos() / scale, angle.sin() / scale, images.shape[2] / images.shape[3]
     inverse = torch.stack([cos, sin * aspect, -sin / aspect, cos], 1).view(-1, 2, 2)
     shift = 2 * level.shift * draws[:, 2:, None]  # the image spans 2 in grid units
-    grid = functional.affine_grid(
-        torch.cat([inverse, -inverse @ shift], 2), list(images.shape), align_corners=False
-    )
+    grid = functional.affine_grid(torch.cat([inverse, -inverse @ shift], 2), list(images.shape), align_corners=False)
     return functional.grid_sample(images, grid, align_corners=False)

@@ -80,9 +80,7 @@ def measure(options: opt.Measure) -> None:
                 )
             else:
                 classifiers.append(
-                    multiview.measure(
-                        path, data, p0=criteria.p0, components=options.components, device=device
-                    )
+                    multiview.measure(path, data, p0=criteria.p0, components=options.components, device=device)
                 )
     vaes, classifiers = vae.ranked(vaes), classifier.ranked(classifiers)
     blocks, reports = [*vae.blocks(vaes), *classifier.blocks(classifiers)], [*vaes, *classifiers]
@@ -100,9 +98,7 @@ def compress(options: opt.Compress) -> None:
     with progress_bar("Compressing") as observer:
         for note in dataset.notes:
             observer.note(note)
-        coded = spectrum_vae.compress(
-            model, split.samples, options.epsilon, code=options.code, layout=dataset.layout
-        )
+        coded = spectrum_vae.compress(model, split.samples, options.epsilon, code=options.code, layout=dataset.layout)
     output.write_bytes(options.out, coded.data)
     figures = {"path": options.out, "bytes": len(coded.data), "bits_each": coded.bits_each}
     _show(
@@ -125,9 +121,7 @@ def decompress(options: opt.Decompress) -> None:
             "these samples would not stay within ε as 8-bit images; give an --out that ends in .npy",
         )
         options.out.mkdir(parents=True, exist_ok=True)
-        for index, pixels in enumerate(
-            (decoded.samples * 255).round().byte().permute(0, 2, 3, 1).squeeze(3).numpy()
-        ):
+        for index, pixels in enumerate((decoded.samples * 255).round().byte().permute(0, 2, 3, 1).squeeze(3).numpy()):
             Image.fromarray(pixels).save(options.out / f"{index:0{len(str(len(decoded.samples) - 1))}}.png")
     print(f"{options.out}: {len(decoded.samples):,} samples, each within ε = {decoded.epsilon:g}")
 
@@ -143,14 +137,10 @@ def sweep(options: opt.Sweep) -> None:
         all(len(axis) > 1 for axis in options.grid),
         "--grid takes an option and its values, as in --grid beta 0 1",
     )
-    configs = grids.plan(
-        plan, options.out, {name: values for name, *values in options.grid} | _shared(options)
-    )
+    configs = grids.plan(plan, options.out, {name: values for name, *values in options.grid} | _shared(options))
     with progress_bar("Sweep") as observer:
         result = run_sweep(configs, options.jobs, observer)
-    summary = (
-        f"{len(result.trained)} trained, {len(result.skipped)} finished before, {len(result.failed)} failed."
-    )
+    summary = f"{len(result.trained)} trained, {len(result.skipped)} finished before, {len(result.failed)} failed."
     _show(
         options.json,
         result,
@@ -172,9 +162,7 @@ def compare(options: opt.Compare) -> None:
         for kind in ("pdf", "png"):
             output.write_bytes(options.out / f"{plot.name}.{kind}", plot.render(kind))
     output.write_page(options.out / "index.html", "Patterns and generalization", blocks)
-    _show(
-        options.json, result, [*blocks, Text(f"\nThe page, with its figures: {options.out / 'index.html'}")]
-    )
+    _show(options.json, result, [*blocks, Text(f"\nThe page, with its figures: {options.out / 'index.html'}")])
 
 
 def reproduce(options: opt.Reproduce) -> None:
@@ -198,9 +186,7 @@ def demo(options: opt.Demo) -> None:
     out, device = options.out, options.device
     output.print_blocks([Text("1. A Spectrum VAE on 8×8 digits, and its description length", strong=True)])
     train_vae(opt.TrainVAE(data="digits", out=out / "vae", device=device, resume=True))
-    measure(
-        opt.Measure(checkpoints=[out / "vae" / "ckpt.pt"], report=out / "vae" / "report.html", device=device)
-    )
+    measure(opt.Measure(checkpoints=[out / "vae" / "ckpt.pt"], report=out / "vae" / "report.html", device=device))
     output.print_blocks(
         [Text("\n2. Classifiers on each digit's left and right half: patterns against the gap", strong=True)]
     )

@@ -127,9 +127,7 @@ class Sweep(ManyRuns):
     Example: spectrum-mdl sweep --data digits --out study --grid beta 0 0.3 1 --grid views L,R --seeds 0 1
     """
 
-    grid: Annotated[UseAppendAction[list[list[str]]], arg(metavar="OPTION VALUE...")] = field(
-        default_factory=list
-    )
+    grid: Annotated[UseAppendAction[list[list[str]]], arg(metavar="OPTION VALUE...")] = field(default_factory=list)
     """An option and its values. Give it once for each option."""
     file: Path | None = None
     """A study in TOML. Flags override it."""
@@ -166,9 +164,7 @@ class Reproduce(ManyRuns):
     regularizers: tuple[Literal["none", "vib", "cdvib", "marginal", "gpm", "l2"], ...] = ("none", "gpm")
     beta_factors: tuple[float, ...] = (0.3, 1.0, 3.0)
     """The βs to choose from on validation, as multiples of each regularizer's default."""
-    set: Annotated[UseAppendAction[list[tuple[str, str]]], arg(metavar="OPTION VALUE")] = field(
-        default_factory=list
-    )
+    set: Annotated[UseAppendAction[list[tuple[str, str]]], arg(metavar="OPTION VALUE")] = field(default_factory=list)
     """Any option of train-multiview, as in --set epochs 5 or --set shared-distortion true."""
 
 

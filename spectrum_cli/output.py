@@ -95,9 +95,7 @@ def to_json(value: Any) -> str:
 
 def _json_value(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
-        value = {
-            f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.metadata.get("json", True)
-        }
+        value = {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.metadata.get("json", True)}
     if isinstance(value, dict):
         return {str(key): _json_value(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -114,9 +112,7 @@ def write_csv(path: Path, rows: Sequence[dict[str, Any]]) -> None:
     writer.writeheader()
     for row in rows:
         risky = {
-            k: f"'{v}"
-            for k, v in row.items()
-            if isinstance(v, str) and v.lstrip().startswith(("=", "+", "-", "@"))
+            k: f"'{v}" for k, v in row.items() if isinstance(v, str) and v.lstrip().startswith(("=", "+", "-", "@"))
         }
         writer.writerow(row | risky)
     write_bytes(path, buffer.getvalue().encode("utf-8-sig"))

@@ -81,9 +81,7 @@ def load_checkpoint(path: str | os.PathLike[str], kind: str | None = None) -> Ch
     )
     names = [field.name for field in dataclasses.fields(Checkpoint)]
     require(all(name in stored for name in names), damaged)
-    require(
-        stored["kind"] != "part" or kind == "part", f"{file} is one part of a run; use `spectrum-mdl merge`"
-    )
+    require(stored["kind"] != "part" or kind == "part", f"{file} is one part of a run; use `spectrum-mdl merge`")
     require(kind in (None, stored["kind"]), f"{file} holds a {stored['kind']}, and this needs a {kind}")
     stored["weights"] = unwrapped(stored["weights"])
     return Checkpoint(**{name: stored[name] for name in names})

@@ -57,9 +57,7 @@ def add_ladder(model: SpectrumVAE, samples: Tensor, rungs: int, criteria: Criter
     """
     probe = model.project(as_float(samples[:: math.ceil(len(samples) / PROBE_SAMPLES)]))
     lengths = sorted({math.ceil(model.latent_dim * (rung + 1) / rungs) for rung in range(rungs)})
-    scales = [_least_scale(model, probe, n, (m + 1) / len(lengths)) for m, n in enumerate(lengths[:-1])] + [
-        1.0
-    ]
+    scales = [_least_scale(model, probe, n, (m + 1) / len(lengths)) for m, n in enumerate(lengths[:-1])] + [1.0]
     weights = (model.decoder.half_ranges[0].cpu().double() * 2 / model.epsilon) ** 2
     bits = [separable_levels(weights[:n] * s**2).log2().sum() for n, s in zip(lengths, scales, strict=True)]
     kept = [len(lengths) - 1]

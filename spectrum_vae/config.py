@@ -106,7 +106,5 @@ class VAEConfig(Criteria, RunConfig):
         require_interval(self.threshold, self.bound)
         require_positive(epsilon=self.epsilon, latent_dim=self.latent_dim, epochs=self.epochs)
         require_non_negative(activity_penalty=self.activity_penalty, entropy_penalty=self.entropy_penalty)
-        require(
-            1 <= self.patterns <= MAX_RUNGS, f"patterns must be from 1 to {MAX_RUNGS}, got {self.patterns}"
-        )
+        require(1 <= self.patterns <= MAX_RUNGS, f"patterns must be from 1 to {MAX_RUNGS}, got {self.patterns}")
         require(0 < self.coverage <= 1, f"coverage must be above 0 and at most 1, got {self.coverage}")

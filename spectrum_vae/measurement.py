@@ -148,9 +148,7 @@ def measure(
             for grid, count in zip(grids, patterns.counts, strict=False)
         ],
         notes=(*dataset.notes, *summary.warnings),
-        evidence=_evidence(model, samples, spectra, errors, patterns, description, epsilon)
-        if evidence
-        else None,
+        evidence=_evidence(model, samples, spectra, errors, patterns, description, epsilon) if evidence else None,
     )
 
 
@@ -189,8 +187,5 @@ def _evidence(
         return model.decode(z.to(model.axes.device)).cpu()
 
     rounded = decode(description.quantize(spectra[rows], patterns.index[rows])) if description.grid else None
-    curve = {
-        f * epsilon: describe(model, patterns, f * epsilon, search=False).bits.certified
-        for f in CURVE_FACTORS
-    }
+    curve = {f * epsilon: describe(model, patterns, f * epsilon, search=False).bits.certified for f in CURVE_FACTORS}
     return Evidence(patterns, as_float(samples[rows]), decode(spectra[rows]), rounded, curve)

@@ -42,9 +42,7 @@ def certified_bits(weights: Tensor, whole: bool) -> Tensor:
 class BoxFit(nn.Module):
     """A basis inside the frame, and a box in that basis. With free gates, z is spike(u), unclipped."""
 
-    def __init__(
-        self, coordinates: Tensor, latent_dim: int, config: VAEConfig, path: ConvPath | None
-    ) -> None:
+    def __init__(self, coordinates: Tensor, latent_dim: int, config: VAEConfig, path: ConvPath | None) -> None:
         super().__init__()
         self.config, self.path = config, path
         self.path_norm = None if path is None else PathNorm(path)
@@ -74,9 +72,7 @@ class BoxFit(nn.Module):
         unit = (y - self.centre) / self.log_half_range.exp()
         return from_unit(unit, self.config.threshold, self.config.bound)
 
-    def squared_errors(
-        self, coordinates: Tensor, missed: Tensor, centred: Tensor | None, axes: Tensor
-    ) -> Tensor:
+    def squared_errors(self, coordinates: Tensor, missed: Tensor, centred: Tensor | None, axes: Tensor) -> Tensor:
         """Of samples given by `Frame.split`. Only a convolutional path needs their pixels, `centred`."""
         y, half_range = self.rotate(coordinates), self.log_half_range.exp()
         if self.config.gates == "free":

@@ -94,9 +94,7 @@ def run(make_task: Callable[[Dataset], Task], store: Store, observer: Observer) 
     return store.path
 
 
-def train_task(
-    task: Task, store: Store, earlier: Checkpoint | None, data: dict[str, Any], observer: Observer
-) -> None:
+def train_task(task: Task, store: Store, earlier: Checkpoint | None, data: dict[str, Any], observer: Observer) -> None:
     """Train to the end, and save after each epoch. Ctrl-C saves after the step in hand."""
     done, history = (earlier.step, earlier.history) if earlier else (0, [])
     losses: list[Tensor] = []
@@ -120,9 +118,7 @@ def train_task(
         if not all(w.isfinite().all() for w in weights.values()):
             raise _diverged("a weight", done, store.path)
         training = None if done == total else {"task": task.state_dict(), "losses": checked_losses()}
-        store.save(
-            Checkpoint(task.kind, vars(store.config), data, architecture, weights, history, done, training)
-        )
+        store.save(Checkpoint(task.kind, vars(store.config), data, architecture, weights, history, done, training))
 
     with _deferred_interrupt(store.stops_alone) as interrupted:
         while done < total:

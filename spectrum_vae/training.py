@@ -29,9 +29,7 @@ MARGINS = 0.6, 0.997  # its range, in units of ε/2
 def train(config: VAEConfig, observer: Observer | None = None) -> Path:
     """Train, or resume, and return the checkpoint's path."""
     heard, device = observer or Observer(), pick_device(config.device)
-    return run(
-        lambda dataset: VAETask(config, dataset.train, device, heard), Store(config, kind="vae"), heard
-    )
+    return run(lambda dataset: VAETask(config, dataset.train, device, heard), Store(config, kind="vae"), heard)
 
 
 class VAETask:
@@ -46,9 +44,7 @@ class VAETask:
             "--decoder conv needs images; for features, use --decoder affine",
         )
         self.epochs = config.epochs * (2 if config.decoder == "conv" else 1)
-        self.fit_rows, self.validation_rows = (
-            r.to(device) for r in split.divide(config.validation, config.seed)
-        )
+        self.fit_rows, self.validation_rows = (r.to(device) for r in split.divide(config.validation, config.seed))
         self.search_epochs = int(SEARCH_SHARE * config.epochs) if len(self.validation_rows) else 0
         radius = mean_and_radius(self.samples)[1]
         require(
@@ -57,9 +53,7 @@ class VAETask:
         )
         self.epsilon = config.epsilon or float(f"{0.75 * radius:.2g}")
         self.tolerance = self.epsilon / 2
-        observer.note(
-            f"ε = {self.epsilon:g}" + ("" if config.epsilon else ", chosen for this data (see --epsilon)")
-        )
+        observer.note(f"ε = {self.epsilon:g}" + ("" if config.epsilon else ", chosen for this data (see --epsilon)"))
 
         torch.manual_seed(config.seed)
         frame = principal_frame(self.samples[self.fit_rows])
@@ -97,18 +91,14 @@ class VAETask:
         rows = torch.arange(len(self.samples), device=self.samples.device)
         return torch.cat([self._squared_errors(batch) for batch in rows.split(512)]).clamp(min=0).sqrt()
 
-    def loss(
-        self, hardest: Tensor, typical: Tensor, margin: Tensor, hinge_weight: Tensor, whole: bool
-    ) -> Tensor:
+    def loss(self, hardest: Tensor, typical: Tensor, margin: Tensor, hinge_weight: Tensor, whole: bool) -> Tensor:
         with torch.no_grad():
             worst = hardest[self._squared_errors(hardest).topk(min(BATCH, len(hardest))).indices]
         bits = self.box.bits(self.tolerance, whole)
         if self.config.gates == "free":
             bits = bits + self.box.gate_penalty(self.coordinates[typical])
         # The hinge is weighed against the bits as a share of their own size, so one weight suits any ε.
-        return (
-            bits + hinge_weight * (bits.detach() + 5) * (self._squared_errors(worst) - margin**2).relu().sum()
-        )
+        return bits + hinge_weight * (bits.detach() + 5) * (self._squared_errors(worst) - margin**2).relu().sum()
 
     def step(self, epoch: int, index: int) -> Tensor:
         epoch, total, device = epoch % self.config.epochs, self.config.epochs, self.samples.device
@@ -141,9 +131,7 @@ class VAETask:
             # Aim three standard errors high, since the validation share is itself an estimate.
             aim = min(1.0, wanted + 3 * math.sqrt(wanted * (1 - wanted) / len(held_out)))
             if figures["worst_error"] < math.inf and float(self.errors[self.fit_rows].quantile(aim)) < 1:
-                self.margin = min(
-                    max(self.margin + 1 - float(held_out.quantile(aim)), MARGINS[0]), MARGINS[1]
-                )
+                self.margin = min(max(self.margin + 1 - float(held_out.quantile(aim)), MARGINS[0]), MARGINS[1])
             figures["validation_within"] = float((held_out <= 1).float().mean())
         figures["margin"] = self.margin * self.tolerance
         if (epoch + 1) % self.config.epochs == 0:
@@ -160,9 +148,7 @@ class VAETask:
         if self.best is not None:
             affine, conv = self._score(self.best), self._score(model)
             kept = "affine" if affine <= conv else "convolutional"
-            self.observer.note(
-                f"Certified bits: affine {affine[1]:.2f}, convolutional {conv[1]:.2f}. Kept the {kept}."
-            )
+            self.observer.note(f"Certified bits: affine {affine[1]:.2f}, convolutional {conv[1]:.2f}. Kept the {kept}.")
             model = self.best if affine <= conv else model
         self.best = model
 
@@ -176,9 +162,7 @@ class VAETask:
     def _one_box(self) -> SpectrumVAE:
         config, box, d = self.config, self.box, self.latent_dim
         shape, conv = tuple(self.samples.shape[1:]), box.path is not None
-        architecture = Architecture(
-            shape, d, (d,), config.gates, conv, config.threshold, config.bound, self.epsilon
-        )
+        architecture = Architecture(shape, d, (d,), config.gates, conv, config.threshold, config.bound, self.epsilon)
         model = SpectrumVAE(architecture).to(self.samples.device)
         decoder = model.decoder
         decoder.mean.copy_(self.frame.mean)

@@ -66,8 +66,7 @@ def _aligned(*operands: Enclosure | Tensor | float) -> list[Enclosure]:
     """Operands as enclosures of one shape."""
     some = next(o for o in operands if isinstance(o, Enclosure))
     parts = [
-        o if isinstance(o, Enclosure) else some.constant(torch.as_tensor(o, dtype=torch.float64))
-        for o in operands
+        o if isinstance(o, Enclosure) else some.constant(torch.as_tensor(o, dtype=torch.float64)) for o in operands
     ]
     shape = torch.broadcast_shapes(*(part.centre.shape for part in parts))
     return [p if p.centre.shape == shape else _non_negative(p, lambda t: t.expand(shape)) for p in parts]
@@ -105,9 +104,7 @@ def padding(
     def linear(t: Tensor) -> Tensor:
         return function(t, pad, mode)
 
-    return x.affine(
-        lambda t: function(t, pad, mode, value), linear, linear, lambda: norms.schur_norm(linear, x.centre)
-    )
+    return x.affine(lambda t: function(t, pad, mode, value), linear, linear, lambda: norms.schur_norm(linear, x.centre))
 
 
 @rule("dropout dropout1d dropout2d")
@@ -148,9 +145,7 @@ def convolution(
     function: Function, x: Enclosure, weight: Tensor, bias: Tensor | None = None, *args: Any, **kwargs: Any
 ) -> Enclosure:
     transposed = "transpose" in function.__name__
-    names = (
-        "stride padding output_padding groups dilation" if transposed else "stride padding dilation groups"
-    )
+    names = "stride padding output_padding groups dilation" if transposed else "stride padding dilation groups"
     options = {
         "stride": 1,
         "dilation": 1,

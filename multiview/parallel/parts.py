@@ -32,9 +32,7 @@ class PartStore(Store):
 
     def earlier(self) -> Checkpoint | None:
         kept = super().earlier()
-        pending = (
-            load_checkpoint(self.pending, "part") if self.config.resume and self.pending.exists() else None
-        )
+        pending = load_checkpoint(self.pending, "part") if self.config.resume and self.pending.exists() else None
         mine = {part.step: part for part in (kept, pending) if part}
         steps = torch.tensor([-max(mine, default=0), kept.step if kept else 0])
         with talking():
@@ -72,7 +70,5 @@ def merge(folder: str | os.PathLike[str], overwrite: bool = False) -> Path:
     shapes = [client.architecture["shape"] for client in clients]
     data = server.data | {"shapes": shapes[:1] if server.config["views"] else shapes}
     architecture = {"shapes": shapes, "classes": server.architecture["classes"]}
-    save_checkpoint(
-        replace(server, kind="classifier", data=data, architecture=architecture, weights=weights), target
-    )
+    save_checkpoint(replace(server, kind="classifier", data=data, architecture=architecture, weights=weights), target)
     return target

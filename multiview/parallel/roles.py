@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, distributed, nn
 
 from multiview.classifier import latent_of, make_head
-from multiview.config import MultiviewConfig
 from multiview.encoders import Encoder, mu_and_sigma
 from multiview.parallel.group import talking
 from multiview.priors import make_gpm
@@ -69,9 +68,7 @@ class RoleTask:
 class Server(RoleTask):
     """Holds the labels, the head and α."""
 
-    def __init__(
-        self, schedule: Schedule, labels: Tensor, classes: tuple[str, ...], links: list[Link]
-    ) -> None:
+    def __init__(self, schedule: Schedule, labels: Tensor, classes: tuple[str, ...], links: list[Link]) -> None:
         config, self.labels, self.links = schedule.config, labels, links
         self.head = make_head(config, len(links), len(classes))
         self.coupling = make_gpm(config, len(classes), len(links)).coupling
@@ -114,16 +111,12 @@ class Server(RoleTask):
 class Client(RoleTask):
     """Holds one view, its encoder, and that view's means and variances."""
 
-    def __init__(
-        self, schedule: Schedule, source: Tensor, view: int, views: int, classes: int, link: Link
-    ) -> None:
+    def __init__(self, schedule: Schedule, source: Tensor, view: int, views: int, classes: int, link: Link) -> None:
         config, self.source, self.view, self.link = schedule.config, source, view, link
         self.samples, self.drawn_for = view_of(source, config, view, "train"), 0
         self.encoder = Encoder(config, tuple(source.shape[1:]), view).eval()
         shape = (classes, 1, config.components, config.latent_dim)
-        self.gaussians = Gaussians(
-            shape, config.scale_for(views) if config.lossy else None, config.variance_floor
-        )
+        self.gaussians = Gaussians(shape, config.scale_for(views) if config.lossy else None, config.variance_floor)
         super().__init__(
             schedule, {"encoder": self.encoder, "gaussians": self.gaussians}, {"shape": self.encoder.shape}
         )
@@ -158,9 +151,7 @@ class Client(RoleTask):
         d_est = ((gamma * kl - beta * log_t).sum((1, 2)) - entropy).mean() / 2
         stand_in = (gradient * latents).sum() + config.effective_beta * schedule.warmth(epoch, index) * d_est
         stand_in.backward()
-        self.gaussians.move(
-            self.gaussians.statistics(mu, sigma, labels, gamma, beta), config.rates, config.prior_noise
-        )
+        self.gaussians.move(self.gaussians.statistics(mu, sigma, labels, gamma, beta), config.rates, config.prior_noise)
         schedule.descend(self.optimizer, epoch, index)
         self.step_bytes = self.link.bytes - before
         return stand_in

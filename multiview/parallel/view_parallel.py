@@ -16,7 +16,7 @@ from multiview.schedule import Schedule
 from multiview.views import sources_of
 from spectrum_vae.data import Dataset, Split, load_data
 from spectrum_vae.data.arrays import from_arrays, read_npz
-from spectrum_vae.run_loop import Observer, training_data, train_task
+from spectrum_vae.run_loop import Observer, train_task, training_data
 
 OWN_FILE = "{rank}"  # in --data: each process reads a file of its own
 

@@ -92,17 +92,13 @@ class DenseWeights(nn.Module):
         if groups is None:
             stacked = self.weights.flatten(0, 1)
             every = (right @ stacked.T).view(len(left), len(self.weights), -1)
-            return every.take_along_dim(labels[:, None, None], 1)[:, 0], self._in_class_slots(
-                left, labels
-            ) @ stacked
+            return every.take_along_dim(labels[:, None, None], 1)[:, 0], self._in_class_slots(left, labels) @ stacked
         to_left, to_right = torch.empty_like(left), torch.empty_like(right)
         for weights, rows in zip(self.weights, groups, strict=True):
             to_left[rows], to_right[rows] = right[rows] @ weights.T, left[rows] @ weights
         return to_left, to_right
 
-    def _outer_sums(
-        self, left: Tensor, right: Tensor, labels: Tensor, groups: Sequence[Tensor] | None
-    ) -> Tensor:
+    def _outer_sums(self, left: Tensor, right: Tensor, labels: Tensor, groups: Sequence[Tensor] | None) -> Tensor:
         """Σ γ / α, for each class."""
         if groups is None:
             return (self._in_class_slots(left, labels).T @ right).view_as(self.weights)
@@ -138,9 +134,7 @@ class LowRankWeights(nn.Module):
 
     def dense(self) -> Tensor:
         classes, rank, views, components = self.factors.shape
-        require(
-            classes * rank * components**views <= MAX_JOINT_WEIGHTS, "too many joint weights to write out"
-        )
+        require(classes * rank * components**views <= MAX_JOINT_WEIGHTS, "too many joint weights to write out")
         products = _outer(self.factors.flatten(0, 1)).view(classes, rank, -1)
         return (self.mixing[..., None] * products).sum(1).view(classes, *[components] * views)
 
@@ -157,15 +151,11 @@ class LowRankWeights(nn.Module):
     def move(self, statistics: Sequence[Tensor], rate: float) -> None:
         for weights, sums in ((self.factors, statistics[0]), (self.mixing, statistics[0].sum((2, 3)))):
             mass = sums.sum(-1, keepdim=True)
-            weights.copy_(
-                weights.lerp(sums / mass.clamp(min=LEAST_MASS), rate).where(mass > LEAST_MASS, weights)
-            )
+            weights.copy_(weights.lerp(sums / mass.clamp(min=LEAST_MASS), rate).where(mass > LEAST_MASS, weights))
 
 
 Coupling = DenseWeights | LowRankWeights
 
 
 def make_coupling(classes: int, views: int, components: int, rank: int | None) -> Coupling:
-    return (
-        LowRankWeights(classes, views, components, rank) if rank else DenseWeights(classes, views, components)
-    )
+    return LowRankWeights(classes, views, components, rank) if rank else DenseWeights(classes, views, components)

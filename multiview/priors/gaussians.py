@@ -40,9 +40,7 @@ class Gaussians(nn.Module):
     means: Tensor  # [C, K, M, d]
     variances: Tensor
 
-    def __init__(
-        self, shape: tuple[int, int, int, int], scale: float | None = None, floor: float = 0.0
-    ) -> None:
+    def __init__(self, shape: tuple[int, int, int, int], scale: float | None = None, floor: float = 0.0) -> None:
         super().__init__()
         self.scale, self.floor = scale, floor
         # Apart from the first step, even where `start` is never called.
@@ -76,9 +74,7 @@ class Gaussians(nn.Module):
         return distance + (ratio - 1 - ratio.log()).sum(-1) / 2, log_t, entropy
 
     @torch.no_grad()
-    def statistics(
-        self, mu: Tensor, sigma: Tensor, labels: Tensor, gamma: Tensor, beta: Tensor
-    ) -> list[Tensor]:
+    def statistics(self, mu: Tensor, sigma: Tensor, labels: Tensor, gamma: Tensor, beta: Tensor) -> list[Tensor]:
         """The batch's sums for `move`, from γ and β [B, K, M]."""
         offsets, own = mu[:, :, None] - self.means[labels], sigma[:, :, None] ** 2
         gamma, beta = gamma[..., None], beta[..., None]

@@ -81,9 +81,7 @@ class GPMPrior(Regularizer):
             classes=classes, views=views, dim=dim, components=components, scale=scale, joint_rank=joint_rank
         )
         require_non_negative(variance_floor=variance_floor, noise=noise)
-        require(
-            len(rates) == 3 and all(0 <= r <= 1 for r in rates), f"need three rates from 0 to 1, got {rates}"
-        )
+        require(len(rates) == 3 and all(0 <= r <= 1 for r in rates), f"need three rates from 0 to 1, got {rates}")
         self.rates, self.noise = tuple(rates), noise
         self.coupling = make_coupling(classes, views, components, joint_rank)
         scale = (scale or math.sqrt(views * dim)) if lossy else None
@@ -112,13 +110,9 @@ class GPMPrior(Regularizer):
             weights.shape == (classes, *[components] * views),
             "weights must be [C, M, ..., M], with K axes of M",
         )
-        require(
-            (variances > 0).all() and (weights >= 0).all(), "need variances above 0, and no negative weight"
-        )
+        require((variances > 0).all() and (weights >= 0).all(), "need variances above 0, and no negative weight")
         require(((weights.flatten(1).sum(1) - 1).abs() < 1e-3).all(), "each class's weights must sum to 1")
-        prior = cls(
-            classes, views, dim, components, lossy, variance_floor=variance_floor, rates=rates, scale=scale
-        )
+        prior = cls(classes, views, dim, components, lossy, variance_floor=variance_floor, rates=rates, scale=scale)
         prior.to(means.device, means.dtype)
         for own, given in ((prior.weights, weights), (prior.means, means), (prior.variances, variances)):
             own.copy_(given)

@@ -61,9 +61,7 @@ def find_checkpoints(paths: Sequence[Path]) -> list[Path]:
     found: dict[Path, Path] = {}
     for path in paths:
         files = sorted(path.rglob(FILE_NAME)) if path.is_dir() else [path] if path.exists() else []
-        require(
-            files, f"there is no {FILE_NAME} under {path}; give the folders that training or a sweep wrote"
-        )
+        require(files, f"there is no {FILE_NAME} under {path}; give the folders that training or a sweep wrote")
         found |= {file.resolve(): file for file in files}
     return list(found.values())
 
@@ -119,10 +117,7 @@ def _classifier_run(report: ClassifierReport, options: dict[str, Any], counted: 
     joint = summarize_patterns(count_patterns(spiking.flatten(1)), report.evidence.labels[rows])
     measures = {
         "pattern_count": joint.count,
-        **{
-            f"pattern_count_view_{k + 1}": len(count_patterns(view))
-            for k, view in enumerate(spiking.unbind(1))
-        },
+        **{f"pattern_count_view_{k + 1}": len(count_patterns(view)) for k, view in enumerate(spiking.unbind(1))},
         "pattern_entropy_bits": joint.entropy_bits,
         "entropy_given_class_bits": joint.entropy_given_class_bits or 0.0,
         "unseen_mass": joint.unseen_mass,

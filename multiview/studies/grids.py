@@ -40,9 +40,7 @@ def read_study(path: Path) -> Study:
         values.pop("seeds", [0]),
         _listed(values.pop("grid", {})),
     )
-    require(
-        all(isinstance(grid, dict) for grid in grids), f"in {path}, grid must be a [grid] or [[grid]] table"
-    )
+    require(all(isinstance(grid, dict) for grid in grids), f"in {path}, grid must be a [grid] or [[grid]] table")
     return Study(str(trainer), _listed(seeds), [_spelled(values) | _spelled(grid) for grid in grids])
 
 
@@ -61,9 +59,7 @@ def plan(study: Study, out: Path, shared: Mapping[str, Any]) -> list[RunConfig]:
     hints = {name: hint for name, hint in typing.get_type_hints(kind).items() if name not in RESERVED}
     configs: dict[str, RunConfig] = {}
     for grid in study.grids:
-        ranges = {"seed": list(study.seeds)} | {
-            n: _listed(v) for n, v in (_spelled(grid) | _spelled(shared)).items()
-        }
+        ranges = {"seed": list(study.seeds)} | {n: _listed(v) for n, v in (_spelled(grid) | _spelled(shared)).items()}
         require("data" in ranges, "name the data with --data")
         for name, values in ranges.items():
             require_choice("option", name, hints)
@@ -72,9 +68,7 @@ def plan(study: Study, out: Path, shared: Mapping[str, Any]) -> list[RunConfig]:
         for values in itertools.product(*ranges.values()):
             require(len(configs) < MAX_RUNS, f"the study has more than the limit of {MAX_RUNS:,} runs")
             options = dict(zip(ranges, values, strict=True))
-            name = _folder_name(
-                {n: v for n, v in options.items() if n not in ("data", "device") or len(ranges[n]) > 1}
-            )
+            name = _folder_name({n: v for n, v in options.items() if n not in ("data", "device") or len(ranges[n]) > 1})
             config = kind(**options, out=out / name, resume=True)
             require(
                 configs.setdefault(name, config) == config,

@@ -50,8 +50,4 @@ _TABLE_3 = [
     _several("cifar10", "heavy " * 8, 0.396, 0.447, 0.529),
     _several("cifar10", "heavy " * 2 + "ultimate " * 6, 0.256, 0.302, 0.335),
 ]
-ROWS = {
-    f"table{table}:{n}": row
-    for table, rows in ((2, _TABLE_2), (3, _TABLE_3))
-    for n, row in enumerate(rows, 1)
-}
+ROWS = {f"table{table}:{n}": row for table, rows in ((2, _TABLE_2), (3, _TABLE_3)) for n, row in enumerate(rows, 1)}

@@ -95,15 +95,13 @@ def relate(runs: Sequence[Run]) -> dict[str, Relation]:
         }
 
     outcomes = [
-        [statistics.fmean(getattr(r, name) for r in seeds) for seeds in settings]
-        for name in ("gap", "test_error")
+        [statistics.fmean(getattr(r, name) for r in seeds) for seeds in settings] for name in ("gap", "test_error")
     ]
     relations = {}
     for key in dict.fromkeys(key for run in runs for key in run.measures):
         values = [statistics.fmean(r.measures.get(key, math.nan) for r in seeds) for seeds in settings]
         gap, error = (
-            (kendall(values, o), kendall(values, o, sharing(REGULARIZATION)), within(values, o))
-            for o in outcomes
+            (kendall(values, o), kendall(values, o, sharing(REGULARIZATION)), within(values, o)) for o in outcomes
         )
         relations[key] = Relation(
             gap[0], error[0], gap[1], error[1], gap[2], error[2], MEASURES.get(key, ("", False))[1]

@@ -59,9 +59,7 @@ def reproduce(
     observer: Observer | None = None,
 ) -> Reproduction:
     """`options` are the trainer's, over the row's own. The βs tried are `beta_factors` times the default."""
-    require(
-        name in ROWS, f"unknown row {name!r}; choose from table2:1 to table2:5, and table3:1 to table3:20"
-    )
+    require(name in ROWS, f"unknown row {name!r}; choose from table2:1 to table2:5, and table3:1 to table3:20")
     require(
         seeds and latents and regularizers and beta_factors,
         "give at least one seed, latent, regularizer and factor",
@@ -73,9 +71,7 @@ def reproduce(
     )
     shared = {"data": row.data, "views": row.views, "encoder": row.encoder, "image_size": 32, **options}
 
-    def runs(
-        latent: str, regularizer: str, betas: Sequence[float], some: Sequence[int]
-    ) -> list[MultiviewConfig]:
+    def runs(latent: str, regularizer: str, betas: Sequence[float], some: Sequence[int]) -> list[MultiviewConfig]:
         grid = {"latent": latent, "regularizer": regularizer, "beta": list(betas)}
         return cast(list[MultiviewConfig], plan(Study("multiview", some, [grid]), out, shared))
 
@@ -96,17 +92,12 @@ def reproduce(
         f"{name}: {count} runs of about {seconds / 60:.1f} min, so about {count * seconds / 60:.0f} min one at a time."
     )
     train(first)
-    chosen = {
-        arm: runs(*arm, [max(configs, key=_validation).effective_beta], seeds)
-        for arm, configs in trials.items()
-    }
+    chosen = {arm: runs(*arm, [max(configs, key=_validation).effective_beta], seeds) for arm, configs in trials.items()}
     train([config for configs in chosen.values() for config in configs])
 
     arms = [_arm(configs, row.published) for configs in chosen.values()]
     plain = {arm.latent: arm.mean for arm in arms if arm.regularizer == "none"}
-    arms = [
-        replace(a, gain=a.mean - plain[a.latent]) if a.regularizer != "none" and plain else a for a in arms
-    ]
+    arms = [replace(a, gain=a.mean - plain[a.latent]) if a.regularizer != "none" and plain else a for a in arms]
     notes = [f"The {first[0].recipe} recipe, with β chosen on validation. The paper chose β on the test set."]
     if row.encoder == "resnet18" and first[0].weights != "imagenet":
         notes.append(

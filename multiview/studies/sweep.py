@@ -26,9 +26,7 @@ class SweepResult:
     failed: dict[Path, str]
 
 
-def sweep(
-    configs: Sequence[RunConfig], jobs: int | None = None, observer: Observer | None = None
-) -> SweepResult:
+def sweep(configs: Sequence[RunConfig], jobs: int | None = None, observer: Observer | None = None) -> SweepResult:
     """Train, or resume, every run that is not finished. `jobs` defaults to one for each GPU, or each core."""
     require_positive(jobs=jobs)
     observer, result = observer or Observer(), SweepResult([], [], {})
@@ -54,9 +52,7 @@ def sweep(
     running = {}
     try:
         while waiting or running:
-            observer.advance(
-                len(configs) - len(waiting) - len(running), len(configs), {"failed": len(result.failed)}
-            )
+            observer.advance(len(configs) - len(waiting) - len(running), len(configs), {"failed": len(result.failed)})
             while waiting and free:
                 config, slot = waiting.pop(0), free.pop()
                 reader, writer = context.Pipe(duplex=False)

@@ -35,9 +35,7 @@ def blocks(reports: Sequence[ClassifierReport]) -> list[Block]:
         ]
         for r in reports
     ]
-    ranking = Table(
-        "Ranking by MDL", ["checkpoint", "nats a sample", "test accuracy", "gap", "patterns"], rows
-    )
+    ranking = Table("Ranking by MDL", ["checkpoint", "nats a sample", "test accuracy", "gap", "patterns"], rows)
     return [
         *([ranking, Text("")] if len(reports) > 1 else []),
         *(block for report in reports for block in _one(report)),
@@ -81,8 +79,7 @@ def _one(report: ClassifierReport) -> list[Block]:
         for v in report.views
     ]
     examples = {
-        f"{k + 1}: {v.name}": x
-        for k, (v, x) in enumerate(zip(report.views, report.evidence.examples, strict=True))
+        f"{k + 1}: {v.name}": x for k, (v, x) in enumerate(zip(report.views, report.evidence.examples, strict=True))
     }
     summary = f"{report.path} has a test accuracy of {accuracy.test:.4f}, a gap of {report.gap:.4f}, and {report.patterns.count:,} patterns."
     return [
@@ -136,9 +133,7 @@ def _curves(report: ClassifierReport) -> "Figure":
     history = report.evidence.history
     for axis, key in ((losses, "loss"), (accuracies, "train_accuracy"), (accuracies, "validation_accuracy")):
         rows = [row for row in history if key in row]
-        axis.plot(
-            [row["epoch"] for row in rows], [row[key] for row in rows], ".-", label=key.replace("_", " ")
-        )
+        axis.plot([row["epoch"] for row in rows], [row[key] for row in rows], ".-", label=key.replace("_", " "))
         axis.set_xlabel("epoch")
         axis.legend(frameon=False)
     return figure
@@ -147,13 +142,9 @@ def _curves(report: ClassifierReport) -> "Figure":
 def _by_class(report: ClassifierReport) -> "Figure":
     patterns, labels, classes = report.evidence.joint, report.evidence.labels, len(report.classes)
     shown = min(SHOWN_PATTERNS, len(patterns))
-    counts = torch.zeros(classes, shown + 1).index_put_(
-        (labels, patterns.index.clamp(max=shown)), torch.ones(()), True
-    )
+    counts = torch.zeros(classes, shown + 1).index_put_((labels, patterns.index.clamp(max=shown)), torch.ones(()), True)
     figure, (axis,) = panels(size=(8, 1.5 + 0.2 * min(classes, 100)))
-    figure.colorbar(
-        axis.imshow((counts / counts.sum(1, keepdim=True))[:, :shown], aspect="auto", cmap="Blues", vmin=0)
-    )
+    figure.colorbar(axis.imshow((counts / counts.sum(1, keepdim=True))[:, :shown], aspect="auto", cmap="Blues", vmin=0))
     axis.set_yticks(range(classes), [literal(name) for name in report.classes], fontsize=8)
     axis.set_xlabel("pattern, commonest first")
     return figure

@@ -14,9 +14,7 @@ def literal(text: str) -> str:
     return text.replace("$", r"\$")
 
 
-def panels(
-    columns: int = 1, rows: int = 1, size: tuple[float, float] = (5.0, 3.4)
-) -> tuple["Figure", list[Any]]:
+def panels(columns: int = 1, rows: int = 1, size: tuple[float, float] = (5.0, 3.4)) -> tuple["Figure", list[Any]]:
     import matplotlib
     from matplotlib.figure import Figure
 

@@ -63,15 +63,11 @@ def _correlations(result: Comparison) -> list[Block]:
         for key, r in relations.items()
     ]
     header = ["measure", "gap", "gap, at equal β", "test error", "needs held-out data"]
-    blocks: list[Block] = [
-        Table("Kendall's τ over settings (estimates, with 95% bootstrap intervals)", header, rows)
-    ]
+    blocks: list[Block] = [Table("Kendall's τ over settings (estimates, with 95% bootstrap intervals)", header, rows)]
     for outcome in ("gap", "test_error"):
         within = {key: getattr(relation, f"{outcome}_within_option") for key, relation in relations.items()}
         names = [name for name in varied_options(result.runs) if any(w[name].groups for w in within.values())]
-        rows = [
-            [measure_name(key), *(number(w[name].tau, "+.2f") for name in names)] for key, w in within.items()
-        ]
+        rows = [[measure_name(key), *(number(w[name].tau, "+.2f") for name in names)] for key, w in within.items()]
         if names:
             blocks.append(
                 Table(
@@ -106,9 +102,7 @@ def _settings(result: Comparison) -> Table:
         ]
         for seeds in by_setting(result.runs)
     ]
-    title = (
-        f"Settings (mean ± deviation over seeds; patterns among {result.samples_counted:,} training samples)"
-    )
+    title = f"Settings (mean ± deviation over seeds; patterns among {result.samples_counted:,} training samples)"
     return Table(title, [*varied, "runs", "test accuracy", "gap", "patterns", "MDL, nats", ""], rows)
 
 
@@ -116,13 +110,10 @@ def csv_rows(result: Comparison) -> list[dict[str, Any]]:
     varied = varied_options(result.runs)
     plain = ("path", "seed", "gap", "test_error", "validation_accuracy", "saturated", "collapsed")
     rows = [
-        {name: getattr(r, name) for name in plain} | {n: r.options[n] for n in varied} | r.measures
-        for r in result.runs
+        {name: getattr(r, name) for name in plain} | {n: r.options[n] for n in varied} | r.measures for r in result.runs
     ]
     for run in result.vae_runs:
-        shares = {
-            f"held_out_{name}": value for name, value in vars(run.held_out).items() if name != "intervals"
-        }
+        shares = {f"held_out_{name}": value for name, value in vars(run.held_out).items() if name != "intervals"}
         rows.append({name: value for name, value in vars(run).items() if name != "held_out"} | shares)
     return rows
 

@@ -27,9 +27,7 @@ def classifier_plots(result: Comparison) -> list[Plot]:
     ]
     if any(relation.gap.tau is not None for relation in result.correlations.values()):
         plots.append(
-            Plot(
-                "correlations", "Kendall's τ with the gap, and its 95% interval.", lambda: _intervals(result)
-            )
+            Plot("correlations", "Kendall's τ with the gap, and its 95% interval.", lambda: _intervals(result))
         )
     plots.append(Plot("bounds", "The held-out error that the tail bound allows.", lambda: _bounds(result)))
     if example := result.example:
@@ -61,9 +59,7 @@ def _scatter(result: Comparison) -> "Figure":
             xlabel=f"patterns among {result.samples_counted:,} samples",
             ylabel=outcome.replace("_", " "),
         )
-    keys = [
-        axes[1].plot([], [], "o", color=colours(k), label=f"β = {beta:g}")[0] for k, beta in enumerate(betas)
-    ]
+    keys = [axes[1].plot([], [], "o", color=colours(k), label=f"β = {beta:g}")[0] for k, beta in enumerate(betas)]
     figure.legend(handles=keys, loc="outside right center", frameon=False, fontsize=8)
     return figure
 
@@ -75,14 +71,8 @@ def _intervals(result: Comparison) -> "Figure":
         (-0.15, "gap", "all pairs", "C0"),
         (0.15, "gap_at_equal_beta", "at equal β", "C1"),
     ):
-        found = {
-            row + shift: c
-            for row, r in enumerate(relations.values())
-            if (c := getattr(r, name)).tau is not None
-        }
-        axis.hlines(
-            list(found), [c.low for c in found.values()], [c.high for c in found.values()], color=colour
-        )
+        found = {row + shift: c for row, r in enumerate(relations.values()) if (c := getattr(r, name)).tau is not None}
+        axis.hlines(list(found), [c.low for c in found.values()], [c.high for c in found.values()], color=colour)
         axis.plot([c.tau for c in found.values()], list(found), "o", color=colour, markersize=4, label=label)
     axis.axvline(0, color="grey", linewidth=0.6)
     axis.set_yticks(range(len(relations)), list(map(measure_name, relations)))
@@ -99,16 +89,10 @@ def _bounds(result: Comparison) -> "Figure":
         "predicted class (trivial)": [],
     }
     for run in result.runs:
-        if (
-            run.bounds
-            and run.bounds.tail is not None
-            and (trivial := run.bounds.predicted_class).tail is not None
-        ):
+        if run.bounds and run.bounds.tail is not None and (trivial := run.bounds.predicted_class).tail is not None:
             name = "patterns alone" if run.options["head"] == "patterns" else "whole latents"
             series[name].append((1 - run.test_error, run.bounds.train_error + run.bounds.tail))
-            series["predicted class (trivial)"].append(
-                (1 - run.test_error, trivial.train_error + trivial.tail)
-            )
+            series["predicted class (trivial)"].append((1 - run.test_error, trivial.train_error + trivial.tail))
     for (name, points), marker in zip(series.items(), "os+", strict=True):
         axis.plot([x for x, _ in points], [y for _, y in points], marker, label=name, markersize=5)
     axis.set(xlabel="test accuracy", ylabel="held-out error allowed (upper bound)", ylim=(0, 1.03))

@@ -200,9 +200,7 @@ def _containment(patterns: Patterns) -> "Figure":
     figure, (axis,) = panels(size=(8, 3))
     places = {row: (node["size"], row) for row, node in graph.nodes.items()}
     areas = [80 + 300 * node["count"] / int(patterns.counts[0]) for node in graph.nodes.values()]
-    nx.draw_networkx(
-        graph, places, ax=axis, node_size=areas, node_color="#b9d0f0", font_size=8, hide_ticks=False
-    )
+    nx.draw_networkx(graph, places, ax=axis, node_size=areas, node_color="#b9d0f0", font_size=8, hide_ticks=False)
     axis.set(xlabel="spiking dimensions", yticks=[])
     return figure
 
@@ -211,9 +209,7 @@ def _curve(report: VAEReport, evidence: Evidence) -> "Figure":
     figure, (axis,) = panels()
     points = {epsilon: bits for epsilon, bits in evidence.bits_by_epsilon.items() if bits is not None}
     passing = {e: bits for e, bits in points.items() if e >= (report.smallest_epsilon or math.inf)}
-    axis.plot(
-        list(points), list(points.values()), "o:", color="grey", fillstyle="none", label="not compatible"
-    )
+    axis.plot(list(points), list(points.values()), "o:", color="grey", fillstyle="none", label="not compatible")
     axis.plot(list(passing), list(passing.values()), "o-", label="compatible")
     axis.set(xlabel="ε", ylabel="certified bits a sample")
     axis.legend(frameon=False)

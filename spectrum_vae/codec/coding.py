@@ -52,11 +52,7 @@ class Decompressed:
         """In the shape of the source's array."""
         samples = self.samples.numpy()
         return (
-            samples[:, 0]
-            if self.layout == "NHW"
-            else np.moveaxis(samples, 1, -1)
-            if self.layout == "NHWC"
-            else samples
+            samples[:, 0] if self.layout == "NHW" else np.moveaxis(samples, 1, -1) if self.layout == "NHWC" else samples
         )
 
 
@@ -121,13 +117,9 @@ def decompress(model: SpectrumVAE, data: bytes) -> Decompressed:
         rows, decode = (~escaped).nonzero()[:, 0], _exact_decoder(fixed)
         indices = list(fixed.unpack(next(sections), len(rows)))
         for start in range(0, len(rows), BATCH):
-            output[rows[start : start + BATCH]] = fidelity.output(
-                decode(indices[start : start + BATCH])
-            ).cpu()
+            output[rows[start : start + BATCH]] = fidelity.output(decode(indices[start : start + BATCH])).cpu()
     output[escaped] = Lattice(model, fidelity).decode(sections, int(escaped.sum()))
-    return Decompressed(
-        output.view(-1, *model.architecture.shape), header.epsilon, header.eight_bit, header.layout
-    )
+    return Decompressed(output.view(-1, *model.architecture.shape), header.epsilon, header.eight_bit, header.layout)
 
 
 def _exact_decoder(fixed: FixedCode) -> Callable[[Sequence[int]], Tensor]:

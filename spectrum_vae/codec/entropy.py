@@ -96,9 +96,7 @@ def decode_table(data: bytes, row_scales: np.ndarray, column_scales: np.ndarray)
     import constriction
 
     used, length = _SIZES.unpack_from(data)
-    decoder = constriction.stream.queue.RangeDecoder(
-        np.frombuffer(data, "<u4", length, _SIZES.size).astype(np.uint32)
-    )
+    decoder = constriction.stream.queue.RangeDecoder(np.frombuffer(data, "<u4", length, _SIZES.size).astype(np.uint32))
     bits = np.unpackbits(np.frombuffer(data, np.uint8, offset=_SIZES.size + 4 * length))
     values = np.zeros((len(row_scales), len(column_scales)), np.int64)
 

@@ -27,9 +27,7 @@ class Fidelity:
         """Of the output, or of its 8-bit pixels where those are worse."""
         output = self.output(flat)
         squares = (output - samples).square().sum(1)
-        return (
-            squares.maximum((as_eight_bit(output) - samples).square().sum(1)) if self.eight_bit else squares
-        )
+        return squares.maximum((as_eight_bit(output) - samples).square().sum(1)) if self.eight_bit else squares
 
 
 def as_eight_bit(pixels: Tensor) -> Tensor:

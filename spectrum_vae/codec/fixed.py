@@ -34,9 +34,7 @@ class FixedCode:
         )
         patterns = count_patterns(torch.arange(model.latent_dim) < model.decoder.lengths.cpu()[:, None])
         description = describe(model, patterns, epsilon, search=False)
-        require(
-            description.grid, f"no fixed-length code, since there is no certificate: {description.refusal}"
-        )
+        require(description.grid, f"no fixed-length code, since there is no certificate: {description.refusal}")
         assert description.grid
         return cls(model, sorted((description.grid(row).levels for row in range(len(patterns))), key=len))
 

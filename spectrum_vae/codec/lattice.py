@@ -61,9 +61,7 @@ class Lattice:
             entropy.encode_list(grids),
             entropy.encode_table(torch.cat([c.values.cpu() for c in found]).numpy(), grids, self.scales),
             entropy.encode_list(extra),
-            entropy.encode_table(
-                np.concatenate(residuals), 0 * extra[extra > 0], np.zeros(len(self.mean), np.int64)
-            ),
+            entropy.encode_table(np.concatenate(residuals), 0 * extra[extra > 0], np.zeros(len(self.mean), np.int64)),
         ]
 
     def decode(self, sections: Iterator[bytes], count: int) -> Tensor:
@@ -74,14 +72,9 @@ class Lattice:
         grids = entropy.decode_list(next(sections), count)
         values = entropy.decode_table(next(sections), grids, self.scales)
         extra = entropy.decode_list(next(sections), count)
-        residuals = entropy.decode_table(
-            next(sections), 0 * extra[extra > 0], np.zeros(len(self.mean), np.int64)
-        )
+        residuals = entropy.decode_table(next(sections), 0 * extra[extra > 0], np.zeros(len(self.mean), np.int64))
         for start in range(0, count, BATCH):
-            parts = (
-                torch.from_numpy(a[start : start + BATCH]).to(self.mean.device)
-                for a in (grids, values, extra)
-            )
+            parts = (torch.from_numpy(a[start : start + BATCH]).to(self.mean.device) for a in (grids, values, extra))
             flat = self.reconstruct(Cells(next(parts), next(parts)))
             own = next(parts)
             mine, residuals = np.split(residuals, [int((own > 0).sum())])
@@ -178,6 +171,4 @@ def _coarsest(passes: Callable[[Tensor], Tensor], like: Tensor) -> Tensor:
 
 
 def _merged(first: Cells, second: Cells, take_second: Tensor) -> Cells:
-    return Cells(
-        second.grids.where(take_second, first.grids), second.values.where(take_second[:, None], first.values)
-    )
+    return Cells(second.grids.where(take_second, first.grids), second.values.where(take_second[:, None], first.values))

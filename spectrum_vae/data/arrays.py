@@ -41,9 +41,7 @@ def read_npz(path: Path, needed: str = "x_train") -> dict[str, np.ndarray]:
 def _claimed_values(archive: zipfile.ZipFile, name: str) -> int:
     npy = np.lib.format
     with archive.open(name) as member:
-        read_header = (
-            npy.read_array_header_1_0 if npy.read_magic(member) == (1, 0) else npy.read_array_header_2_0
-        )
+        read_header = npy.read_array_header_1_0 if npy.read_magic(member) == (1, 0) else npy.read_array_header_2_0
         shape, _, dtype = read_header(member)
     require(
         not dtype.hasobject,
@@ -77,9 +75,7 @@ def from_arrays(arrays: dict[str, np.ndarray], source: str, options: ReadingOpti
     labels, classes = _labels(arrays)
     made = {s: Split(tuple(samples for samples, _ in views[s]), labels.get(s)) for s in splits}
     names = tuple(suffix[1:] for suffix in suffixes)
-    return Dataset(
-        source, made["train"], made.get("test"), classes, names, views["train"][0][1], tuple(notes)
-    )
+    return Dataset(source, made["train"], made.get("test"), classes, names, views["train"][0][1], tuple(notes))
 
 
 def _require_finite(key: str, array: np.ndarray) -> None:
@@ -93,9 +89,7 @@ def _require_finite(key: str, array: np.ndarray) -> None:
 
 def _samples(key: str, array: np.ndarray, options: ReadingOptions) -> tuple[Tensor, str]:
     require(array.dtype.kind in "buif", f"{key} holds {array.dtype}, not real numbers")
-    require(
-        array.ndim in (2, 3, 4), f"{key} has the shape {array.shape}; wanted are N×F features or N images"
-    )
+    require(array.ndim in (2, 3, 4), f"{key} has the shape {array.shape}; wanted are N×F features or N images")
     require(array.size, f"{key} has no samples: its shape is {array.shape}")
     if array.ndim == 2 or array.dtype != np.uint8:
         with np.errstate(over="ignore"):
@@ -145,9 +139,7 @@ def _labels(arrays: dict[str, np.ndarray]) -> tuple[dict[str, Tensor], tuple[str
     for split, column in given.items():
         rows = np.array([numbers.get(str(value), -1) for value in column])
         first = rows.argmin()
-        require(
-            rows[first] >= 0, f"y_{split} has the label {column[first]} at index {first}, which y_train lacks"
-        )
+        require(rows[first] >= 0, f"y_{split} has the label {column[first]} at index {first}, which y_train lacks")
         labels[split] = torch.from_numpy(rows)
     names = arrays.get("classes", np.empty(0)).ravel()
     if values.dtype.kind == "i" and values[0] >= 0 and values[-1] < len(names):
@@ -170,7 +162,5 @@ def _label_values(key: str, array: np.ndarray) -> np.ndarray:
     _require_finite(key, column)
     if column.dtype.kind == "f":
         whole = column % 1 == 0
-        require(
-            whole.all(), f"{key} has {column[whole.argmin()]} at index {whole.argmin()}, which is no class"
-        )
+        require(whole.all(), f"{key} has {column[whole.argmin()]} at index {whole.argmin()}, which is no class")
     return column.astype(np.int64) if column.dtype.kind in "buif" else column

@@ -37,9 +37,7 @@ class Split:
         return Split(tuple(v[rows] for v in self.views), None if self.labels is None else self.labels[rows])
 
     def to(self, device: torch.device) -> "Split":
-        return Split(
-            tuple(v.to(device) for v in self.views), None if self.labels is None else self.labels.to(device)
-        )
+        return Split(tuple(v.to(device) for v in self.views), None if self.labels is None else self.labels.to(device))
 
     @property
     def classes(self) -> Tensor:
@@ -83,9 +81,7 @@ class Dataset:
             return self
         kept, aside = self.train.divide(TEST_SHARE, seed=0)
         require(len(aside), f"{self.source} has too few samples to hold any out; add more, or a test split")
-        note = (
-            f"The data has no test split, so a seeded {TEST_SHARE:.0%} ({len(aside):,} samples) is held out."
-        )
+        note = f"The data has no test split, so a seeded {TEST_SHARE:.0%} ({len(aside):,} samples) is held out."
         return replace(self, train=self.train[kept], test=self.train[aside], notes=(*self.notes, note))
 
     def subset(self, size: int | None, seed: int) -> "Dataset":

@@ -20,14 +20,10 @@ DEFAULT_SIDE = 64  # larger images are scaled down to this, unless a size is ask
 GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L")
 
 
-def read_folder(
-    root: Path, side: int | None, shape: tuple[int, ...] | None
-) -> tuple[dict[str, np.ndarray], list[str]]:
+def read_folder(root: Path, side: int | None, shape: tuple[int, ...] | None) -> tuple[dict[str, np.ndarray], list[str]]:
     """Arrays as an `.npz` would hold them, and notes. `shape` is a model's (C, H, W)."""
     folders = {child.name.lower(): child for child in root.iterdir() if child.is_dir()}
-    train, test = (
-        next((folders[n] for n in names if n in folders), None) for names in (TRAIN_NAMES, TEST_NAMES)
-    )
+    train, test = (next((folders[n] for n in names if n in folders), None) for names in (TRAIN_NAMES, TEST_NAMES))
     chosen = {"train": train, "test": test} if train and test else {"train": train or root}
     listed = {split: _list_images(folder) for split, folder in chosen.items()}
     headers = [_header(path) for files, _ in listed.values() for path in files]
@@ -40,9 +36,7 @@ def read_folder(
 
     arrays, notes = {}, []
     if resized := len(headers) - sizes[size]:
-        notes.append(
-            f"Resized {resized:,} of {len(headers):,} images to {size[0]}×{size[1]} (see --image-size)."
-        )
+        notes.append(f"Resized {resized:,} of {len(headers):,} images to {size[0]}×{size[1]} (see --image-size).")
     if train and (unused := sorted(f.name for f in folders.values() if f not in (train, test) and _shown(f))):
         notes.append(f"Left out the folders {', '.join(unused)}.")
     for split, (files, labels) in listed.items():

@@ -1,0 +1,91 @@
+"""Real processes with gloo, on the loopback address."""
+
+import socket
+import time
+
+import numpy as np
+import pytest
+import torch
+
+from spectrum_vae.checkpoint import load_checkpoint
+
+# Adam turns rounding in a gradient near 0 into a whole step, so the rate is small.
+TRAIN = ["train-multiview", "--latent-dim", 8, "--batch-size", 65, "--learning-rate", 1e-4, "--device", "cpu"]
+DIGITS = ["--data", "digits", "--views", "light,L,R+heavy"]
+
+
+@pytest.fixture
+def launch(spawn, tmp_path):
+    def start(processes, *arguments):
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            port = probe.getsockname()[1]
+        shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": str(processes)}
+        return [spawn([*TRAIN, *arguments], tmp_path / f"{r}.log", RANK=str(r), **shared) for r in range(processes)]
+
+    return start
+
+
+def exit_codes(processes):
+    for process in processes:
+        process.join(120)
+    return [process.exitcode for process in processes]
+
+
+def assert_alike(first, second):
+    one, other = load_checkpoint(first), load_checkpoint(second)
+    assert one.step == other.step >= 20
+    assert [row["loss"] for row in one.history] == pytest.approx([row["loss"] for row in other.history], rel=1e-4)
+    torch.testing.assert_close(one.weights, other.weights, atol=1e-4, rtol=1e-3)
+
+
+def test_two_ranks_equal_one_process(cli, launch, tmp_path):
+    assert cli(*TRAIN, *DIGITS, "--epochs", 1, "--out", tmp_path / "one").code == 0
+    assert exit_codes(launch(2, *DIGITS, "--epochs", 1, "--parallel", "data", "--out", tmp_path / "two")) == [
+        0,
+        0,
+    ]
+    assert_alike(tmp_path / "one", tmp_path / "two")
+
+
+def test_a_killed_client_stops_the_others_and_the_run_resumes(cli, launch, tmp_path):
+    options = [*DIGITS, "--epochs", 4, "--train-size", 360, "--resume"]
+    assert cli(*TRAIN, *options, "--out", tmp_path / "one").code == 0
+    options += ["--parallel", "views", "--out", tmp_path / "run"]
+    processes = launch(4, *options)
+    while processes[2].is_alive() and not (tmp_path / "run" / "part-2.pt").exists():
+        time.sleep(0.002)
+    processes[2].kill()
+    assert exit_codes(processes) == [2, 2, -9, 2]
+    assert all("--resume" in (tmp_path / f"{rank}.log").read_text() for rank in (0, 1, 3))
+    cli("merge", tmp_path / "run").refuses("unfinished")
+
+    assert exit_codes(launch(4, *options)) == [0] * 4
+    sent = 3 * 65 * (2 * 8 + 4 * (8 + 5 + 5 + 1) + 4 * (8 + 5 + 5))
+    assert f"{sent:,} bytes" in (tmp_path / "0.log").read_text()
+    assert cli("merge", tmp_path / "run").code == 0
+    assert_alike(tmp_path / "one", tmp_path / "run")
+    assert not cli("measure", tmp_path / "run", "--json").json["notes"][:-1]
+
+
+def test_each_process_needs_only_its_own_file(cli, launch, tmp_path, digits):
+    labels, features = digits.train.labels.numpy(), digits.train.samples.flatten(1).numpy()
+    np.savez(tmp_path / "all.npz", y_train=labels, x_train_a=features[:, :20], x_train_b=features[:, 20:])
+    for rank, arrays in enumerate([{"y_train": labels}, {"x_train": features[:, :20]}, {"x_train": features[:, 20:]}]):
+        np.savez(tmp_path / f"own{rank}.npz", **arrays)
+    assert cli(*TRAIN, "--data", tmp_path / "all.npz", "--epochs", 2, "--out", tmp_path / "one").code == 0
+    options = (
+        "--data",
+        tmp_path / "own{rank}.npz",
+        "--epochs",
+        2,
+        "--parallel",
+        "views",
+        "--out",
+        tmp_path / "run",
+    )
+    assert exit_codes(launch(3, *options)) == [0] * 3
+    assert cli("merge", tmp_path / "run").code == 0
+    assert_alike(tmp_path / "one", tmp_path / "run")
+    cli("measure", tmp_path / "run").refuses("--data")
+    assert cli("measure", tmp_path / "run", "--data", tmp_path / "all.npz").code == 0

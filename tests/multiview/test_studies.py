@@ -1,0 +1,75 @@
+import itertools
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from mdl_tools import InputError
+from multiview import MultiviewConfig
+from multiview.studies.grids import Study, plan, read_study
+from multiview.studies.published import ROWS
+from multiview.studies.relations import Run, relate, verdict
+
+STUDIES = Path(__file__).parents[2] / "benchmarks" / "studies"
+
+
+def made_up(count_and_gap, seed, betas=4, sizes=8, seeds=2):
+    rng, runs = np.random.default_rng(seed), []
+    for beta, size in itertools.product(range(betas), range(sizes)):
+        count, gap = count_and_gap(beta, *rng.normal(size=2))
+        for _ in range(seeds):
+            runs.append(Run("", gap + 0.01 * rng.normal(), gap, {"pattern_count": count}, {"beta": beta, "size": size}))
+    return runs
+
+
+def findings(count_and_gap, **sizes):
+    return [relate(made_up(count_and_gap, seed, **sizes))["pattern_count"].finding("gap") for seed in range(20)]
+
+
+def test_a_planted_relation_is_found():
+    assert set(findings(lambda beta, x, y: (x - beta, x - beta + 0.3 * y))) == {"rises"}
+    runs = made_up(lambda beta, x, y: (x, 0.3 * y - x), 0)
+    assert verdict(runs, relate(runs))[0].startswith("Fewer patterns go with a larger gap")
+
+
+@pytest.mark.parametrize("seeds", [1, 10])
+def test_no_relation_is_claimed_however_many_seeds(seeds):
+    assert findings(lambda beta, x, y: (x, y), seeds=seeds).count("none") >= 18
+
+
+def test_a_relation_that_beta_explains_is_not_claimed():
+    def by_beta(beta, x, y):
+        return 0.3 * x - beta, 0.3 * y - beta
+
+    assert findings(by_beta).count("beta") >= 18
+    assert set(findings(by_beta, betas=12, sizes=1)) == {"unchecked"}
+
+
+def test_too_few_settings_give_no_tau():
+    runs = made_up(lambda beta, x, y: (beta, beta), 0, betas=3, sizes=1, seeds=9)
+    assert relate(runs)["pattern_count"].gap.tau is None
+    assert "Too few" in verdict(runs, relate(runs))[0]
+
+
+def test_a_file_and_flags_plan_the_same_runs(tmp_path):
+    text = 'data = "digits"\r\nseeds = [0, 1]\r\n[grid]\r\nbeta = [0, 1e-1]\r\nlatent-dim = 8\r\nviews = "L,R"\r\nlossy = false\r\n'
+    (tmp_path / "a.toml").write_bytes(text.encode("utf-8-sig"))
+    flags = {"data": "digits", "beta": ["0", ".1"], "latent_dim": ["8"], "views": ["L,R"], "lossy": ["False"]}
+    configs = plan(read_study(tmp_path / "a.toml"), tmp_path, {})
+    assert configs == plan(Study(seeds=[0, 1]), tmp_path, flags)
+    assert len({config.out for config in configs}) == 4
+
+
+@pytest.mark.parametrize(
+    "grid",
+    [{"betta": 1}, {"beta": "much"}, {"epochs": 1.5}, {"beta": []}, {"threshold": [1, 9]}, {"views": 3}],
+)
+def test_a_wrong_grid_is_refused_before_any_work(grid):
+    with pytest.raises(InputError, match=next(iter(grid))):
+        plan(Study(grids=[grid]), Path(), {"data": "digits"})
+
+
+def test_the_presets_and_the_studies_are_valid():
+    views = [len(MultiviewConfig(data=row.data, out="", views=row.views).view_names) for row in ROWS.values()]
+    assert views == [1] * 5 + [2] * 8 + [3] * 3 + [4] * 7 + [8] * 2
+    assert min(len(plan(read_study(file), Path(), {})) for file in STUDIES.glob("*.toml")) >= 4

@@ -1,0 +1,190 @@
+import csv
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from spectrum_cli.options import COMMANDS
+from spectrum_cli.output import write_csv
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_help_has_examples_and_needs_no_torch(cli):
+    for name in COMMANDS:
+        result = cli(name, "--help")
+        assert (result.code, "Example" in result.out) == (0, True)
+    assert cli("--version").out.startswith("spectrum-mdl 0.")
+    run = subprocess.run(
+        [sys.executable, "-X", "importtime", ROOT / "scripts" / "measure_mdl.py", "--help"],
+        capture_output=True,
+        text=True,
+    )
+    assert "--epsilon" in run.stdout
+    assert "torch" not in run.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("train-vae --threshold 0", "threshold"),
+        ("train-vae --threshold 3", "bound"),
+        ("train-vae --epsilon -1", "epsilon"),
+        ("train-vae --epsilon nan", "epsilon"),
+        ("train-vae --p0 0", "p0"),
+        ("train-vae --gates open", "codebook"),
+        ("train-vae --latent-dim 65", "at most 64"),
+        ("train-vae --epoch 3", "--epoch"),
+        ("train-vae --device tpu", "--device cpu"),
+        ("train-multiview --views light,blurry", "ultimate"),
+        ("train-multiview --parallel data", "torchrun"),
+        ("train-multiview --views " + ",".join(["L"] * 12), "--joint-rank"),
+        ("reproduce table3:21", "table3:20"),
+        ("sweep --grid beta", "--grid"),
+        ("trane", "train-vae"),
+    ],
+)
+def test_mistakes(cli, tmp_path, arguments, words):
+    cli(*arguments.split(), "--data", "digits", "--out", tmp_path / "run").refuses(words)
+    assert not (tmp_path / "run").exists()
+
+
+def test_missing_files(cli, tmp_path, vae_path):
+    cli("measure", tmp_path / "none.pt").refuses("none.pt")
+    cli("train-vae", "--data", tmp_path / "none.npz", "--out", tmp_path).refuses("none.npz")
+    cli("decompress", vae_path, tmp_path / "none.smdl", "--out", tmp_path / "x.npy").refuses("none.smdl")
+    cli("compare", tmp_path, "--out", tmp_path).refuses("ckpt.pt")
+
+
+def test_a_run_is_not_replaced_unasked(cli, tmp_path, vae_path):
+    shutil.copy(vae_path, tmp_path)
+    train = "train-vae", "--data", "digits", "--out", tmp_path
+    cli(*train).refuses("--overwrite")
+    cli(*train, "--resume").refuses("--epochs was 8")
+    assert cli(*train, "--resume", "--epochs", 8).code == 0
+    assert (tmp_path / "ckpt.pt").read_bytes() == vae_path.read_bytes()
+    assert cli(*train, "--overwrite", "--epochs", 1).code == 0
+    assert (tmp_path / "ckpt.pt").read_bytes() != vae_path.read_bytes()
+
+
+def test_measuring_a_vae(cli, tmp_path, vae_path):
+    report = cli("measure", vae_path, "--json", "--report", tmp_path / "r.html").json
+    assert (report["compatible"], report["failed_conditions"], report["samples"]) == (True, [], 1437)
+    assert set(report["bits"]) == {"certified", "estimated", "lower", "mean_code"}
+    assert sum(grid["count"] for grid in report["grids"]) == 1437
+    assert (tmp_path / "r.html").read_text().count("data:image/png") == 4
+    failed = cli("measure", vae_path, "--epsilon", 1)
+    assert (failed.code, "NOT compatible" in failed.out.splitlines()[0]) == (0, True)
+    assert "smallest ε that would pass is 1.6" in failed.out
+    ranking = cli("measure", ROOT / "tests" / "fixtures" / "v1-vae.pt", vae_path, "--epsilon", 4, "--json").json
+    assert ranking[0]["bits"]["certified"] <= ranking[1]["bits"]["certified"]
+
+
+def test_measuring_a_classifier(cli, classifier_path):
+    report = cli("measure", classifier_path, "--json").json
+    assert report["gap"] == report["accuracy"]["train"] - report["accuracy"]["test"]
+    assert set(report["bounds"]["lossy"]) == {"square_root", "fast_rate", "distortion"}
+    assert [view["patterns"]["count"] <= report["patterns"]["count"] for view in report["views"]] == [True] * 2
+
+
+@pytest.mark.parametrize("shape", [(28, 28), (33, 31, 3), (1, 9, 7), (5,)])
+def test_any_shape_trains_and_comes_back(cli, tmp_path, monkeypatch, shape):
+    monkeypatch.chdir(tmp_path)
+    x = np.random.default_rng(0).integers(256, size=(20, *shape), dtype=np.uint8)
+    x = x if shape != (33, 31, 3) else x // 2
+    np.savez("my data.npz", x_train=x, y_train=np.arange(20) % 2)
+    options = "--data", "my data.npz", "--epochs", 1
+    assert cli("train-multiview", *options, "--out", "k").code == 0
+    if shape == (33, 31, 3):
+        monkeypatch.setattr("spectrum_vae.subspace.DENSE_SIZE", 1000)
+    assert cli("train-vae", *options, "--latent-dim", 4, "--out", "v").code == 0
+    assert cli("compress", "v", "--data", "my data.npz", "--epsilon", 0.5, "--out", "a.smdl").code == 0
+    assert cli("decompress", "v", "a.smdl", "--out", "a.npy").code == 0
+    decoded, scale = np.load("a.npy"), 1 if shape == (5,) else 255
+    assert (decoded.shape, decoded.dtype) == (x.shape, np.float32)
+    assert np.linalg.norm((decoded - x / scale).reshape(20, -1), axis=1).max() <= 0.5
+    cli("decompress", "v", "a.smdl", "--out", "a.npy").refuses("--overwrite")
+    folder = cli("decompress", "v", "a.smdl", "--out", "images")
+    if scale == 1:
+        folder.refuses(".npy")
+    else:
+        assert np.linalg.norm(np.asarray(Image.open("images/07.png")) / 255 - x[7].squeeze() / 255) <= 0.5
+
+
+def test_data_that_moved_or_changed(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    x = np.random.default_rng(0).normal(size=(40, 3))
+    np.savez("a.npz", x_train=x)
+    assert cli("train-vae", "--data", "a.npz", "--epochs", 1, "--out", "run").code == 0
+    monkeypatch.chdir("run")
+    assert "seeded 20%" in cli("measure", "ckpt.pt").out
+    (tmp_path / "a.npz").rename("b.npz")
+    cli("measure", "ckpt.pt").refuses("--data")
+    assert "differs" not in cli("measure", "ckpt.pt", "--data", "b.npz").out
+    np.savez("b.npz", x_train=x + 1)
+    assert "differs" in cli("measure", "ckpt.pt", "--data", "b.npz").out
+    cli("measure", "ckpt.pt", "--data", "digits").refuses("1×8×8")
+
+
+def test_users_text_stays_text_and_collapse_is_named(cli, tmp_path):
+    names = np.array(["<b>x</b>", "=1+1", "$a_$"])
+    np.savez(
+        tmp_path / "a.npz",
+        y_train=names[np.arange(60) % 3],
+        **{"x_train_$a_$ <b>": np.eye(3)[np.arange(60) % 3]},
+    )
+    run = tmp_path / "<b>[red] é"
+    options = "--epochs", 1, "--threshold", 90, "--bound", 99
+    assert cli("train-multiview", "--data", tmp_path / "a.npz", *options, "--out", run).code == 0
+    result = cli("measure", run, "--report", tmp_path / "r.html")
+    assert "collapsed" in result.out
+    assert "<b>[red] é" in result.out
+    assert cli("compare", run, "--out", tmp_path).code == 0
+    for page in ((tmp_path / name).read_text() for name in ("r.html", "index.html")):
+        assert ("<b>" in page, "&lt;b&gt;" in page) == (False, True)
+    write_csv(tmp_path / "a.csv", [{"name": "=1+1", "gap": -0.5}])
+    assert (tmp_path / "a.csv").read_text("utf-8-sig").splitlines()[1] == "'=1+1,-0.5"
+
+
+def test_sweep_then_compare(cli, tmp_path, vae_path):
+    fixed = "--grid epochs 1 --grid encoder mlp --grid latent-dim 4 --grid beta 0 0.1 1 --json --data digits"
+    sweep = "sweep", *fixed.split(), "--grid", "train-size", 200, 400, 9999, "--out", tmp_path / "study"
+    first, second = cli(*sweep).json, cli(*sweep).json
+    assert (len(first["trained"]), len(first["failed"]), len(second["trained"]), len(second["skipped"])) == (
+        6,
+        3,
+        0,
+        6,
+    )
+    assert "--train-size" in next(iter(first["failed"].values()))
+
+    result = cli("compare", tmp_path / "study", vae_path.parent, "--out", tmp_path, "--json").json
+    assert (len(result["runs"]), len(result["vae_runs"]), result["samples_counted"]) == (6, 1, 180)
+    tau = result["correlations"]["pattern_count"]["gap"]
+    assert tau["low"] <= tau["tau"] <= tau["high"]
+    assert json.loads((tmp_path / "comparison.json").read_text()) == result
+    rows = list(csv.DictReader((tmp_path / "runs.csv").read_text("utf-8-sig").splitlines()))
+    assert float(rows[0]["gap"]) == result["runs"][0]["gap"]
+    assert {path.stem for path in tmp_path.glob("*.pdf")} == {
+        "patterns_and_gap",
+        "correlations",
+        "bounds",
+        "cooccurrence",
+        "hypotheses",
+    }
+
+
+def test_reproduce_chooses_beta_on_validation(cli, tmp_path):
+    options = (
+        "--data digits --set epochs 3 --set encoder mlp --seeds 0 1 --latents spectrum --beta-factors 0.1 1000 --json"
+    )
+    result = cli("reproduce", "table2:2", *options.split(), "--out", tmp_path)
+    plain, gpm = result.json["arms"]
+    assert "5 runs of about" in result.err
+    assert (gpm["beta"], gpm["published"], len(gpm["accuracies"])) == (0.03, 0.963, 2)
+    assert gpm["gain"] == gpm["mean"] - plain["mean"]

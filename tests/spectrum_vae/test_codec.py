@@ -1,0 +1,104 @@
+import hashlib
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
+
+import spectrum_vae
+from mdl_tools import InputError
+from spectrum_vae import compress, decompress
+from spectrum_vae.codec import container, entropy
+from spectrum_vae.data import as_float
+
+
+@pytest.fixture(scope="module")
+def model(vae_path):
+    return spectrum_vae.load(vae_path)
+
+
+def worst(decoded, x):
+    return float((decoded.double() - x).flatten(1).norm(dim=1).max())
+
+
+@given(arrays(np.int64, array_shapes(min_dims=2, max_dims=2, max_side=30), elements=st.integers(-(2**49), 2**49)))
+def test_tables_round_trip(values):
+    scales = np.arange(len(values)), -np.arange(values.shape[1])
+    assert (entropy.decode_table(entropy.encode_table(values, *scales), *scales) == values).all()
+
+
+def test_the_code_nears_the_entropy():
+    values = np.random.default_rng(0).choice([-1, 0, 1], p=[0.125, 0.75, 0.125], size=(2000, 10))
+    bits = 8 * len(entropy.encode_table(values, np.zeros(2000, int), np.zeros(10, int))) / values.size
+    assert bits == pytest.approx(1.0613, rel=0.04)
+
+
+@pytest.mark.parametrize("code", ["entropy", "fixed"])
+@pytest.mark.parametrize("epsilon", [1e-3, 0.1, 1.6, 50])
+def test_everything_decodes_within_epsilon(model, digits, code, epsilon):
+    noise = torch.randint(256, (30, 1, 8, 8)) / 255
+    x = torch.cat(
+        [
+            (digits.test.samples[:60] * 255).round() / 255,
+            noise,
+            torch.zeros(1, 1, 8, 8),
+            torch.ones(1, 1, 8, 8),
+        ]
+    )
+    decoded = decompress(model, compress(model, x, epsilon, code=code).data)
+    assert decoded.eight_bit
+    assert worst(decoded.samples, x) <= epsilon
+    assert worst((decoded.samples * 255).round() / 255, x) <= epsilon
+
+
+def test_finer_than_eight_bits_and_one_sample(model):
+    x = torch.rand(1, 1, 8, 8)
+    decoded = decompress(model, compress(model, x, 1e-4).data)
+    assert not decoded.eight_bit
+    assert worst(decoded.samples, x) <= 1e-4
+    with pytest.raises(InputError, match="too small"):
+        compress(model, torch.rand(1, 1, 8, 8, dtype=torch.float64), 1e-12)
+
+
+def test_the_fixed_code_is_the_certified_bits(model, vae_path, digits):
+    report, x = spectrum_vae.measure(vae_path), as_float(digits.train.samples)
+    fixed, adaptive = (compress(model, x, code=code) for code in ("fixed", "entropy"))
+    assert fixed.fixed_length.escaped == 0
+    assert report.bits.certified <= fixed.fixed_length.bits_each < report.bits.certified + 0.05
+    assert adaptive.bits_each < report.bits.mean_code < fixed.bits_each < report.bits.certified + 2
+    assert worst(decompress(model, fixed.data).samples, x) <= model.epsilon
+
+
+def test_other_threads_and_batches(model, digits, monkeypatch):
+    data = compress(model, torch.cat([digits.test.samples, torch.rand(20, 1, 8, 8)]), 0.5).data
+    expected = decompress(model, data).samples
+    monkeypatch.setattr("spectrum_vae.codec.lattice.BATCH", 7)
+    torch.set_num_threads(2)
+    try:
+        torch.testing.assert_close(decompress(model, data).samples, expected, atol=1e-6, rtol=0)
+    finally:
+        torch.set_num_threads(1)
+
+
+def test_damage_is_refused(model, vae_path, digits):
+    data = compress(model, digits.test.samples[:5]).data
+    for position in range(len(data)):
+        for broken in (data[:position], data[:position] + bytes([data[position] ^ 1]) + data[position + 1 :]):
+            with pytest.raises(InputError):
+                decompress(model, broken)
+    other = spectrum_vae.load(vae_path)
+    other.decoder.mean[0] += 1e-3
+    with pytest.raises(InputError, match="another checkpoint"):
+        decompress(other, data)
+
+
+@pytest.mark.parametrize(("field", "value", "words"), [(1, 2, "newer"), (4, 10**12, "limit")])
+def test_claims_in_the_header(model, digits, field, value, words):
+    data = compress(model, digits.test.samples[:5]).data
+    fields = list(container.HEADER.unpack_from(data))
+    fields[field] = value
+    body = container.HEADER.pack(*fields) + data[container.HEADER.size : -8]
+    with pytest.raises(InputError, match=words):
+        decompress(model, body + hashlib.sha256(body).digest()[:8])

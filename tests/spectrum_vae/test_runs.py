@@ -1,0 +1,154 @@
+"""Checkpoints and the run loop, through both trainers."""
+
+import errno
+import os
+import random
+import signal
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import multiview
+import spectrum_vae
+from mdl_tools import InputError
+from spectrum_vae.checkpoint import load_checkpoint, save_checkpoint
+from spectrum_vae.run_loop import Observer
+from spectrum_vae.training import VAETask
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+COMMANDS = {
+    "vae": "train-vae --epochs 12 --train-size 300",
+    "classifier": "train-multiview --views light,heavy --epochs 12 --train-size 300 --fresh-views --prior-noise 0.01",
+}
+
+
+def assert_same(first, second):
+    torch.testing.assert_close(load_checkpoint(first).weights, load_checkpoint(second).weights, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("kind", COMMANDS)
+def test_ten_kills_change_nothing(tmp_path, cli, spawn, kind):
+    command = [*COMMANDS[kind].split(), "--data", "digits", "--device", "cpu", "--resume", "--out"]
+    assert cli(*command, tmp_path / "whole").code == 0
+    path, moments = tmp_path / "broken" / "ckpt.pt", random.Random(0)
+    for _ in range(10):
+        saved = path.exists() and path.stat().st_mtime_ns
+        if saved and load_checkpoint(path).finished:
+            break
+        process = spawn([*command, path.parent], tmp_path / "log")
+        while process.is_alive() and saved == (path.exists() and path.stat().st_mtime_ns):
+            time.sleep(0.002)
+        time.sleep(moments.uniform(0, 0.05))
+        process.kill()
+        process.join()
+    assert cli(*command, path.parent).code == 0
+    assert_same(tmp_path / "whole", path)
+
+
+class CtrlC(Observer):
+    def __init__(self, step):
+        self.step = step
+
+    def advance(self, done, total, figures):
+        if done == self.step:
+            signal.raise_signal(signal.SIGINT)
+
+
+@pytest.mark.parametrize(
+    ("train", "config", "steps"),
+    [
+        (
+            spectrum_vae.train,
+            spectrum_vae.VAEConfig(
+                data="digits", out="", epochs=2, decoder="conv", train_size=200, latent_dim=8, epsilon=4
+            ),
+            (15, 95),
+        ),
+        (
+            multiview.train,
+            multiview.MultiviewConfig(data="digits", out="", epochs=2, regularizer="cdvib"),
+            (3, 14),
+        ),
+    ],
+)
+def test_ctrl_c_saves_in_mid_epoch(tmp_path, train, config, steps):
+    config = replace(config, out=tmp_path / "broken", resume=True, device="cpu")
+    for step in steps:
+        with pytest.raises(KeyboardInterrupt, match="--resume"):
+            train(config, CtrlC(step))
+        assert load_checkpoint(config.out).step == step + 1
+    assert_same(train(config), train(replace(config, out=tmp_path / "whole")))
+
+
+def test_nan_stops_and_keeps_the_last_good_checkpoint(tmp_path, monkeypatch):
+    step = VAETask.step
+    monkeypatch.setattr(VAETask, "step", lambda *a: step(*a) * (torch.nan if a[1:] == (1, 4) else 1))
+    with pytest.raises(InputError, match="step 45"):
+        spectrum_vae.train(spectrum_vae.VAEConfig(data="digits", out=tmp_path, epochs=3))
+    assert load_checkpoint(tmp_path).step == 40
+
+
+def test_a_full_disk_leaves_the_checkpoint_whole(tmp_path, vae_path, monkeypatch):
+    checkpoint = load_checkpoint(vae_path)
+    save_checkpoint(checkpoint, tmp_path / "ckpt.pt")
+
+    def full(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(InputError, match="No space"):
+        save_checkpoint(replace(checkpoint, step=1), tmp_path / "ckpt.pt")
+    assert load_checkpoint(tmp_path).step == checkpoint.step
+    assert os.listdir(tmp_path) == ["ckpt.pt"]
+
+
+def test_wrapped_weights_and_odd_numbers_load(tmp_path, vae_path):
+    checkpoint = load_checkpoint(vae_path)
+    weights = {f"module._orig_mod.{key}": value for key, value in checkpoint.weights.items()}
+    config = checkpoint.config | {"out": tmp_path, "epsilon": np.float32(2), "seed": np.int64(0)}
+    save_checkpoint(replace(checkpoint, weights=weights, config=config), tmp_path / "ckpt.pt")
+    assert spectrum_vae.load(tmp_path).decoder.basis.equal(checkpoint.weights["decoder.synthesis.basis"])
+
+
+def test_bad_checkpoints_say_which(tmp_path, vae_path, classifier_path):
+    class Payload:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    path, whole = tmp_path / "ckpt.pt", vae_path.read_bytes()
+    altered = whole[:20_000] + bytes([whole[20_000] ^ 1]) + whole[20_001:]
+    for data, words in (
+        (b"", "empty"),
+        (whole[:5000], "truncated"),
+        (altered, "damaged"),
+        (b"hello", "not a spectrum"),
+    ):
+        path.write_bytes(data)
+        with pytest.raises(InputError, match=words):
+            spectrum_vae.load(path)
+    newer = torch.load(vae_path, weights_only=True) | {"version": 99}
+    for stored, words in (
+        ({"w": torch.ones(1)}, "not a spectrum"),
+        (Payload(), "not a spectrum"),
+        (newer, "newer"),
+    ):
+        torch.save(stored, path)
+        with pytest.raises(InputError, match=words):
+            spectrum_vae.load(path)
+    assert not (tmp_path / "ran").exists()
+    with pytest.raises(InputError, match="holds a classifier"):
+        spectrum_vae.load(classifier_path)
+
+
+def test_files_of_version_1_still_open(digits):
+    """These fixtures are never made again: later releases must read them as they are."""
+    model, x = spectrum_vae.load(FIXTURES / "v1-vae.pt"), digits.test.samples[:40]
+    assert spectrum_vae.measure(FIXTURES / "v1-vae.pt").compatible
+    for code in ("entropy", "fixed"):
+        decoded = spectrum_vae.decompress(model, (FIXTURES / f"v1-{code}.smdl").read_bytes())
+        assert (decoded.samples - x).flatten(1).norm(dim=1).max() <= decoded.epsilon <= model.epsilon
+    assert multiview.measure(FIXTURES / "v1-classifier.pt").accuracy.test > 0.9
