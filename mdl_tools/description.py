@@ -102,7 +102,9 @@ def _shared(whole: Box, patterns: Patterns, tolerance: float, search: bool) -> D
     gram, exact = budget_gram(whole, tolerance, low=masks.all(0).double() * whole.threshold)
     weights = levels.dominating_diagonal(gram) * (1 + MARGIN) ** 2
     ladder = levels.levels_at_price(weights, levels.price_ladder(weights)[:, None])
-    chosen, certified, lower = [], [], []
+    chosen: list[int] = []
+    certified: list[float] = []
+    lower: list[float] = []
     for part in masks.split(4096):
         rungs = (part.double() @ (weights / ladder**2).T >= 1).sum(1)
         chosen += rungs.tolist()
@@ -116,7 +118,9 @@ def _shared(whole: Box, patterns: Patterns, tolerance: float, search: bool) -> D
     slack = None
     if search:
         largest = grid(certified.index(max(certified)))
-        half_widths = torch.tensor(largest.half_widths, dtype=torch.float64)
-        found = search_deviation(replace(whole, dims=largest.dims), half_widths)
+        box = replace(whole, dims=largest.dims)
+        found = search_deviation(box, torch.tensor(largest.half_widths, dtype=torch.float64))
         slack = tolerance / found if found else math.inf
+        if not exact:  # the largest box alone gives most of what a lower bound can
+            lower[certified.index(max(certified))] = box_complexity(box, tolerance).lower_bits
     return Description(_bits(patterns, certified, None, lower), slack, None, grid)

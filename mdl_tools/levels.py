@@ -23,7 +23,7 @@ def levels_at_price(weights: Tensor, price: Tensor) -> Tensor:
 
 
 def budget_price(weights: Tensor) -> Tensor:
-    """The least price at which `levels_at_price` is feasible. None above n / 2 is needed by much."""
+    """The least price at which `levels_at_price` is feasible. At 2n each term is under 1 / 2n, so that is."""
     low, high = 0.0, 2.0 * len(weights)
     for _ in range(4):
         prices = torch.linspace(low, high, 33, dtype=weights.dtype, device=weights.device)

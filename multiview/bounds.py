@@ -63,11 +63,11 @@ def matched_pool(train: Encoded, test: Encoded) -> Encoded:
     """n training samples, then n test samples with the same class counts, which makes h_C zero."""
     classes = int(train.labels.max().maximum(test.labels.max())) + 1
     counts = train.labels.bincount(minlength=classes).minimum(test.labels.bincount(minlength=classes))
-    counts = (counts * min(1.0, MOST_SAMPLES / int(counts.sum()))).round().long().tolist()
+    counts = (counts * min(1.0, MOST_SAMPLES / int(counts.sum()))).round().long()
     halves = []
     for name, split in (("train", train), ("test", test)):
         order = torch.randperm(len(split.labels), generator=stream("matched", name)).to(split.labels.device)
-        halves.append(split[torch.cat([order[split.labels[order] == c][:n] for c, n in enumerate(counts)])])
+        halves.append(split[torch.cat([order[split.labels[order] == c][:n] for c, n in enumerate(counts.tolist())])])
     return Encoded(*(torch.cat([getattr(half, name) for half in halves]) for name in ("mu", "sigma", "labels")))
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -53,6 +54,11 @@ class Classifier(nn.Module):
         model = cls(MultiviewConfig.from_values(checkpoint.config), **checkpoint.architecture)
         restore_weights(model, checkpoint.weights)
         return model.eval()
+
+    @torch.no_grad()
+    def prepare(self, views: Sequence[Tensor], rows: Tensor) -> None:
+        for encoder, view in zip(self.encoders, views, strict=True):
+            cast(Encoder, encoder).prepare(view[rows], self.config.weights)
 
     @property
     def alike(self) -> bool:

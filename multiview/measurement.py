@@ -114,9 +114,7 @@ def measure(
     mdl = latent_mdl(model, pool, components)
     notes = [*run.dataset.notes, *joint.warnings]
     if config.latent == "gaussian":
-        notes.append(
-            f"The latents are Gaussian. Their patterns are those of μ ≥ {config.threshold:g}, which the head never sees."
-        )
+        notes.append(f"The latents are Gaussian, so the patterns are only those of μ ≥ {config.threshold:g}.")
     return ClassifierReport(
         path=os.fspath(path),
         samples=len(labels),

@@ -36,6 +36,10 @@ class ClassifierTask:
         self.config, self.source, self.device, self.ranks = config, dataset.train, device, ranks or Alone()
         self.data, self.drawn_for = views_of(self.source, config, "train", device), 0
         require(len(dataset.classes) > 1, "a classifier needs at least two classes")
+        require(
+            dataset.test is None or dataset.test.labels is not None,
+            "the test split has no labels; add them, or leave it out",
+        )
         fit, aside = (rows.to(device) for rows in self.source.divide(config.validation, config.seed))
         self.schedule = Schedule(config, fit)
         self.epochs, self.steps_per_epoch = self.schedule.epochs, self.schedule.steps_per_epoch
@@ -43,8 +47,7 @@ class ClassifierTask:
 
         shapes = [tuple(view.shape[1:]) for view in self.data.views]
         self.model = model = Classifier(config, shapes, dataset.classes).to(device).eval()
-        for encoder, view in zip(model.encoders, self.data.views, strict=True):
-            encoder.prepare(view[fit], config.weights)
+        model.prepare(self.data.views, fit)
         model.regularizer.start(model.encode(self.probe.views)[0], self.probe.classes, stream(config.seed, "centres"))
         self.optimizer = self.schedule.optimizer(model.train().parameters())
 
@@ -77,11 +80,14 @@ class ClassifierTask:
         batch = self.data[self.ranks.own(schedule.batch(epoch, index))]
         noise = torch.stack([schedule.noise(epoch, index, k) for k in range(len(batch.views))], 1)
         warmth = torch.full((), schedule.warmth(epoch, index), device=self.device)
+        if self.device.type == "cuda":  # the two captured graphs below are one step, and share tensors
+            torch.compiler.cudagraph_mark_step_begin()
         loss, statistics = self._loss(batch.views, batch.classes, self.ranks.own(noise), warmth)
         loss.backward()
         total = loss.detach().clone()
         self.ranks.add_up([total, *statistics, *(p.grad for p in self.model.parameters() if p.grad is not None)])
-        self._move(statistics)
+        if statistics:
+            self._move(statistics)
         schedule.descend(self.optimizer, epoch, index)
         return total
 

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from tyro.conf import Positional, UseAppendAction, arg
 
+from mdl_tools.errors import require
 from multiview.config import MultiviewConfig
 from spectrum_vae.config import DataOptions, ReadingOptions, VAEConfig
 
@@ -52,7 +53,12 @@ class Measuring(ReadingOptions, OnDevice):
 
     @property
     def data_options(self) -> DataOptions | None:
-        return None if self.data is None else DataOptions.from_values(vars(self))
+        if self.data is None:
+            require(
+                ReadingOptions.from_values(vars(self)) == ReadingOptions(), "the options on reading data need --data"
+            )
+            return None
+        return DataOptions.from_values(vars(self))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -24,7 +24,7 @@ class ReadingOptions(Options):
     """Resize a folder's images to this many pixels a side."""
 
     def __post_init__(self) -> None:
-        for name, choices in _choices(type(self)).items():
+        for name, choices in _choices(typing.cast(type, type(self))).items():
             if getattr(self, name) is not None:
                 require_choice(name, getattr(self, name), choices)
         require_positive(image_size=self.image_size)

@@ -1,6 +1,7 @@
 """The convolutional path that may run beside the decoder's affine one."""
 
 import math
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -47,13 +48,13 @@ class PathNorm(nn.Module):
         functional = nn.functional
         product = path.unit.new_ones(())
         for probe, layer in zip(self.buffers(), (path.expand, path.middle, path.last), strict=True):
-            start = functional.normalize(probe.flatten(1)).view_as(probe)
+            start, weight = functional.normalize(probe.flatten(1)).view_as(probe), cast(Tensor, layer.weight)
             if layer is path.expand:
-                image = start @ layer.weight.T
-                probe.copy_((image @ layer.weight).detach())
+                image = start @ weight.T
+                probe.copy_((image @ weight).detach())
             else:
-                image = functional.conv_transpose2d(start, layer.weight, stride=2, padding=1)
-                probe.copy_(functional.conv2d(image, layer.weight, stride=2, padding=1).detach())
+                image = functional.conv_transpose2d(start, weight, stride=2, padding=1)
+                probe.copy_(functional.conv2d(image, weight, stride=2, padding=1).detach())
             product = product * image.flatten(1).norm(dim=1).max()
         return product
 

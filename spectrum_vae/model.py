@@ -31,7 +31,8 @@ class Decoder(nn.Module):
     """x̂ = mean + Bc, with c = centre + half_range · (z - (a + b) / 2) / ((b - a) / 2).
 
     With a codebook, the pattern picks the centre and the half-range, and c is 0 off the pattern.
-    With free gates there is one of each, so the decoder is affine in z everywhere.
+    With free gates there is one of each, and a silent dimension decodes as a does: a jump there
+    would be a cliff in the loss that no gate could cross.
     """
 
     mean: Tensor
@@ -54,9 +55,12 @@ class Decoder(nn.Module):
         return self.synthesis.basis
 
     def coefficients(self, z: Tensor) -> Tensor:
-        unit = to_unit(z, self.architecture.threshold, self.architecture.bound)
+        threshold, bound = self.architecture.threshold, self.architecture.bound
         if self.architecture.gates == "free":
-            return self.centres + self.half_ranges * unit
+            # Folding at a/2 takes 0 to a. Scaling comes first, which keeps the certificate tight.
+            slopes = self.half_ranges * (2 / (bound - threshold))
+            return self.centres + (slopes * (z - threshold / 2)).abs() - slopes * (bound / 2)
+        unit = to_unit(z, threshold, bound)
         spiking = z > 0
         rows = (spiking.sum(1, keepdim=True) - self.lengths).abs().argmin(1)
         return (self.centres[rows] + self.half_ranges[rows] * unit) * spiking

@@ -13,17 +13,17 @@ from torch import Tensor, nn
 from mdl_tools.levels import levels_at_price
 from spectrum_vae.config import VAEConfig
 from spectrum_vae.conv_path import ConvPath, PathNorm
-from spectrum_vae.model import from_unit, to_unit
-from spectrum_vae.spiking import spike
+from spectrum_vae.model import from_unit
 
 UNMIXED_AXES = 32
 GATE_SOFTNESS = 0.05  # of b - a
 
 
 def certified_bits(weights: Tensor, whole: bool) -> Tensor:
-    """min Σ log₂ Q_k under Σ w_k / Q_k² ≤ 1, over real or `whole` Q ≥ 1, with a gradient in w.
+    """min Σ log₂ Q_k under Σ w_k / Q_k² ≤ 1, over real Q ≥ 1, with a gradient in w.
 
-    The gradient is the Lagrangian's at the best levels: each w_k pays the budget's price.
+    The gradient is the Lagrangian's at the best levels: each w_k pays the budget's price. With
+    `whole`, they are rounded to a grid of no more bits, and the gradient fits the box to that grid.
     """
     fixed = weights.detach()
     rising = fixed.sort().values
@@ -34,18 +34,19 @@ def certified_bits(weights: Tensor, whole: bool) -> Tensor:
     if whole:
         prices = price * torch.logspace(-0.5, 0.5, 64, device=fixed.device)
         trials = levels_at_price(fixed, prices[:, None])
-        first = ((fixed / trials**2).sum(1) >= 0.995).sum(0, keepdim=True).clamp(max=63)
-        price, levels = prices.index_select(0, first)[0], trials.index_select(0, first)[0]
+        last = ((trials.log().sum(1) <= levels.log().sum()).sum(0, keepdim=True) - 1).clamp(min=0)
+        levels = trials.index_select(0, last)[0]
     return levels.log2().sum() + price / math.log(2) * ((weights - fixed) / levels**2).sum()
 
 
 class BoxFit(nn.Module):
-    """A basis inside the frame, and a box in that basis. With free gates, z is spike(u), unclipped."""
+    """A basis inside the frame, and a box in that basis."""
 
-    def __init__(self, coordinates: Tensor, latent_dim: int, config: VAEConfig, path: ConvPath | None) -> None:
+    def __init__(self, coordinates: Tensor, latent_dim: int, config: VAEConfig) -> None:
         super().__init__()
-        self.config, self.path = config, path
-        self.path_norm = None if path is None else PathNorm(path)
+        self.config = config
+        self.path: ConvPath | None = None
+        self.path_norm: PathNorm | None = None
         rotation, start = torch.eye(coordinates.shape[1], latent_dim), UNMIXED_AXES
         # A box fits a vector best when its energy is spread evenly, so mix each octave of weak axes.
         while start < latent_dim:
@@ -54,8 +55,7 @@ class BoxFit(nn.Module):
             start = end
         self.rotation = nn.Parameter(rotation.to(coordinates.device))
         spread = (coordinates[:8192] @ self.rotation.detach()).square().mean(0).sqrt()
-        reach = 4 if config.gates == "free" else 2
-        self.log_half_range = nn.Parameter((reach * spread + 1e-6 * spread.max() + 1e-12).log())
+        self.log_half_range = nn.Parameter((2 * spread + 1e-6 * spread.max() + 1e-12).log())
         self.centre = nn.Parameter(torch.zeros_like(spread))
 
     def rotate(self, coordinates: Tensor) -> Tensor:
@@ -68,18 +68,10 @@ class BoxFit(nn.Module):
         """One Newton-Schulz step."""
         self.rotation.copy_(1.5 * self.rotation - 0.5 * self.rotation @ (self.rotation.T @ self.rotation))
 
-    def preactivation(self, y: Tensor) -> Tensor:
-        unit = (y - self.centre) / self.log_half_range.exp()
-        return from_unit(unit, self.config.threshold, self.config.bound)
-
     def squared_errors(self, coordinates: Tensor, missed: Tensor, centred: Tensor | None, axes: Tensor) -> Tensor:
         """Of samples given by `Frame.split`. Only a convolutional path needs their pixels, `centred`."""
         y, half_range = self.rotate(coordinates), self.log_half_range.exp()
-        if self.config.gates == "free":
-            interval = self.config.threshold, self.config.bound
-            c = self.centre + half_range * to_unit(spike(self.preactivation(y), *interval), *interval)
-        else:
-            c = y.clamp(self.centre - half_range, self.centre + half_range)
+        c = y.clamp(self.centre - half_range, self.centre + half_range)
         if self.path is not None and centred is not None:
             image = self.path(c)
             missed = (centred - image).square().sum(1) - (y - self.rotate(image @ axes)).square().sum(1)
@@ -96,11 +88,13 @@ class BoxFit(nn.Module):
     def gate_penalty(self, coordinates: Tensor) -> Tensor:
         """Activity, and the sum of the gates' own entropies, which bounds the patterns' from above.
 
-        The gates are softened here, so that the gradient reaches u: the threshold is fixed.
+        The gates take a sigmoid's gradient, straight through to u: the threshold is fixed.
         """
         config = self.config
-        u = self.preactivation(self.rotate(coordinates))
-        gates = torch.sigmoid((u - config.threshold) / (GATE_SOFTNESS * (config.bound - config.threshold)))
+        unit = (self.rotate(coordinates) - self.centre) / self.log_half_range.exp()
+        u = from_unit(unit, config.threshold, config.bound)
+        soft = torch.sigmoid((u - config.threshold) / (GATE_SOFTNESS * (config.bound - config.threshold)))
+        gates = (u >= config.threshold) + (soft - soft.detach())
         rates = gates.mean(0).clamp(1e-6, 1 - 1e-6)
         entropy = -(rates * rates.log2() + (1 - rates) * (1 - rates).log2()).sum()
         return config.activity_penalty * rates.sum() + config.entropy_penalty * entropy

@@ -12,7 +12,7 @@ from mdl_tools.patterns import count_patterns
 from spectrum_vae import codebook
 from spectrum_vae.checkpoint import restore_weights
 from spectrum_vae.config import VAEConfig
-from spectrum_vae.conv_path import ConvPath
+from spectrum_vae.conv_path import ConvPath, PathNorm
 from spectrum_vae.data import Split
 from spectrum_vae.devices import captured, pick_device
 from spectrum_vae.measurement import describe, reconstruct
@@ -33,7 +33,7 @@ def train(config: VAEConfig, observer: Observer | None = None) -> Path:
 
 
 class VAETask:
-    """One fit of the affine decoder and, for `--decoder conv`, a second one with the path beside it."""
+    """Cycles of the learning rate: one to choose the margin, one on all samples, and one to add a conv path."""
 
     kind, steps_per_epoch = "vae", 40
 
@@ -43,9 +43,9 @@ class VAETask:
             config.decoder == "affine" or self.samples.ndim == 4,
             "--decoder conv needs images; for features, use --decoder affine",
         )
-        self.epochs = config.epochs * (2 if config.decoder == "conv" else 1)
         self.fit_rows, self.validation_rows = (r.to(device) for r in split.divide(config.validation, config.seed))
         self.search_epochs = int(SEARCH_SHARE * config.epochs) if len(self.validation_rows) else 0
+        self.epochs = config.epochs + (config.epochs - self.search_epochs) * (config.decoder == "conv")
         radius = mean_and_radius(self.samples)[1]
         require(
             1e-15 < radius < 1e15,
@@ -64,20 +64,26 @@ class VAETask:
         observer.note(f"{self.latent_dim} latent dimensions")
         self._enter(Frame(frame.mean, frame.axes[:, : max(needed, self.latent_dim)].clone()))
         self.best: SpectrumVAE | None = None
-        self._start(conv=False)
+        self.box = BoxFit(self.coordinates, self.latent_dim, config).to(device)
+        self.margin, self.errors = MARGINS[1], self._all_errors()
+        self._start_optimizer()
 
     def _enter(self, frame: Frame) -> None:
         self.frame = frame
         self.coordinates, self.missed = frame.split(self.samples)
 
-    def _start(self, conv: bool) -> None:
+    def _add_path(self) -> None:
         torch.manual_seed(self.config.seed)
-        path = ConvPath(self.latent_dim, tuple(self.samples.shape[1:]), self.tolerance / 6) if conv else None
-        self.box = box = BoxFit(self.coordinates, self.latent_dim, self.config, path).to(self.samples.device)
-        self.rates = [0.02, 5e-4 * self.tolerance, 0.01 / math.sqrt(self.latent_dim), 3e-3]
-        groups = [[box.log_half_range], [box.centre], [box.rotation], list(path.parameters()) if path else []]
+        self.box.path = ConvPath(self.latent_dim, tuple(self.samples.shape[1:]), self.tolerance / 6)
+        self.box.path_norm = PathNorm(self.box.path)
+        self.box.to(self.samples.device)
+        self._start_optimizer()
+
+    def _start_optimizer(self) -> None:
+        box = self.box
+        self.rates = [0.02, 5e-4 * self.tolerance, 0.01 / math.sqrt(self.latent_dim), 6e-3]
+        groups = [[box.log_half_range], [box.centre], [box.rotation], list(box.path.parameters()) if box.path else []]
         self.optimizer = torch.optim.Adam([{"params": g} for g in groups], betas=(0.9, 0.99), fused=True)
-        self.margin, self.errors = MARGINS[1], self._all_errors()
         self._loss = captured(self.loss, self.samples.device, self.config.capture)
 
     def _squared_errors(self, rows: Tensor) -> Tensor:
@@ -101,9 +107,9 @@ class VAETask:
         return bits + hinge_weight * (bits.detach() + 5) * (self._squared_errors(worst) - margin**2).relu().sum()
 
     def step(self, epoch: int, index: int) -> Tensor:
-        epoch, total, device = epoch % self.config.epochs, self.config.epochs, self.samples.device
-        searching = epoch < self.search_epochs
-        first, last = (0, self.search_epochs) if searching else (self.search_epochs, total)
+        device, searching = self.samples.device, epoch < self.search_epochs
+        ends = 0, self.search_epochs, self.config.epochs, self.epochs
+        first, last = max(end for end in ends if end <= epoch), min(end for end in ends if end > epoch)
         progress = (epoch + index / self.steps_per_epoch - first) / (last - first)
         pace = min(1.0, 1.5 * (1 - progress) + 0.003) * (0.5 if first else 1.0)
         for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
@@ -126,7 +132,7 @@ class VAETask:
         with torch.no_grad():
             figures = {"bits": float(self.box.bits(self.tolerance, whole=False))}
         figures["worst_error"] = float(self.errors.max()) * self.tolerance
-        if epoch % self.config.epochs < self.search_epochs:
+        if epoch < self.search_epochs:
             held_out, wanted = self.errors[self.validation_rows], self.config.coverage
             # Aim three standard errors high, since the validation share is itself an estimate.
             aim = min(1.0, wanted + 3 * math.sqrt(wanted * (1 - wanted) / len(held_out)))
@@ -134,10 +140,10 @@ class VAETask:
                 self.margin = min(max(self.margin + 1 - float(held_out.quantile(aim)), MARGINS[0]), MARGINS[1])
             figures["validation_within"] = float((held_out <= 1).float().mean())
         figures["margin"] = self.margin * self.tolerance
-        if (epoch + 1) % self.config.epochs == 0:
+        if epoch + 1 in (self.config.epochs, self.epochs):
             self._finish()
             if epoch + 1 < self.epochs:
-                self._start(conv=True)
+                self._add_path()
         return figures
 
     @torch.no_grad()
@@ -199,7 +205,10 @@ class VAETask:
         if state["best"]:
             self.best = SpectrumVAE(Architecture(**state["best"][0])).to(device)
             restore_weights(self.best, state["best"][1])
-        self._start(conv=self.best is not None)
+        self.box = BoxFit(self.coordinates, self.latent_dim, self.config).to(device)
+        self._start_optimizer()
+        if self.best is not None:
+            self._add_path()
         self.box.load_state_dict(state["box"])
         self.optimizer.load_state_dict(state["optimizer"])
         self.margin, self.errors = state["margin"], state["errors"].to(device)

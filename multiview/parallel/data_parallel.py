@@ -31,6 +31,8 @@ class Ranks(Alone):
 class FirstRankStore(Store):
     """Rank 0 alone reads and writes, so the machines need no shared disk."""
 
+    stops_alone = False
+
     def earlier(self) -> Checkpoint | None:
         found = [super().earlier() if distributed.get_rank() == 0 else None]
         with talking():

@@ -39,7 +39,10 @@ def train(config: MultiviewConfig, observer: Observer) -> Path:
             train_task(client, store, earlier, dataset.record(), Observer())
         else:
             server = _server(config, dataset, views, device)
-            train_task(server, store, earlier, training_data(dataset, config).record(), observer)
+            record = training_data(dataset, config).record()
+            if OWN_FILE in str(config.data):
+                record["source"] = str(config.data)  # no one file holds it, so `measure` asks for --data
+            train_task(server, store, earlier, record, observer)
             observer.note(
                 f"A step sends {server.step_bytes:,} bytes, both ways and over all clients. "
                 f"To pool the parts into one checkpoint: spectrum-mdl merge {config.out}"

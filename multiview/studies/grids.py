@@ -59,15 +59,17 @@ def plan(study: Study, out: Path, shared: Mapping[str, Any]) -> list[RunConfig]:
     hints = {name: hint for name, hint in typing.get_type_hints(kind).items() if name not in RESERVED}
     configs: dict[str, RunConfig] = {}
     for grid in study.grids:
-        ranges = {"seed": list(study.seeds)} | {n: _listed(v) for n, v in (_spelled(grid) | _spelled(shared)).items()}
+        ranges: dict[str, Any] = {"seed": list(study.seeds)} | {
+            n: _listed(v) for n, v in (_spelled(grid) | _spelled(shared)).items()
+        }
         require("data" in ranges, "name the data with --data")
         for name, values in ranges.items():
             require_choice("option", name, hints)
             require(values, f"{name} has no values")
             ranges[name] = [_typed(name, hints[name], value) for value in values]
-        for values in itertools.product(*ranges.values()):
+        for combination in itertools.product(*ranges.values()):
             require(len(configs) < MAX_RUNS, f"the study has more than the limit of {MAX_RUNS:,} runs")
-            options = dict(zip(ranges, values, strict=True))
+            options = dict(zip(ranges, combination, strict=True))
             name = _folder_name({n: v for n, v in options.items() if n not in ("data", "device") or len(ranges[n]) > 1})
             config = kind(**options, out=out / name, resume=True)
             require(

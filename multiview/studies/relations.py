@@ -120,7 +120,7 @@ def verdict(runs: Sequence[Run], relations: dict[str, Relation]) -> list[str]:
     settings = len(by_setting(runs))
     if settings < LEAST_SETTINGS:
         return [
-            f"Too few runs for a τ: there are {settings} settings, and it takes {LEAST_SETTINGS}. Seeds do not add to them."
+            f"Too few runs for a τ: it takes {LEAST_SETTINGS} settings, not counting seeds, and these have {settings}."
         ]
     count = relations["pattern_count"]
     sentences = [_sentence(count, "gap", "gap"), _sentence(count, "test_error", "test error")]
@@ -154,7 +154,7 @@ def _sentence(relation: Relation, outcome: str, words: str) -> str:
         "none": f"No relation is shown between the pattern count and the {words}: {tau}.",
         "beta": f"The pattern count moves with the {words} ({tau}), but β may account for that: {equal}.",
         "unchecked": f"The pattern count moves with the {words} ({tau}), but these runs cannot tell that from "
-        "the effect of β. Vary another option too.",
+        "the effect of β. Add settings that share a β.",
         "rises": f"Fewer patterns go with a smaller {words}: {tau}, and {equal}.",
         "falls": f"Fewer patterns go with a larger {words}: {tau}, and {equal}.",
     }[relation.finding(outcome)]

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -47,9 +48,9 @@ def sweep(configs: Sequence[RunConfig], jobs: int | None = None, observer: Obser
     gpus = torch.cuda.device_count() if all(c.device in (None, "cuda") for c in waiting) else 0
     free = list(range(min(jobs or gpus or cores, len(waiting))))
     threads = max(1, min(torch.get_num_threads(), cores // max(1, len(free))))
-    context = multiprocessing.get_context("spawn" if os.name == "nt" else "forkserver")
+    context: Any = multiprocessing.get_context("spawn" if os.name == "nt" else "forkserver")
     context.set_forkserver_preload([__name__, "torch._dynamo"])
-    running = {}
+    running: dict[Any, tuple[Any, Path, int]] = {}
     try:
         while waiting or running:
             observer.advance(len(configs) - len(waiting) - len(running), len(configs), {"failed": len(result.failed)})
@@ -61,8 +62,8 @@ def sweep(configs: Sequence[RunConfig], jobs: int | None = None, observer: Obser
                 process.start()
                 writer.close()
                 running[reader] = process, config.out, slot
-            ready = wait(list(running))
-            for reader in [r for r in running if r in ready]:
+            ready: list[Any] = wait(list(running))
+            for reader in ready:
                 process, out, slot = running.pop(reader)
                 try:
                     failure = reader.recv()

@@ -35,9 +35,10 @@ def blocks(reports: Sequence[ClassifierReport]) -> list[Block]:
         ]
         for r in reports
     ]
-    ranking = Table("Ranking by MDL", ["checkpoint", "nats a sample", "test accuracy", "gap", "patterns"], rows)
+    header = ["checkpoint", "nats a sample", "test accuracy", "gap", "patterns"]
+    ranking: list[Block] = [Table("Ranking by MDL", header, rows), Text("")] if len(reports) > 1 else []
     return [
-        *([ranking, Text("")] if len(reports) > 1 else []),
+        *ranking,
         *(block for report in reports for block in _one(report)),
     ]
 
@@ -81,7 +82,10 @@ def _one(report: ClassifierReport) -> list[Block]:
     examples = {
         f"{k + 1}: {v.name}": x for k, (v, x) in enumerate(zip(report.views, report.evidence.examples, strict=True))
     }
-    summary = f"{report.path} has a test accuracy of {accuracy.test:.4f}, a gap of {report.gap:.4f}, and {report.patterns.count:,} patterns."
+    summary = (
+        f"{report.path} has a test accuracy of {accuracy.test:.4f}, a gap of {report.gap:.4f}, "
+        f"and {report.patterns.count:,} patterns."
+    )
     return [
         Text(summary, strong=True),
         *map(Text, report.notes),
@@ -124,7 +128,10 @@ def _bounds(report: ClassifierReport) -> Table:
         [name, number(gap, ".4f"), "VACUOUS" if bounds.vacuous[key] else "", how]
         for key, (name, gap, how) in listed.items()
     ]
-    title = f"Upper bounds on the gap (n = {bounds.n:,}; one draw errs on {bounds.train_error:.4f} of training and {bounds.held_out_error:.4f} of held-out samples)"
+    title = (
+        f"Upper bounds on the gap (n = {bounds.n:,}; one draw errs on {bounds.train_error:.4f} of training "
+        f"and {bounds.held_out_error:.4f} of held-out samples)"
+    )
     return Table(title, ["bound", "gap", "", "holds"], rows)
 
 
@@ -144,7 +151,9 @@ def _by_class(report: ClassifierReport) -> "Figure":
     shown = min(SHOWN_PATTERNS, len(patterns))
     counts = torch.zeros(classes, shown + 1).index_put_((labels, patterns.index.clamp(max=shown)), torch.ones(()), True)
     figure, (axis,) = panels(size=(8, 1.5 + 0.2 * min(classes, 100)))
-    figure.colorbar(axis.imshow((counts / counts.sum(1, keepdim=True))[:, :shown], aspect="auto", cmap="Blues", vmin=0))
+    figure.colorbar(
+        axis.imshow((counts / counts.sum(1, keepdim=True))[:, :shown].numpy(), aspect="auto", cmap="Blues", vmin=0)
+    )
     axis.set_yticks(range(classes), [literal(name) for name in report.classes], fontsize=8)
     axis.set_xlabel("pattern, commonest first")
     return figure

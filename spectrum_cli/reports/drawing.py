@@ -33,10 +33,10 @@ def sample_rows(rows: Mapping[str, Tensor]) -> "Figure":
     for row, (label, samples) in enumerate(rows.items()):
         for axis, sample in zip(axes[row * columns :], samples, strict=False):
             if sample.ndim == 1:
-                axis.plot(sample, linewidth=0.6)
+                axis.plot(sample.numpy(), linewidth=0.6)
             else:
                 pixels = sample[:3].permute(1, 2, 0) if len(sample) >= 3 else sample[0]
-                axis.imshow(pixels.clamp(0, 1), cmap="gray", vmin=0, vmax=1)
+                axis.imshow(pixels.clamp(0, 1).numpy(), cmap="gray", vmin=0, vmax=1)
             axis.set(xticks=[], yticks=[])
         axes[row * columns].set_ylabel(literal(label), fontsize=7)
     return figure

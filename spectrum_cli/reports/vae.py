@@ -74,8 +74,8 @@ def _verdict(report: VAEReport) -> list[Block]:
     if report.compatible and report.bits.certified is None:
         return [Text(f"{start}, but has no certificate: {report.refusal}.", strong=True)]
     if report.compatible:
-        claim = f"{_upper(report.bits.certified)} bits provably bring each of its {report.samples:,} training samples within ε"
-        return [Text(f"{start}: {claim}.", strong=True)]
+        claim = f"provably bring each of its {report.samples:,} training samples within ε"
+        return [Text(f"{start}: {_upper(report.bits.certified)} bits {claim}.", strong=True)]
     remedy = "No ε would pass: train on more samples, or with fewer patterns."
     if report.smallest_epsilon is not None:
         step = 10 ** (math.floor(math.log10(report.smallest_epsilon)) - 3)
@@ -188,9 +188,9 @@ def _plots(report: VAEReport, evidence: Evidence) -> list[Block]:
 def _frequencies(patterns: Patterns) -> "Figure":
     figure, (axis,) = panels(size=(6, 2.8))
     if len(patterns) <= 64:
-        axis.bar(range(len(patterns)), patterns.counts)
+        axis.bar(range(len(patterns)), patterns.counts.tolist())
     else:
-        axis.loglog(range(1, len(patterns) + 1), patterns.counts)
+        axis.loglog(range(1, len(patterns) + 1), patterns.counts.tolist())
     axis.set(xlabel="pattern", ylabel="samples")
     return figure
 

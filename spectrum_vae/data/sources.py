@@ -50,7 +50,7 @@ def reload_data(checkpoint: Checkpoint, options: DataOptions | None = None) -> D
         options = DataOptions.from_values({**config, "data": record["source"]})
         require(
             record["source"] in ("digits", *NAMED) or Path(record["source"]).exists(),
-            f"the training data is no longer at {record['source']}; say where it is with --data",
+            f"the training data is not at {record['source']}; say where it is with --data",
         )
     dataset = load_data(options, record["shapes"][0]).with_test_split()
     dataset.require_shapes(record["shapes"])

@@ -26,7 +26,7 @@ def random_prior(classes, views, components, dim, **options):
 
 def enumerated(prior, mu, sigma, labels, lossy):
     """D_est and the update's targets, by a loop over every joint component."""
-    classes, views, components, dim = prior.means.shape
+    _, views, components, dim = prior.means.shape
     s, f, ks = math.sqrt(views * dim), 0.5, torch.arange(views)
     joints = torch.tensor(list(itertools.product(range(components), repeat=views)))
     m, v = (t[labels][:, ks, joints] for t in (prior.means, prior.variances))  # [B, J, K, d]
@@ -147,7 +147,7 @@ def test_identical_views_cost_no_more_together():
 
 
 @pytest.mark.parametrize(
-    ("lossy", "rank", "width", "size"), itertools.product([True, False], [None, 2], [1e-6, 1e3], [1, 9])
+    ("lossy", "rank", "width", "size"), list(itertools.product([True, False], [None, 2], [1e-6, 1e3], [1, 9]))
 )
 def test_extremes_stay_finite(lossy, rank, width, size):
     prior = GPMPrior(3, 4, 5, 2, lossy, joint_rank=rank, rates=(1, 1, 1), variance_floor=0.0)

@@ -34,7 +34,8 @@ def test_a_planted_relation_is_found():
 
 @pytest.mark.parametrize("seeds", [1, 10])
 def test_no_relation_is_claimed_however_many_seeds(seeds):
-    assert findings(lambda beta, x, y: (x, y), seeds=seeds).count("none") >= 18
+    found = findings(lambda beta, x, y: (x, y), seeds=seeds)
+    assert found.count("rises") + found.count("falls") <= 2  # of 20, with 95% intervals
 
 
 def test_a_relation_that_beta_explains_is_not_claimed():
@@ -52,7 +53,8 @@ def test_too_few_settings_give_no_tau():
 
 
 def test_a_file_and_flags_plan_the_same_runs(tmp_path):
-    text = 'data = "digits"\r\nseeds = [0, 1]\r\n[grid]\r\nbeta = [0, 1e-1]\r\nlatent-dim = 8\r\nviews = "L,R"\r\nlossy = false\r\n'
+    text = 'data = "digits"\r\nseeds = [0, 1]\r\n[grid]\r\n'
+    text += 'beta = [0, 1e-1]\r\nlatent-dim = 8\r\nviews = "L,R"\r\nlossy = false\r\n'
     (tmp_path / "a.toml").write_bytes(text.encode("utf-8-sig"))
     flags = {"data": "digits", "beta": ["0", ".1"], "latent_dim": ["8"], "views": ["L,R"], "lossy": ["False"]}
     configs = plan(read_study(tmp_path / "a.toml"), tmp_path, {})

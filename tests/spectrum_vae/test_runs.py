@@ -21,8 +21,8 @@ from spectrum_vae.training import VAETask
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 COMMANDS = {
-    "vae": "train-vae --epochs 12 --train-size 300",
-    "classifier": "train-multiview --views light,heavy --epochs 12 --train-size 300 --fresh-views --prior-noise 0.01",
+    "vae": "train-vae --epochs 30 --train-size 300",
+    "classifier": "train-multiview --views light,heavy --epochs 30 --train-size 300 --fresh-views --prior-noise 0.01",
 }
 
 
@@ -37,14 +37,13 @@ def test_ten_kills_change_nothing(tmp_path, cli, spawn, kind):
     path, moments = tmp_path / "broken" / "ckpt.pt", random.Random(0)
     for _ in range(10):
         saved = path.exists() and path.stat().st_mtime_ns
-        if saved and load_checkpoint(path).finished:
-            break
         process = spawn([*command, path.parent], tmp_path / "log")
         while process.is_alive() and saved == (path.exists() and path.stat().st_mtime_ns):
             time.sleep(0.002)
         time.sleep(moments.uniform(0, 0.05))
         process.kill()
         process.join()
+    assert not load_checkpoint(path).finished
     assert cli(*command, path.parent).code == 0
     assert_same(tmp_path / "whole", path)
 

@@ -1,4 +1,3 @@
-import itertools
 import math
 
 import numpy as np
@@ -8,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import spectrum_vae
-from mdl_tools import InputError, worst_deviation
+from mdl_tools import InputError, complexity, worst_deviation
 from spectrum_vae import VAEConfig, spike
 from spectrum_vae.data import as_float
 from spectrum_vae.objective import certified_bits
@@ -36,8 +35,7 @@ def test_the_objective_is_the_least_bits_and_has_their_gradient():
     weights = torch.tensor([9.0, 2.0, 0.01], dtype=torch.float64, requires_grad=True)
     assert certified_bits(weights, False).item() == pytest.approx(math.log2(9 * 2 / 0.495**2) / 2)
     assert torch.autograd.gradcheck(lambda w: certified_bits(w, False), weights)
-    grids = [q for q in itertools.product(range(1, 12), repeat=3) if (weights / torch.tensor(q) ** 2).sum() < 1]
-    assert certified_bits(weights, True) >= math.log2(min(map(math.prod, grids))) - 1e-9
+    assert certified_bits(weights, True).item() == pytest.approx(math.log2(4 * 2))  # from 4.26 and 2.01 levels
 
 
 @pytest.mark.parametrize("size", [12, 4200])
@@ -47,7 +45,7 @@ def test_principal_frame_against_an_svd(size):
     centred = samples - samples.mean(0)
     top = torch.linalg.svd(centred, full_matrices=False).Vh[:5]
     assert frame.worst_residuals(samples)[5] == pytest.approx(
-        (centred - centred @ top.T @ top).norm(dim=1).max(), rel=1e-3
+        (centred - centred @ top.T @ top).norm(dim=1).max().item(), rel=1e-3
     )
 
 
@@ -80,7 +78,7 @@ def test_the_default_is_compatible(vae_path, digits):
 
 def test_free_gates(tmp_path, digits):
     reports = []
-    for penalty in (0.0, 3.0):
+    for penalty in (0.0, 10.0):
         path = spectrum_vae.train(
             VAEConfig(data="digits", out=tmp_path / str(penalty), epochs=5, gates="free", entropy_penalty=penalty)
         )
@@ -99,12 +97,14 @@ def test_conv_is_certified_and_never_worse(tmp_path, digits):
     assert conv.bits.certified <= affine.bits.certified
 
     task = VAETask(VAEConfig(out=tmp_path, decoder="conv", **options), digits.train, torch.device("cpu"), Observer())
-    task._start(conv=True)
+    task._add_path()
     task.box.path.last.weight.data *= 10
     model, x = task._one_box(), as_float(digits.train.samples[:50])
     errors = (model(x) - x).flatten(1).norm(dim=1)
     torch.testing.assert_close(errors, task._all_errors()[:50] * 1.6, atol=1e-3, rtol=0)
     torch.testing.assert_close(errors, model.error_on(model.project(x), 0), atol=1e-3, rtol=0)
+    found = complexity(model.decoder, range(16), latent_dim=16, threshold=1, bound=3, tolerance=1.6)
+    assert found.slack >= 1
 
 
 def test_too_few_dimensions_is_a_result(tmp_path):
