@@ -53,7 +53,7 @@ class MultiviewConfig(RunConfig):
     regularizer: Literal["none", "vib", "cdvib", "marginal", "gpm", "l2"] = "gpm"
     """l2, on μ, is a control. So is gpm with --components 1."""
     beta: float | None = None
-    """β, the regularizer's weight. Default: one for each regularizer, chosen on validation."""
+    """β, the regularizer's weight. Default: 0.3 for gpm and marginal, 0.01 for vib and l2, 0.003 for cdvib."""
     latent: Literal["spectrum", "gaussian"] = "spectrum"
     latent_dim: int = 64
     """d, in each view."""

@@ -65,6 +65,7 @@ class ClassifierReport:
     notes: tuple[str, ...]
     evidence: Evidence = field(repr=False, metadata={"json": False})
     kind: str = "classifier"
+    version: int = 1
 
 
 class EncodedRun:

@@ -77,6 +77,7 @@ class VAEReport:
     notes: tuple[str, ...]
     evidence: Evidence | None = field(repr=False, metadata={"json": False})
     kind: str = "vae"
+    version: int = 1
 
 
 @torch.no_grad()
