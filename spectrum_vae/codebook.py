@@ -2,6 +2,7 @@
 
 import bisect
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 
 import torch
@@ -11,18 +12,15 @@ from mdl_tools.criteria import Criteria
 from mdl_tools.dominance import dominant_ratio
 from mdl_tools.levels import separable_levels
 from spectrum_vae.data import as_float
-from spectrum_vae.model import PASSING, Projection, SpectrumVAE, route
+from spectrum_vae.model import PASSING, Projection, SpectrumVAE
 
 PROBE_SAMPLES = 2048
 WIDENINGS = [1.0] + [1 + 1e-4 * 1.3**k for k in range(45)]
 SHRINKINGS = [k / 256 for k in range(1, 257)]
 
 
-def box_errors(model: SpectrumVAE, samples: Tensor) -> Tensor:
-    """Errors [N, M] of each sample in each of the model's boxes."""
-    rows = range(len(model.architecture.lengths))
-    projections = (model.project(as_float(batch)) for batch in samples.split(512))
-    return torch.cat([torch.stack([model.error_on(p, row) for row in rows], 1) for p in projections])
+def _projections(model: SpectrumVAE, samples: Tensor) -> Iterator[Projection]:
+    return (model.project(as_float(batch)) for batch in samples.split(512))
 
 
 def with_boxes(model: SpectrumVAE, lengths: list[int], scales: list[float]) -> SpectrumVAE:
@@ -38,7 +36,8 @@ def with_boxes(model: SpectrumVAE, lengths: list[int], scales: list[float]) -> S
 def cover(model: SpectrumVAE, samples: Tensor) -> SpectrumVAE:
     """Widen a one-box model by the least factor that brings within ε/2 every sample that can be."""
     limit = PASSING**2 * model.epsilon / 2
-    hardest = box_errors(model, samples)[:, 0].topk(min(PROBE_SAMPLES, len(samples))).indices
+    errors = torch.cat([model.error_on(projection, 0) for projection in _projections(model, samples)])
+    hardest = errors.topk(min(PROBE_SAMPLES, len(samples))).indices
     probe, half_range = model.project(as_float(samples[hardest])), model.decoder.half_ranges.clone()
     misses = []
     for factor in WIDENINGS:
@@ -64,13 +63,13 @@ def add_ladder(model: SpectrumVAE, samples: Tensor, rungs: int, criteria: Criter
     for rung in reversed(range(len(lengths) - 1)):
         if bits[rung] <= bits[kept[0]] - 1:
             kept.insert(0, rung)
-    errors = box_errors(with_boxes(model, lengths, scales), samples)
-    while len(kept) > 1:
-        counts = route(errors[:, kept], model.epsilon).bincount(minlength=len(kept))
-        if counts.all() and dominant_ratio(counts, criteria.p0).ratio >= criteria.min_dominant_ratio:
-            break
+    while True:
+        ladder = with_boxes(model, [lengths[m] for m in kept], [scales[m] for m in kept])
+        counts = torch.cat([ladder.route(p) for p in _projections(ladder, samples)]).bincount(minlength=len(kept))
+        enough = counts.all() and dominant_ratio(counts, criteria.p0).ratio >= criteria.min_dominant_ratio
+        if enough or len(kept) == 1:
+            return ladder
         del kept[min(int(counts.argmin()), len(kept) - 2)]  # the last box stays: it covers everything
-    return with_boxes(model, [lengths[m] for m in kept], [scales[m] for m in kept])
 
 
 def _least_scale(model: SpectrumVAE, probe: Projection, length: int, share: float) -> float:

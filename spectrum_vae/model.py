@@ -85,8 +85,11 @@ class Projection:
     """Samples split into their coordinates in the basis, and what the basis misses."""
 
     coordinates: Tensor  # [N, d]
-    residual: Tensor  # [N, D]
+    residual: Tensor  # [N, D], or [N, 0] where no convolutional path needs it
     missed: Tensor  # [N], the residual's squared norm
+
+    def __getitem__(self, rows: Tensor) -> "Projection":
+        return Projection(self.coordinates[rows], self.residual[rows], self.missed[rows])
 
 
 class SpectrumVAE(nn.Module):
@@ -120,7 +123,9 @@ class SpectrumVAE(nn.Module):
         centred = x.flatten(1).to(self.decoder.mean.dtype) - self.decoder.mean
         coordinates = centred @ self.decoder.basis
         residual = centred - coordinates @ self.decoder.basis.T
-        return Projection(coordinates, residual, residual.square().sum(1))
+        return Projection(
+            coordinates, residual if self.architecture.conv else residual[:, :0], residual.square().sum(1)
+        )
 
     def onto(self, projection: Projection, rows: Tensor | int) -> Tensor:
         """The spectra [N, d] nearest to the samples in the boxes `rows`."""
@@ -151,21 +156,24 @@ class SpectrumVAE(nn.Module):
         return torch.cat([self._encode(self.project(batch)) for batch in x.split(512)])
 
     def _encode(self, projection: Projection) -> Tensor:
-        rows = range(len(self.architecture.lengths))
-        with torch.no_grad():
-            errors = torch.stack([self.error_on(projection, row) for row in rows], 1)
-        return self.onto(projection, route(errors, self.epsilon))
+        return self.onto(projection, self.route(projection))
+
+    @torch.no_grad()
+    def route(self, projection: Projection) -> Tensor:
+        """For each sample, the first box that passes, or else the best."""
+        boxes, limit = len(self.architecture.lengths), PASSING * self.epsilon / 2
+        errors = projection.missed.new_full((len(projection.missed), boxes), math.inf)
+        waiting = torch.arange(len(errors), device=errors.device)
+        for box in range(boxes if boxes > 1 else 0):  # one box leaves no choice
+            errors[waiting, box] = self.error_on(projection[waiting], box)
+            waiting = waiting[errors[waiting, box] > limit]
+        return errors.argmin(1)
 
     def decode(self, z: Tensor) -> Tensor:
         return self.decoder(z)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.decode(self.encode(x))
-
-
-def route(errors: Tensor, epsilon: float) -> Tensor:
-    """From errors [N, M] in each box, the first box that passes, or else the best."""
-    return errors.clamp(min=PASSING * epsilon / 2).argmin(1)
 
 
 def load(path: str | os.PathLike[str]) -> SpectrumVAE:

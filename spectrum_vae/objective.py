@@ -23,7 +23,7 @@ def certified_bits(weights: Tensor, whole: bool) -> Tensor:
     """min Σ log₂ Q_k under Σ w_k / Q_k² ≤ 1, over real Q ≥ 1, with a gradient in w.
 
     The gradient is the Lagrangian's at the best levels: each w_k pays the budget's price. With
-    `whole`, they are rounded to a grid of no more bits, and the gradient fits the box to that grid.
+    `whole`, they are rounded to the grid of the nearest size, and the gradient fits the box to that grid.
     """
     fixed = weights.detach()
     rising = fixed.sort().values
@@ -34,8 +34,8 @@ def certified_bits(weights: Tensor, whole: bool) -> Tensor:
     if whole:
         prices = price * torch.logspace(-0.5, 0.5, 64, device=fixed.device)
         trials = levels_at_price(fixed, prices[:, None])
-        last = ((trials.log().sum(1) <= levels.log().sum()).sum(0, keepdim=True) - 1).clamp(min=0)
-        levels = trials.index_select(0, last)[0]
+        nearest = (trials.log().sum(1) - levels.log().sum()).abs().argmin(0, keepdim=True)
+        levels = trials.index_select(0, nearest)[0]
     return levels.log2().sum() + price / math.log(2) * ((weights - fixed) / levels**2).sum()
 
 

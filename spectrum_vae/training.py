@@ -81,7 +81,7 @@ class VAETask:
 
     def _start_optimizer(self) -> None:
         box = self.box
-        self.rates = [0.02, 5e-4 * self.tolerance, 0.01 / math.sqrt(self.latent_dim), 6e-3]
+        self.rates = [0.02, 5e-4 * self.tolerance, 0.01 / math.sqrt(self.latent_dim), 3e-3]
         groups = [[box.log_half_range], [box.centre], [box.rotation], list(box.path.parameters()) if box.path else []]
         self.optimizer = torch.optim.Adam([{"params": g} for g in groups], betas=(0.9, 0.99), fused=True)
         self._loss = captured(self.loss, self.samples.device, self.config.capture)
