@@ -56,7 +56,9 @@ class VAETask:
         observer.note(f"ε = {self.epsilon:g}" + ("" if config.epsilon else ", chosen for this data (see --epsilon)"))
 
         torch.manual_seed(config.seed)
-        frame = principal_frame(self.samples[self.fit_rows])
+        # Few samples span only themselves, so axes found without the validation ones could never cover those.
+        plenty = len(self.fit_rows) >= 4 * self.samples[0].numel()
+        frame = principal_frame(self.samples[self.fit_rows] if plenty else self.samples)
         available = frame.axes.shape[1]
         needed = min(available, max(1, int((frame.worst_residuals(self.samples) > self.tolerance / 2).sum())))
         self.latent_dim = config.latent_dim or max(needed, min(config.patterns, available))
@@ -136,7 +138,7 @@ class VAETask:
             held_out, wanted = self.errors[self.validation_rows], self.config.coverage
             # Aim three standard errors high, since the validation share is itself an estimate.
             aim = min(1.0, wanted + 3 * math.sqrt(wanted * (1 - wanted) / len(held_out)))
-            if figures["worst_error"] < math.inf and float(self.errors[self.fit_rows].quantile(aim)) < 1:
+            if float(self.errors[self.fit_rows].quantile(aim)) < 1:  # until then, a miss is not overfitting
                 self.margin = min(max(self.margin + 1 - float(held_out.quantile(aim)), MARGINS[0]), MARGINS[1])
             figures["validation_within"] = float((held_out <= 1).float().mean())
         figures["margin"] = self.margin * self.tolerance
