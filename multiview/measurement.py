@@ -113,7 +113,10 @@ def measure(
     names = config.view_names or [name or "data" for name in run.dataset.view_names]
     pool = matched_pool(run.train, run.test)
     mdl = latent_mdl(model, pool, components)
+    views = [ViewReport(n, summarize_patterns(count_patterns(spiking[:, k]), labels, p0)) for k, n in enumerate(names)]
     notes = [*run.dataset.notes, *joint.warnings]
+    if not joint.collapsed:
+        notes += [f"View {k} has collapsed: it never spikes." for k, v in enumerate(views, 1) if v.patterns.collapsed]
     if config.latent == "gaussian":
         notes.append(f"The latents are Gaussian, so the patterns are only those of μ ≥ {config.threshold:g}.")
     return ClassifierReport(
@@ -123,9 +126,7 @@ def measure(
         accuracy=run.accuracy,
         gap=run.accuracy.train - run.accuracy.test,
         patterns=joint,
-        views=[
-            ViewReport(n, summarize_patterns(count_patterns(spiking[:, k]), labels, p0)) for k, n in enumerate(names)
-        ],
+        views=views,
         mdl_nats=mdl,
         bounds=measure_bounds(model, pool, mdl, components),
         distinct_components=model.regularizer.distinct_components(),

@@ -98,7 +98,10 @@ def compare(
     # The graph is clearest for an accurate run whose commonest patterns hold many samples.
     example = max(
         (report for report, _ in classifiers),
-        key=lambda r: (len(r.views) > 1, r.accuracy.test - 0.05 * r.views[0].patterns.entropy_bits),
+        key=lambda r: (
+            sum(v.patterns.count > 1 for v in r.views) > 1,
+            r.accuracy.test - 0.02 * r.patterns.entropy_bits,
+        ),
         default=None,
     )
     return Comparison(sentences, counted, runs, relations, vaes, left_out, example)

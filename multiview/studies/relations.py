@@ -98,7 +98,8 @@ def relate(runs: Sequence[Run]) -> dict[str, Relation]:
         [statistics.fmean(getattr(r, name) for r in seeds) for seeds in settings] for name in ("gap", "test_error")
     ]
     relations = {}
-    for key in dict.fromkeys(key for run in runs for key in run.measures):
+    fullest_first = sorted(runs, key=lambda run: -len(run.measures))
+    for key in dict.fromkeys(key for run in fullest_first for key in run.measures):
         values = [statistics.fmean(r.measures.get(key, math.nan) for r in seeds) for seeds in settings]
         gap, error = (
             (kendall(values, o), kendall(values, o, sharing(REGULARIZATION)), within(values, o)) for o in outcomes
@@ -138,10 +139,10 @@ def verdict(runs: Sequence[Run], relations: dict[str, Relation]) -> list[str]:
     saturated, collapsed = sum(r.saturated for r in runs), sum(r.collapsed for r in runs)
     if saturated or collapsed:
         rest = relate([run for run in runs if not (run.saturated or run.collapsed)]).get("pattern_count")
-        without = shown(rest.gap if rest else Correlation())
+        gap, error = (shown(getattr(rest, outcome, Correlation())) for outcome in ("gap", "test_error"))
         sentences.append(
             f"Of {len(runs)} runs, {saturated} are saturated and {collapsed} collapsed. "
-            f"Without them, τ of the count with the gap is {without}."
+            f"Without them, τ of the count is {gap} with the gap, and {error} with the test error."
         )
     return sentences
 

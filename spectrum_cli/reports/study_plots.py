@@ -154,6 +154,8 @@ def hypotheses_plot(runs: Sequence[VAERun]) -> Plot:
                     label=f"{gates} gates",
                 )
             axis.set(xscale="log", xlabel=x_label, ylabel=y_label, title=f"Hypothesis {index + 1}")
+            axis.xaxis.set_major_formatter("{x:,.0f}")
+            axis.tick_params(which="minor", labelbottom=False)
         axes[0].legend(frameon=False)
         return figure
 
