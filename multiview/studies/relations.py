@@ -23,6 +23,7 @@ MEASURES = {
     "weight_norm": ("weights' norm (rival)", False),
 }
 REGULARIZATION = ("regularizer", "beta")
+FITTED_ERROR = 0.1  # a run with a smaller training error has fitted its training set
 
 
 def measure_name(key: str) -> str:
@@ -136,15 +137,25 @@ def verdict(runs: Sequence[Run], relations: dict[str, Relation]) -> list[str]:
         sentences.append(
             f"Of all measures, {measure_name(best)} follows the gap most closely: τ = {shown(relations[best].gap)}."
         )
+    fitted = [run for run in runs if run.measures.get("train_error", 0) < FITTED_ERROR]
+    if LEAST_SETTINGS <= len(by_setting(fitted)) < settings:
+        sentences.append(
+            f"A run that underfits has a small gap whatever its patterns. Among the {len(fitted)} with a training "
+            f"error under {FITTED_ERROR:.0%}, {_count_among(fitted)}."
+        )
     saturated, collapsed = sum(r.saturated for r in runs), sum(r.collapsed for r in runs)
     if saturated or collapsed:
-        rest = relate([run for run in runs if not (run.saturated or run.collapsed)]).get("pattern_count")
-        gap, error = (shown(getattr(rest, outcome, Correlation())) for outcome in ("gap", "test_error"))
+        rest = _count_among([run for run in runs if not (run.saturated or run.collapsed)])
         sentences.append(
-            f"Of {len(runs)} runs, {saturated} are saturated and {collapsed} collapsed. "
-            f"Without them, τ of the count is {gap} with the gap, and {error} with the test error."
+            f"Of {len(runs)} runs, {saturated} are saturated and {collapsed} collapsed. Without them, {rest}."
         )
     return sentences
+
+
+def _count_among(runs: Sequence[Run]) -> str:
+    count = relate(runs).get("pattern_count")
+    gap, error = (shown(getattr(count, outcome, Correlation())) for outcome in ("gap", "test_error"))
+    return f"τ of the count is {gap} with the gap, and {error} with the test error"
 
 
 def _sentence(relation: Relation, outcome: str, words: str) -> str:

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from mdl_tools import InputError
 from multiview import MultiviewConfig
@@ -75,3 +76,14 @@ def test_the_presets_and_the_studies_are_valid():
     views = [len(MultiviewConfig(data=row.data, out="", views=row.views).view_names) for row in ROWS.values()]
     assert views == [1] * 5 + [2] * 8 + [3] * 3 + [4] * 7 + [8] * 2
     assert min(len(plan(read_study(file), Path(), {})) for file in STUDIES.glob("*.toml")) >= 4
+
+
+def test_underfitting_is_told_apart():
+    runs = made_up(lambda beta, x, y: (x - 9 * (beta > 1), y - 9 * (beta > 1)), 0, seeds=1)
+    for run in runs:
+        run.measures["train_error"] = 0.5 * (run.options["beta"] > 1)
+    expected = stats.kendalltau([r.measures["pattern_count"] for r in runs[:16]], [r.gap for r in runs[:16]]).statistic
+    assert (
+        f"Among the 16 with a training error under 10%, τ of the count is {expected:+.2f}"
+        in verdict(runs, relate(runs))[-1]
+    )
