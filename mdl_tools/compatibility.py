@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from scipy import stats
+import scipy  # its submodules load on first use, which keeps start-up short
 from torch import Tensor
 
 from mdl_tools.criteria import Criteria
@@ -41,5 +41,5 @@ def check_compatibility(
 
 def share_interval(hits: Tensor) -> tuple[float, float]:
     """The 95% Clopper-Pearson interval of the share of true values."""
-    interval = stats.binomtest(int(hits.sum()), len(hits)).proportion_ci()
+    interval = scipy.stats.binomtest(int(hits.sum()), len(hits)).proportion_ci()
     return float(interval.low), float(interval.high)

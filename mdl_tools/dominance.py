@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize, special, stats
+import scipy  # its submodules load on first use, which keeps start-up short
 from torch import Tensor
 
 from mdl_tools.errors import require, require_probability
@@ -82,15 +82,15 @@ def _log_all_seen(sizes: np.ndarray, repeats: np.ndarray, draws: int) -> float:
     def non_empty(p: float) -> np.ndarray:
         return -np.expm1(sizes * np.log1p(-p))
 
-    p = optimize.brentq(lambda p: repeats @ (sizes * p / non_empty(p)) - draws, 1e-300, 1 - 1e-15)
+    p = scipy.optimize.brentq(lambda p: repeats @ (sizes * p / non_empty(p)) - draws, 1e-300, 1 - 1e-15)
     points = int(40 * math.sqrt(total * p * (1 - p))) + 65  # aliases lie 40 deviations away
     angles = 2 * np.pi * np.fft.fftfreq(points)[:, None]
-    binomial = np.expm1(sizes * special.log1p(p * special.expm1(1j * angles)))
+    binomial = np.expm1(sizes * scipy.special.log1p(p * scipy.special.expm1(1j * angles)))
     with np.errstate(divide="ignore", invalid="ignore"):
-        logs = special.log1p(binomial / non_empty(p))
+        logs = scipy.special.log1p(binomial / non_empty(p))
     phase = logs.imag @ repeats - angles[:, 0] * draws
     at_draws = (np.exp(logs.real @ repeats) * np.cos(phase)).mean()
     # pmf keeps more digits than logpmf, until it underflows.
-    chance = stats.binom.pmf(draws, total, p)
-    log_chance = math.log(chance) if chance > 1e-300 else stats.binom.logpmf(draws, total, p)
+    chance = scipy.stats.binom.pmf(draws, total, p)
+    log_chance = math.log(chance) if chance > 1e-300 else scipy.stats.binom.logpmf(draws, total, p)
     return float(repeats @ np.log(non_empty(p)) + math.log(at_draws) - log_chance)

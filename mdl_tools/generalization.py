@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from scipy import optimize, special
+import scipy  # its submodules load on first use, which keeps start-up short
 
 from mdl_tools.errors import require, require_non_negative, require_positive
 
@@ -20,7 +20,7 @@ class GapBounds:
 
 
 def binary_entropy(p: float) -> float:
-    return float(special.entr(p) + special.entr(1 - p)) / math.log(2)
+    return float(scipy.special.entr(p) + scipy.special.entr(1 - p)) / math.log(2)
 
 
 def h_d(x: float, y: float) -> float:
@@ -43,7 +43,7 @@ def largest_error(bits: float, train_error: float) -> float:
     """The largest held-out error, at most 1, with h_D(held-out, train) ≤ bits."""
     if h_d(1.0, train_error) <= bits:
         return 1.0
-    return float(optimize.brentq(lambda e: h_d(e, train_error) - bits, train_error, 1.0, xtol=1e-14))
+    return float(scipy.optimize.brentq(lambda e: h_d(e, train_error) - bits, train_error, 1.0, xtol=1e-14))
 
 
 def gap_bounds(mdl_nats: float, n: int, classes: int, train_error: float, delta: float = 0.05) -> GapBounds:

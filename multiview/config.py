@@ -43,6 +43,17 @@ def parse_view(name: str) -> tuple[str, Level | None]:
     return "".join(sides), LEVELS[levels[0]] if levels else None
 
 
+MAX_JOINT_WEIGHTS = 2**26  # C·M^K
+
+
+def require_dense_size(classes: int, views: int, components: int) -> None:
+    require(
+        classes * components**views <= MAX_JOINT_WEIGHTS,
+        f"each class needs M^K = {components}^{views} joint weights, which passes the limit of "
+        f"{MAX_JOINT_WEIGHTS:,} for all classes; give --joint-rank (joint_rank in Python), such as 8",
+    )
+
+
 DEFAULT_BETAS = {"none": 0.0, "l2": 0.01, "vib": 0.01, "cdvib": 0.003, "marginal": 0.3, "gpm": 0.3}
 
 
@@ -115,6 +126,8 @@ class MultiviewConfig(RunConfig):
         non_negative = "beta pattern_penalty variance_floor prior_noise"
         require_non_negative(**{name: getattr(self, name) for name in non_negative.split()})
         require(all(0 <= rate <= 1 for rate in self.rates), f"rates must be from 0 to 1, got {self.rates}")
+        if self.regularizer == "gpm" and not self.joint_rank:  # before the data tells the classes, take two
+            require_dense_size(2, len(self.view_names), self.components)
         gated = self.head == "patterns" or self.pattern_penalty > 0
         require(
             self.latent == "spectrum" or not gated,

@@ -12,7 +12,7 @@ from multiview.classifier import Classifier
 from multiview.config import MultiviewConfig
 from multiview.schedule import Schedule
 from multiview.seeding import derived_seed, stream
-from multiview.views import views_of
+from multiview.views import sources_of, views_of
 from spectrum_vae.data import Dataset
 from spectrum_vae.devices import captured
 
@@ -34,19 +34,19 @@ class ClassifierTask:
         self, config: MultiviewConfig, dataset: Dataset, device: torch.device, ranks: Alone | None = None
     ) -> None:
         self.config, self.source, self.device, self.ranks = config, dataset.train, device, ranks or Alone()
-        self.data, self.drawn_for = views_of(self.source, config, "train", device), 0
-        require(len(dataset.classes) > 1, "a classifier needs at least two classes")
+        require(self.source.classes.max() > 0, "a classifier needs at least two classes")
         require(
             dataset.test is None or dataset.test.labels is not None,
             "the test split has no labels; add them, or leave it out",
         )
+        shapes = [tuple(view.shape[1:]) for view in sources_of(self.source, config)]
+        self.model = model = Classifier(config, shapes, dataset.classes).to(device).eval()
+        self.data, self.drawn_for = views_of(self.source, config, "train", device), 0
         fit, aside = (rows.to(device) for rows in self.source.divide(config.validation, config.seed))
         self.schedule = Schedule(config, fit)
         self.epochs, self.steps_per_epoch = self.schedule.epochs, self.schedule.steps_per_epoch
         self.validation, self.probe = self.data[aside], self.data[self.schedule.start_rows()]
 
-        shapes = [tuple(view.shape[1:]) for view in self.data.views]
-        self.model = model = Classifier(config, shapes, dataset.classes).to(device).eval()
         model.prepare(self.data.views, fit)
         model.regularizer.start(model.encode(self.probe.views)[0], self.probe.classes, stream(config.seed, "centres"))
         self.optimizer = self.schedule.optimizer(model.train().parameters())

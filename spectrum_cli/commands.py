@@ -1,5 +1,6 @@
 """What each command does with its options."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -46,7 +47,8 @@ def train_vae(options: spectrum_vae.VAEConfig) -> None:
 def train_multiview(options: multiview.MultiviewConfig) -> None:
     with progress_bar("Training") as observer:
         path = multiview.train(options, observer)
-    print(path)
+    if not options.parallel or os.environ["RANK"] == "0":
+        print(path)
 
 
 def merge(options: opt.Merge) -> None:

@@ -56,4 +56,5 @@ def _parse(name: str, arguments: list[str]) -> Any:
     # tyro draws its complaint in a box, under a title and above a pointer to --help.
     lines = re.sub(r"\x1b\[[\d;]*m|[\u2500-\u257f]", " ", complaint.getvalue()).partition("For full help")[0]
     cause = " ".join(lines.partition("\n")[2].split())
+    cause = re.sub(r"^Error parsing \w+: ", "", cause)
     raise InputError(f"{cause}\nSee {PROGRAM} {name} --help.")

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from mdl_tools.errors import require
+from multiview.config import MAX_JOINT_WEIGHTS, require_dense_size
 from multiview.priors.gaussians import LEAST_MASS, sum_by_class
 
-MAX_JOINT_WEIGHTS = 2**26  # C·M^K
 GROUPED_FROM = 2**14  # C·M^K from which a CPU is faster taking the classes one by one
 
 
@@ -47,11 +47,7 @@ class DenseWeights(nn.Module):
 
     def __init__(self, classes: int, views: int, components: int) -> None:
         super().__init__()
-        require(
-            classes * components**views <= MAX_JOINT_WEIGHTS,
-            f"the joint weights need C·M^K = {classes}·{components}^{views} numbers, past the limit of "
-            f"{MAX_JOINT_WEIGHTS:,}; give --joint-rank (joint_rank in Python), such as 8",
-        )
+        require_dense_size(classes, views, components)
         self.shape = (classes, *[components] * views)
         halves = components ** (views // 2), components ** (views - views // 2)
         self.register_buffer("weights", torch.full((classes, *halves), 1 / components**views))

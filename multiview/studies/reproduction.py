@@ -98,7 +98,9 @@ def reproduce(
     arms = [_arm(configs, row.published) for configs in chosen.values()]
     plain = {arm.latent: arm.mean for arm in arms if arm.regularizer == "none"}
     arms = [replace(a, gain=a.mean - plain[a.latent]) if a.regularizer != "none" and plain else a for a in arms]
-    notes = [f"The {first[0].recipe} recipe, with β chosen on validation. The paper chose β on the test set."]
+    beta = "β chosen on validation" if len(set(beta_factors)) > 1 else "one β, fixed in advance"
+    epochs = f" at {first[0].epochs} epochs" if first[0].epochs else ""
+    notes = [f"The {first[0].recipe} recipe{epochs}, with {beta}. The paper chose β on the test set."]
     if row.encoder == "resnet18" and first[0].weights != "imagenet":
         notes.append(
             f"ResNet18 started from {Path(first[0].weights).name}, not from torchvision's weights as in the paper."

@@ -16,7 +16,7 @@ TEST_SHARE = 0.2
 def require_size(values: int, what: str) -> None:
     require(
         values <= MAX_VALUES,
-        f"{what} holds {values:,} values, past the limit of {MAX_VALUES:,}; use a part of it",
+        f"{what} holds {values:,} values, past the limit of {MAX_VALUES:,}; split the data into smaller parts",
     )
 
 
