@@ -21,6 +21,7 @@ from spectrum_cli import output
 from spectrum_cli.output import Block, Plot, Text
 from spectrum_cli.progress import progress_bar
 from spectrum_cli.reports import classifier, study, vae
+from spectrum_cli.reports.coded import coded_blocks
 from spectrum_vae.checkpoint import load_checkpoint
 from spectrum_vae.devices import pick_device
 from spectrum_vae.files import replacing
@@ -106,7 +107,7 @@ def compress(options: opt.Compress) -> None:
     _show(
         options.json,
         figures | {k: v for k, v in vars(coded).items() if k != "data"},
-        vae.coded_blocks(options.out, coded),
+        coded_blocks(options.out, coded),
     )
 
 

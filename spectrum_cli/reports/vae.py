@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import networkx as nx
@@ -11,7 +10,6 @@ from mdl_tools.graphs import containment_graph
 from mdl_tools.patterns import Patterns, PatternSummary
 from spectrum_cli.output import Block, Plot, Table, Text, number
 from spectrum_cli.reports.drawing import panels, sample_rows
-from spectrum_vae.codec import Compressed
 from spectrum_vae.measurement import Evidence, VAEReport
 
 if TYPE_CHECKING:
@@ -214,16 +212,3 @@ def _curve(report: VAEReport, evidence: Evidence) -> "Figure":
     axis.set(xlabel="ε", ylabel="certified bits a sample")
     axis.legend(frameon=False)
     return figure
-
-
-def coded_blocks(path: Path, coded: Compressed) -> list[Block]:
-    lines = [
-        f"{path}: {coded.samples:,} samples in {len(coded.data):,} bytes, or {coded.bits_each:,.2f} bits each. "
-        f"Every one decodes to within ε = {coded.epsilon:g}."
-    ]
-    if fixed := coded.fixed_length:
-        lines.append(
-            f"The fixed-length code holds {fixed.covered:,}, at {number(fixed.bits_each)} bits each "
-            f"({fixed.certified_bits:,.2f} certified). The other {fixed.escaped:,} take the entropy code."
-        )
-    return list(map(Text, lines))

@@ -46,16 +46,16 @@ class Lattice:
 
     def encode(self, samples: Tensor) -> list[bytes]:
         """Four sections: the grids and the cells, then those of the residuals."""
+        if not len(samples):
+            return []
         found, residual_grids, residuals = [], [], [np.zeros((0, len(self.mean)), np.int64)]
-        for batch in samples.split(BATCH) if len(samples) else ():
+        for batch in samples.split(BATCH):
             x = as_float(batch.to(self.mean.device)).flatten(1).double()
             cells = self._search(x)
             residual = self._residual(x, self.reconstruct(cells))
             found.append(cells)
             residual_grids.append(residual.grids.cpu())
             residuals.append(residual.values.cpu().numpy())
-        if not found:
-            return []
         grids, extra = torch.cat([c.grids for c in found]).cpu().numpy(), torch.cat(residual_grids).numpy()
         return [
             entropy.encode_list(grids),

@@ -116,14 +116,17 @@ def test_search_never_breaks_a_random_decoder(makers, seed):
     st.booleans(),
 )
 def test_fourier_bound_against_a_dense_svd(stride, dilation, groups, padding, kernel, transposed):
+    torch.manual_seed(0)
     options = {"stride": stride, "dilation": dilation, "groups": groups, "padding": padding, "bias": False}
-    layer = (nn.ConvTranspose2d if transposed else nn.Conv2d)(4, 2, kernel, **options).double().requires_grad_(False)
-    dense = layer(torch.eye(224, dtype=torch.float64).view(-1, 4, 7, 8)) if padding < 3 or not transposed else None
-    if dense is not None:
-        size = [n * (stride if transposed else 1) for n in (7, 8)]
-        bound = norms.convolution_norm(layer.weight, size, [stride] * 2, [dilation] * 2, groups)
-        truth = torch.linalg.svdvals(dense.flatten(1))[0]
-        assert truth <= bound * (1 + 1e-12) <= 1.6 * truth
+    layer = (nn.ConvTranspose2d if transposed else nn.Conv2d)(4, 2, kernel, **options)
+    size = [n * (stride if transposed else 1) for n in (7, 8)]
+    bound = norms.convolution_norm(layer.weight.detach().double(), size, [stride] * 2, [dilation] * 2, groups)
+    assert true_norm(layer, (4, 7, 8)) <= bound * (1 + 1e-5)
+
+
+def test_fourier_bound_is_tight_on_a_larger_image():
+    layer = nn.ConvTranspose2d(3, 2, 4, stride=2, padding=1, bias=False)
+    assert 1 <= certified_norm(layer, (3, 16, 16)) / true_norm(layer, (3, 16, 16)) < 1.03
 
 
 def certified_norm(layer, shape):

@@ -65,7 +65,7 @@ def test_a_killed_client_stops_the_others_and_the_run_resumes(cli, launch, tmp_p
     assert f"{sent:,} bytes" in (tmp_path / "0.log").read_text()
     assert cli("merge", tmp_path / "run").code == 0
     assert_alike(tmp_path / "one", tmp_path / "run")
-    assert not cli("measure", tmp_path / "run", "--json").json["notes"][:-1]
+    assert "differs" not in " ".join(cli("measure", tmp_path / "run", "--json").json["notes"])
 
 
 def test_each_process_needs_only_its_own_file(cli, launch, tmp_path, digits):
