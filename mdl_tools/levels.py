@@ -37,7 +37,7 @@ def separable_levels(weights: Tensor) -> Tensor:
     """Levels with Σ w_k / Q_k² < 1: the Lagrangian's choice, then exchanges of single levels."""
     levels = levels_at_price(weights, budget_price(weights))
     for _ in range(4 * len(weights)):
-        spare = 1 - (weights / levels**2).sum()
+        spare = 1 - 1e-12 - (weights / levels**2).sum()  # a tie must not pass by rounding
         down = (levels > 1).nonzero()[:, 0]
         if not len(down):
             break
