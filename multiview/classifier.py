@@ -67,15 +67,18 @@ class Classifier(nn.Module):
 
     def forward(self, views: Sequence[Tensor], batched: bool = False) -> tuple[Tensor, Tensor]:
         """μ and σ, each [B, K, d]."""
+        return mu_and_sigma(self._outputs(views, batched), self.config.least_sigma)
+
+    def _outputs(self, views: Sequence[Tensor], batched: bool) -> Tensor:
         if not batched:
-            return mu_and_sigma(torch.stack([e(v) for e, v in zip(self.encoders, views, strict=True)], 1))
+            return torch.stack([e(v) for e, v in zip(self.encoders, views, strict=True)], 1)
         states = [dict(e.named_parameters()) | dict(e.named_buffers()) for e in self.encoders]
         stacked = {name: torch.stack([state[name] for state in states]) for name in states[0]}
 
         def one(state: dict[str, Tensor], view: Tensor) -> Tensor:
             return torch.func.functional_call(self.encoders[0], state, (view, False))
 
-        return mu_and_sigma(torch.vmap(one, out_dims=1)(stacked, torch.stack(list(views))))
+        return torch.vmap(one, out_dims=1)(stacked, torch.stack(list(views)))
 
     def logits(self, mu: Tensor, sigma: Tensor, noise: Tensor) -> Tensor:
         return self.head(latent_of(mu, sigma, noise, self.config).flatten(1))

@@ -54,17 +54,18 @@ def require_dense_size(classes: int, views: int, components: int) -> None:
     )
 
 
-DEFAULT_BETAS = {"none": 0.0, "l2": 0.01, "vib": 0.01, "cdvib": 0.003, "marginal": 0.3, "gpm": 0.3}
+RegularizerName = Literal["none", "vib", "cdvib", "marginal", "gpm", "l2", "spiked"]
+DEFAULT_BETAS = {"none": 0.0, "l2": 0.01, "vib": 0.01, "cdvib": 0.003, "marginal": 0.3, "gpm": 0.3, "spiked": 0.003}
 
 
 @dataclass(frozen=True, kw_only=True)
 class MultiviewConfig(RunConfig):
     views: str | None = None
     """Such as light,heavy or L+heavy,R+heavy. Default: the data's own views, or the data as one view."""
-    regularizer: Literal["none", "vib", "cdvib", "marginal", "gpm", "l2"] = "gpm"
-    """l2, on μ, is a control. So is gpm with --components 1."""
+    regularizer: RegularizerName = "gpm"
+    """l2, on μ, is a control. So is gpm with --components 1. spiked, the exact KL of spectra, is for small bounds."""
     beta: float | None = None
-    """β, the regularizer's weight. Default: 0.3 for gpm and marginal, 0.01 for vib and l2, 0.003 for cdvib."""
+    """β, the regularizer's weight. Default: 0.3 for gpm and marginal, 0.01 for vib and l2, and otherwise 0.003."""
     latent: Literal["spectrum", "gaussian"] = "spectrum"
     latent_dim: int = 64
     """d, in each view."""
@@ -72,6 +73,8 @@ class MultiviewConfig(RunConfig):
     """a."""
     bound: float = 3.0
     """b."""
+    least_sigma: float = 0.0
+    """Added to every σ. Such noise pushes μ away from a and b, so that a spectrum is sure of its value."""
     head: Literal["latents", "patterns"] = "latents"
     """patterns: the head sees only which dimensions of μ spike."""
     pattern_penalty: float = 0.0
@@ -123,7 +126,7 @@ class MultiviewConfig(RunConfig):
         require_interval(self.threshold, self.bound)
         positive = "latent_dim epochs learning_rate batch_size components scale joint_rank timeout"
         require_positive(**{name: getattr(self, name) for name in positive.split()})
-        non_negative = "beta pattern_penalty variance_floor prior_noise"
+        non_negative = "beta least_sigma pattern_penalty variance_floor prior_noise"
         require_non_negative(**{name: getattr(self, name) for name in non_negative.split()})
         require(all(0 <= rate <= 1 for rate in self.rates), f"rates must be from 0 to 1, got {self.rates}")
         if self.regularizer == "gpm" and not self.joint_rank:  # before the data tells the classes, take two
@@ -132,6 +135,10 @@ class MultiviewConfig(RunConfig):
         require(
             self.latent == "spectrum" or not gated,
             "--head patterns and --pattern-penalty need --latent spectrum",
+        )
+        require(
+            self.regularizer != "spiked" or (self.latent, self.head) == ("spectrum", "latents"),
+            "--regularizer spiked needs --latent spectrum and --head latents",
         )
         require(
             self.parallel != "views" or (self.regularizer in ("gpm", "marginal") and not gated),

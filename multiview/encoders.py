@@ -103,10 +103,10 @@ class Encoder(nn.Module):
         return self.network(x)
 
 
-def mu_and_sigma(outputs: Tensor) -> tuple[Tensor, Tensor]:
+def mu_and_sigma(outputs: Tensor, least_sigma: float = 0.0) -> tuple[Tensor, Tensor]:
     """σ starts small, as in the paper. Its floor keeps ln σ finite."""
     mu, raw = outputs.to(torch.promote_types(outputs.dtype, torch.float32)).chunk(2, dim=-1)
-    return mu, nn.functional.softplus(raw - 5) + 1e-6
+    return mu, nn.functional.softplus(raw - 5) + (least_sigma + 1e-6)
 
 
 def _pretrained(weights: str) -> dict[str, Tensor]:

@@ -119,6 +119,7 @@ def measure(
         notes += [f"View {k} has collapsed: it never spikes." for k, v in enumerate(views, 1) if v.patterns.collapsed]
     if config.latent == "gaussian":
         notes.append(f"The latents are Gaussian, so the patterns are only those of μ ≥ {config.threshold:g}.")
+    weights = [*model.encoders.parameters(), *model.head.parameters()]  # a learned prior predicts nothing
     return ClassifierReport(
         path=os.fspath(path),
         samples=len(labels),
@@ -131,7 +132,7 @@ def measure(
         bounds=measure_bounds(model, pool, mdl, components),
         distinct_components=model.regularizer.distinct_components(),
         latent_norm=float(run.train.mu.flatten(1).norm(dim=1).mean()),
-        weight_norm=float(torch.stack([p.detach().norm() for p in model.parameters()]).norm()),
+        weight_norm=float(torch.stack([p.detach().norm() for p in weights]).norm()),
         notes=tuple(notes),
         evidence=evidence,
     )

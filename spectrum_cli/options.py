@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from tyro.conf import Positional, UseAppendAction, arg
 
 from mdl_tools.errors import require
-from multiview.config import MultiviewConfig
+from multiview.config import MultiviewConfig, RegularizerName
 from spectrum_vae.config import DataOptions, ReadingOptions, VAEConfig
 
 
@@ -167,7 +167,7 @@ class Reproduce(ManyRuns):
     recipe: Literal["modern", "paper"] = "modern"
     seeds: tuple[int, ...] = (0, 1, 2)
     latents: tuple[Literal["gaussian", "spectrum"], ...] = ("gaussian", "spectrum")
-    regularizers: tuple[Literal["none", "vib", "cdvib", "marginal", "gpm", "l2"], ...] = ("none", "gpm")
+    regularizers: tuple[RegularizerName, ...] = ("none", "gpm")
     beta_factors: tuple[float, ...] = (0.3, 1.0, 3.0)
     """The βs to choose from on validation, as multiples of each regularizer's default."""
     set: Annotated[UseAppendAction[list[tuple[str, str]]], arg(metavar="OPTION VALUE")] = field(default_factory=list)

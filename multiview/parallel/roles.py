@@ -132,7 +132,7 @@ class Client(RoleTask):
         self.encoder.train()
 
     def _encode(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        return mu_and_sigma(self.encoder(self.samples[rows])[:, None])
+        return mu_and_sigma(self.encoder(self.samples[rows])[:, None], self.config.least_sigma)
 
     def step(self, epoch: int, index: int) -> Tensor:
         config, schedule, before = self.config, self.schedule, self.link.bytes

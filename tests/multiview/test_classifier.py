@@ -70,6 +70,17 @@ def test_each_variant_learns(tmp_path, options):
     ) <= report.mdl_nats.joint / report.bounds.n / math.log(2)
 
 
+def test_the_spiked_prior_bounds_whole_spectra(tmp_path):
+    options = {"regularizer": "spiked", "beta": 0.3, "bound": 1.0, "least_sigma": 1.0}
+    path = multiview.train(config(tmp_path, encoder="mlp", epochs=40, **options))
+    report, model = multiview.measure(path), multiview.load(path)
+    assert report.accuracy.test > 0.9
+    assert report.bounds.held_out_error < report.bounds.train_error + report.bounds.tail < 0.75
+    assert model.encode([torch.rand(5, 1, 8, 8)])[1].min() >= 1
+    squares = sum(w.square().sum() for name, w in model.named_parameters() if "regularizer" not in name)
+    assert report.weight_norm == pytest.approx(squares.sqrt().item())
+
+
 def test_real_views_on_any_scale(tmp_path):
     rng, labels = np.random.default_rng(0), np.arange(129) % 2
     views = {
@@ -110,7 +121,7 @@ def step_inputs(task):
     return batch.views, batch.labels, torch.randn(16, len(batch.views), 8), torch.tensor(1.0)
 
 
-@pytest.mark.parametrize("options", [{"batch_encoders": True}, {"joint_rank": 3}], ids=str)
+@pytest.mark.parametrize("options", [{"batch_encoders": True}, {"joint_rank": 3}, {"regularizer": "spiked"}], ids=str)
 def test_the_step_is_one_graph_with_no_read_back(digits, options):
     task, plain = (
         ClassifierTask(config(views="L,R,U", **options | more), digits.subset(200, 0), torch.device("cpu"))

@@ -9,7 +9,7 @@ from torch.distributions import Normal, kl_divergence
 
 from mdl_tools import InputError
 from multiview import GPMPrior, MultiviewConfig
-from multiview.priors import CDVIB, VIB, couplings, make_regularizer
+from multiview.priors import CDVIB, VIB, SpikedPrior, couplings, make_regularizer
 
 
 def batch(size, views, dim, classes):
@@ -185,6 +185,29 @@ def test_vib_and_cdvib():
     for _ in range(2):
         prior.update(mu[:1], sigma[:1], labels[:1])
     assert prior(mu[:1], sigma[:1], labels[:1]).item() == pytest.approx(0, abs=1e-9)
+
+
+def test_the_spiked_prior_against_quadrature():
+    mu, sigma, labels = batch(6, 2, 3, 2)
+    prior = SpikedPrior(2, 2, 3, 0.5, 2.0).double()
+    for parameter in prior.parameters():
+        torch.nn.init.normal_(parameter, std=0.03)
+    own, other = Normal(mu, sigma), Normal(prior.means[labels], prior.deviations[labels])
+    a, b = torch.tensor([0.5, 2.0]).double()
+    p, q = (torch.erfc(torch.stack([n.loc - a, b - n.loc]) / n.scale / math.sqrt(2)) / 2 for n in (own, other))
+    atoms = (p * (p / q).log()).sum(0)
+    u = torch.linspace(a, b, 2001, dtype=torch.float64).view(-1, 1, 1, 1)
+    between = torch.trapezoid(own.log_prob(u).exp() * (own.log_prob(u) - other.log_prob(u)), u, dim=0)
+    torch.testing.assert_close(prior(mu, sigma, labels), (atoms + between).sum((1, 2)), atol=1e-4, rtol=0)
+
+
+@given(st.floats(10, 1e4), st.floats(1e-6, 1))
+def test_a_sure_spectrum_costs_its_code_length_however_far_out(distance, sigma):
+    prior = SpikedPrior(1, 1, 2, 0.5, 1.5)
+    mu = torch.tensor([[[-distance, distance]]], requires_grad=True)
+    nats = prior(mu, torch.full_like(mu, sigma), torch.zeros(1, dtype=torch.long))
+    assert nats.item() == pytest.approx(-2 * math.log(Normal(1.0, 1.0).cdf(torch.tensor(0.5))), rel=1e-5)
+    assert all(g.isfinite().all() for g in torch.autograd.grad(nats, [mu, *prior.parameters()]))
 
 
 def test_the_dense_form_has_a_limit():

@@ -44,6 +44,8 @@ def test_help_has_examples_and_needs_no_torch(cli):
         ("train-multiview --views light,blurry", "ultimate"),
         ("train-multiview --parallel data", "torchrun"),
         ("train-multiview --views " + ",".join(["L"] * 12), "--joint-rank"),
+        ("train-multiview --regularizer spiked --latent gaussian", "--latent spectrum"),
+        ("train-multiview --least-sigma -1", "least"),
         ("reproduce table3:21", "table3:20"),
         ("sweep --grid beta", "--grid"),
         ("trane", "train-vae"),
