@@ -112,7 +112,7 @@ class Client(RoleTask):
     """Holds one view, its encoder, and that view's means and variances."""
 
     def __init__(self, schedule: Schedule, source: Tensor, view: int, views: int, classes: int, link: Link) -> None:
-        config, self.source, self.view, self.link = schedule.config, source, view, link
+        config, self.source, self.view, self.views, self.link = schedule.config, source, view, views, link
         self.samples, self.drawn_for = view_of(source, config, view, "train"), 0
         self.encoder = Encoder(config, tuple(source.shape[1:]), view).eval()
         shape = (classes, 1, config.components, config.latent_dim)
@@ -139,7 +139,7 @@ class Client(RoleTask):
         if config.fresh_views and self.drawn_for != epoch:
             self.samples, self.drawn_for = view_of(self.source, config, self.view, epoch), epoch
         if config.prior_noise:
-            torch.manual_seed(derived_seed(config.seed, "prior", epoch, index, self.view))
+            torch.manual_seed(derived_seed(config.seed, "prior", epoch, index))
         rows, labels = self.link.receive(2, schedule.batch_size, dtype=torch.long)
         mu, sigma = self._encode(rows)
         latents = latent_of(mu, sigma, schedule.noise(epoch, index, self.view)[:, None], config)
@@ -151,7 +151,8 @@ class Client(RoleTask):
         d_est = ((gamma * kl - beta * log_t).sum((1, 2)) - entropy).mean() / 2
         stand_in = (gradient * latents).sum() + config.effective_beta * schedule.warmth(epoch, index) * d_est
         stand_in.backward()
-        self.gaussians.move(self.gaussians.statistics(mu, sigma, labels, gamma, beta), config.rates, config.prior_noise)
+        statistics = self.gaussians.statistics(mu, sigma, labels, gamma, beta)
+        self.gaussians.move(statistics, config.rates, config.prior_noise, (self.view, self.views))
         schedule.descend(self.optimizer, epoch, index)
         self.step_bytes = self.link.bytes - before
         return stand_in

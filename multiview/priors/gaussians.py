@@ -87,12 +87,23 @@ class Gaussians(nn.Module):
         return [sum_by_class(term, labels, len(self.means)) for term in terms]
 
     @torch.no_grad()
-    def move(self, statistics: Sequence[Tensor], rates: Sequence[float], noise: float = 0.0) -> None:
+    def move(
+        self,
+        statistics: Sequence[Tensor],
+        rates: Sequence[float],
+        noise: float = 0.0,
+        view: tuple[int, int] | None = None,
+    ) -> None:
+        """`view` is (k, K) where these are view k's alone. They then take their share of the noise of all K."""
         mean_mass, shift, variance_mass, spread = statistics
         means = self.means + rates[0] * shift / mean_mass.clamp(min=LEAST_MASS)
         variances = self.variances.lerp(spread / variance_mass.clamp(min=LEAST_MASS), rates[1])
         if noise:
-            means, variances = (t + noise * torch.randn_like(t) for t in (means, variances))
+            own, views = (slice(view[0], view[0] + 1), view[1]) if view else (slice(None), means.shape[1])
+            means, variances = (
+                t + noise * torch.randn_like(t.expand(-1, views, -1, -1).contiguous())[:, own]
+                for t in (means, variances)
+            )
         self.means.copy_(means.where(mean_mass > LEAST_MASS, self.means))
         self.variances.copy_(
             variances.abs().clamp(min=LEAST_VARIANCE).where(variance_mass > LEAST_MASS, self.variances)

@@ -50,6 +50,7 @@ def test_two_ranks_equal_one_process(cli, launch, tmp_path):
 
 def test_a_killed_client_stops_the_others_and_the_run_resumes(cli, launch, tmp_path):
     options = [*DIGITS, "--epochs", 4, "--train-size", 360, "--resume"]
+    options += ["--prior-noise", 0.002, "--least-sigma", 0.1, "--fresh-views"]
     assert cli(*TRAIN, *options, "--out", tmp_path / "one").code == 0
     options += ["--parallel", "views", "--out", tmp_path / "run"]
     processes = launch(4, *options)
