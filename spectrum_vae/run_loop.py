@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -64,10 +65,12 @@ class Store:
             f"{self.path} already exists; add --resume to go on with it, or --overwrite to replace it",
         )
         found = load_checkpoint(self.path, self.kind)
+        defaults = {f.name: f.default for f in fields(self.config) if f.default is not MISSING}
+        before = plain(defaults) | found.config  # an option newer than the checkpoint had its default
         changed = [
-            f"--{name.replace('_', '-')} was {found.config[name]}"
+            f"--{name.replace('_', '-')} was {before[name]}"
             for name, value in plain(vars(self.config)).items()
-            if name not in CIRCUMSTANCES and found.config.get(name, value) != value
+            if name not in CIRCUMSTANCES and before.get(name, value) != value
         ]
         require(not changed, f"cannot resume {self.path} with other options: {', '.join(changed)}")
         return found

@@ -3,6 +3,7 @@
 import errno
 import os
 import random
+import shutil
 import signal
 import time
 from dataclasses import replace
@@ -151,3 +152,11 @@ def test_files_of_version_1_still_open(digits):
         decoded = spectrum_vae.decompress(model, (FIXTURES / f"v1-{code}.smdl").read_bytes())
         assert (decoded.samples - x).flatten(1).norm(dim=1).max() <= decoded.epsilon <= model.epsilon
     assert multiview.measure(FIXTURES / "v1-classifier.pt").accuracy.test > 0.9
+
+
+def test_a_checkpoint_had_the_default_of_an_option_that_it_lacks(tmp_path):
+    shutil.copy(FIXTURES / "v1-classifier.pt", tmp_path / "ckpt.pt")
+    config = replace(multiview.load(tmp_path).config, out=tmp_path, resume=True, overwrite=False)
+    assert multiview.train(config).read_bytes() == (FIXTURES / "v1-classifier.pt").read_bytes()
+    with pytest.raises(InputError, match=r"--least-sigma was 0\.0"):
+        multiview.train(replace(config, least_sigma=1.0))
