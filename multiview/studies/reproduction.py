@@ -15,6 +15,7 @@ from multiview.studies.published import ROWS
 from multiview.studies.sweep import sweep
 from multiview.task import ClassifierTask
 from spectrum_vae.checkpoint import load_checkpoint
+from spectrum_vae.config import CIRCUMSTANCES
 from spectrum_vae.data import load_data
 from spectrum_vae.devices import pick_device
 from spectrum_vae.run_loop import Observer, training_data
@@ -87,6 +88,11 @@ def reproduce(
         for kind in regularizers
     }
     first = [config for configs in trials.values() for config in configs]
+    choosing = len(first) > len(trials)
+    require(
+        first[0].validation or not choosing,
+        "β is chosen on the validation split, so with --set validation 0 give one of --beta-factors",
+    )
     count, seconds = len(first) + len(trials) * (len(seeds) - 1), _seconds_a_run(first[-1])
     observer.note(
         f"{name}: {count} runs of about {seconds / 60:.1f} min, so about {count * seconds / 60:.0f} min one at a time."
@@ -98,9 +104,10 @@ def reproduce(
     arms = [_arm(configs, row.published) for configs in chosen.values()]
     plain = {arm.latent: arm.mean for arm in arms if arm.regularizer == "none"}
     arms = [replace(a, gain=a.mean - plain[a.latent]) if a.regularizer != "none" and plain else a for a in arms]
-    beta = "β chosen on validation" if len(set(beta_factors)) > 1 else "one β, fixed in advance"
-    epochs = f" at {first[0].epochs} epochs" if first[0].epochs else ""
-    notes = [f"The {first[0].recipe} recipe{epochs}, with {beta}. The paper chose β on the test set."]
+    beta = "β chosen on validation" if choosing else "one β, fixed in advance"
+    notes = [f"The {first[0].recipe} recipe, with {beta}. The paper chose β on the test set."]
+    if changed := {name: value for name, value in options.items() if name not in (*CIRCUMSTANCES, "recipe")}:
+        notes.append(f"Set for every run: {', '.join(f'{name} = {value}' for name, value in changed.items())}.")
     if row.encoder == "resnet18" and first[0].weights != "imagenet":
         notes.append(
             f"ResNet18 started from {Path(first[0].weights).name}, not from torchvision's weights as in the paper."

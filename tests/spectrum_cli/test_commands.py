@@ -47,6 +47,7 @@ def test_help_has_examples_and_needs_no_torch(cli):
         ("train-multiview --regularizer spiked --latent gaussian", "--latent spectrum"),
         ("train-multiview --least-sigma -1", "least"),
         ("reproduce table3:21", "table3:20"),
+        ("reproduce table2:2 --set validation 0", "--beta-factors"),
         ("sweep --grid beta", "--grid"),
         ("trane", "train-vae"),
     ],
@@ -190,3 +191,5 @@ def test_reproduce_chooses_beta_on_validation(cli, tmp_path):
     assert "5 runs of about" in result.err
     assert (gpm["beta"], gpm["published"], len(gpm["accuracies"])) == (0.03, 0.963, 2)
     assert gpm["gain"] == gpm["mean"] - plain["mean"]
+    assert "β chosen on validation" in result.json["notes"][0]
+    assert result.json["notes"][1] == "Set for every run: epochs = 3, encoder = mlp."
