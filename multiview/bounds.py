@@ -9,7 +9,7 @@ from torch import Tensor
 from mdl_tools.generalization import GapBounds, gap_bounds, is_vacuous
 from mdl_tools.patterns import count_patterns, entropy_given_class_bits
 from multiview.classifier import Classifier
-from multiview.mdl import MDL, fit_mdl
+from multiview.mdl import MDL, fit_mdl, shuffled_within_class
 from multiview.seeding import stream
 
 MOST_SAMPLES = 10_000  # in each subsample
@@ -83,8 +83,7 @@ def latent_mdl(model: Classifier, pool: Encoded, components: int) -> MDL:
         return fit_mdl(pool.mu, pool.sigma, pool.labels, interval, components)
     gates, labels = (pool.mu >= config.threshold).cpu(), pool.labels.cpu()
     own = sum(pattern_nats(count_patterns(view).index, labels) for view in gates.unbind(1))
-    keys = labels[:, None] + torch.rand(gates.shape[:2], generator=stream("shuffle"), dtype=torch.float64)
-    shuffled = gates.take_along_dim(keys.argsort(0)[..., None], 0)
+    shuffled = shuffled_within_class(gates, labels, stream("shuffle"))
     joint = pattern_nats(count_patterns(gates.flatten(1)).index, labels)
     return MDL(joint, own, pattern_nats(count_patterns(shuffled.flatten(1)).index, labels.sort().values) - joint)
 

@@ -90,10 +90,15 @@ def fit_mdl(mu: Tensor, sigma: Tensor, labels: Tensor, interval: Interval, compo
     marginal = -float(product(-kl, labels).log_sum.sum())
     if mu.shape[1] == 1:
         return MDL(marginal, marginal, 0.0)
-    keys = labels[:, None] + torch.rand(kl.shape[:2], generator=generator, dtype=torch.float64).to(kl.device)
-    shuffled = kl.take_along_dim(keys.argsort(0)[..., None], 0)
+    shuffled = shuffled_within_class(kl, labels, generator)
     joint, by_chance = (min(marginal, _joint_nats(table, labels, product)) for table in (kl, shuffled))
     return MDL(joint, marginal, by_chance - joint)
+
+
+def shuffled_within_class(table: Tensor, labels: Tensor, generator: torch.Generator) -> Tensor:
+    """[N, K, F] sorted by class, with each view in an order of its own, which makes the views independent."""
+    keys = labels[:, None] + torch.rand(table.shape[:2], generator=generator, dtype=torch.float64).to(table.device)
+    return table.take_along_dim(keys.argsort(0)[..., None], 0)
 
 
 def _fit_components(
