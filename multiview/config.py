@@ -94,6 +94,8 @@ class MultiviewConfig(RunConfig):
     epochs: int | None = None
     """Default: enough for 600 steps, from 8 to 40; 200 in the paper's recipe."""
     learning_rate: float | None = None
+    weight_decay: float | None = None
+    """Decoupled, as in AdamW. Default: 0.05, and 0 in the paper's recipe."""
     batch_size: int = 128
 
     components: int = 5
@@ -126,7 +128,7 @@ class MultiviewConfig(RunConfig):
         require_interval(self.threshold, self.bound)
         positive = "latent_dim epochs learning_rate batch_size components scale joint_rank timeout"
         require_positive(**{name: getattr(self, name) for name in positive.split()})
-        non_negative = "beta least_sigma pattern_penalty variance_floor prior_noise"
+        non_negative = "beta least_sigma pattern_penalty weight_decay variance_floor prior_noise"
         require_non_negative(**{name: getattr(self, name) for name in non_negative.split()})
         require(all(0 <= rate <= 1 for rate in self.rates), f"rates must be from 0 to 1, got {self.rates}")
         if self.regularizer == "gpm" and not self.joint_rank:  # before the data tells the classes, take two

@@ -49,9 +49,10 @@ class Schedule:
         return 1.0 if self.config.recipe == "paper" else min(1.0, self._progress(epoch, index) / WARM_UP)
 
     def optimizer(self, parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
-        if self.config.recipe == "paper":
-            return torch.optim.Adam(parameters, betas=(0.5, 0.999), fused=True)
-        return torch.optim.AdamW(parameters, betas=(0.9, 0.99), weight_decay=0.05, fused=True)
+        betas, decay = ((0.5, 0.999), 0.0) if self.config.recipe == "paper" else ((0.9, 0.99), 0.05)
+        if self.config.weight_decay is not None:
+            decay = self.config.weight_decay
+        return torch.optim.AdamW(parameters, betas=betas, weight_decay=decay, fused=True)
 
     def descend(self, optimizer: torch.optim.Optimizer, epoch: int, index: int) -> None:
         """Apply the gradients at this step's learning rate, and clear them."""

@@ -102,6 +102,22 @@ def test_the_papers_recipe_and_thirty_two_views(digits):
     assert many.step(0, 0).isfinite()
 
 
+@pytest.mark.parametrize(
+    ("recipe", "given", "decay"), [("modern", None, 0.05), ("paper", None, 0), ("modern", 2, 2), ("paper", 2, 2)]
+)
+def test_weight_decay_takes_its_share_of_each_weight(digits, recipe, given, decay):
+    few, cpu = digits.subset(20, 0), torch.device("cpu")
+    plain, decayed = (
+        ClassifierTask(config(recipe=recipe, weight_decay=value, learning_rate=0.1), few, cpu) for value in (0, given)
+    )
+    before = plain.model.head.weight.detach().clone()
+    for task in (plain, decayed):
+        task.step(0, 0)
+    rate = plain.optimizer.param_groups[0]["lr"]
+    lost = plain.model.head.weight - decayed.model.head.weight
+    torch.testing.assert_close(lost, rate * decay * before, atol=1e-7, rtol=1e-3)
+
+
 def test_resnet_starts_from_a_file(tmp_path, digits):
     from safetensors.torch import save_file
     from torchvision.models import resnet18

@@ -46,6 +46,7 @@ def test_help_has_examples_and_needs_no_torch(cli):
         ("train-multiview --views " + ",".join(["L"] * 12), "--joint-rank"),
         ("train-multiview --regularizer spiked --latent gaussian", "--latent spectrum"),
         ("train-multiview --least-sigma -1", "least"),
+        ("train-multiview --weight-decay -1", "weight"),
         ("reproduce table3:21", "table3:20"),
         ("reproduce table2:2 --set validation 0", "--beta-factors"),
         ("sweep --grid beta", "--grid"),
