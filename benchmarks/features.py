@@ -1,0 +1,53 @@
+"""Pretrained features of images, as an .npz file that `--data` takes.
+
+python benchmarks/features.py --data cifar10.npz --out cifar10-dinov2.npz
+
+A feature is the class token of DINOv2 (Oquab et al., 2023), which saw no label, scaled to length 1.
+This needs `pip install ".[features]"`, and downloads the model from huggingface.co.
+"""
+
+import argparse
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from transformers import AutoModel
+
+import spectrum_vae
+
+MODEL = "facebook/dinov2-small"
+SIDE = 98  # 7 × 7 patches of 14 pixels
+IMAGENET_MEAN = torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1)
+IMAGENET_DEVIATION = torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1)
+BATCH = 32
+
+
+@torch.inference_mode()
+def features(model: nn.Module, images: Tensor) -> np.ndarray:
+    """[N, 384], of uint8 images [N, 3, H, W]."""
+    found = []
+    for batch in images.split(BATCH):
+        enlarged = nn.functional.interpolate(batch / 255, (SIDE, SIDE), mode="bicubic").clamp(0, 1)
+        tokens = model(pixel_values=(enlarged - IMAGENET_MEAN) / IMAGENET_DEVIATION).pooler_output
+        found.append(nn.functional.normalize(tokens))
+    return torch.cat(found).numpy()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", default="cifar10")
+    parser.add_argument("--out", required=True)
+    parser.add_argument("--train", type=int, default=20_000, help="how many training images, from the first")
+    parser.add_argument("--test", type=int, default=4_000, help="how many test images, from the first")
+    options = parser.parse_args()
+    dataset = spectrum_vae.load_data(spectrum_vae.DataOptions(data=options.data)).with_test_split()
+    model = AutoModel.from_pretrained(MODEL).eval()
+    arrays = {"classes": np.array(dataset.classes)}
+    for name, split, count in (("train", dataset.train, options.train), ("test", dataset.held_out, options.test)):
+        arrays[f"x_{name}"] = features(model, split.samples[:count])
+        arrays[f"y_{name}"] = split.classes[:count].numpy()
+    np.savez(options.out, **arrays)
+
+
+if __name__ == "__main__":
+    main()
