@@ -19,8 +19,8 @@ import multiview
 import spectrum_vae
 from mdl_tools import dominant_ratio
 from multiview.task import ClassifierTask
-from spectrum_vae.data import Dataset, Split
-from spectrum_vae.devices import pick_device
+from spectrum_core.data import Dataset, Split
+from spectrum_core.devices import pick_device
 
 BATCH, DIM, CLASSES, COMPONENTS, RANK = 128, 64, 10, 5, 8
 EPOCH_STEPS = 391  # 50,000 samples

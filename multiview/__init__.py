@@ -1,17 +1,10 @@
-"""The K-view classifier, its priors, and studies over many runs."""
+"""The K-view classifier and its priors."""
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from mdl_tools.lazy import lazy_exports
+from spectrum_core import moved
 
-if TYPE_CHECKING:
-    from multiview.classifier import Classifier, load
-    from multiview.config import MultiviewConfig
-    from multiview.measurement import measure
-    from multiview.priors import GPMPrior
-    from multiview.training import train
-    from multiview.views import draw_views
-else:
-    __getattr__ = lazy_exports(__name__)
+moved.install()
 
-__all__ = ["Classifier", "GPMPrior", "MultiviewConfig", "draw_views", "load", "measure", "train"]
+# The names in __init__.pyi load on first use, so that `--help` need not wait for torch.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

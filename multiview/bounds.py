@@ -10,7 +10,7 @@ from mdl_tools.generalization import GapBounds, gap_bounds, is_vacuous
 from mdl_tools.patterns import count_patterns, entropy_given_class_bits
 from multiview.classifier import Classifier
 from multiview.mdl import MDL, fit_mdl, shuffled_within_class
-from multiview.seeding import stream
+from spectrum_core.seeding import stream
 
 MOST_SAMPLES = 10_000  # in each subsample
 ERROR_DRAWS = 16

@@ -11,8 +11,8 @@ from mdl_tools.errors import require
 from multiview.config import MultiviewConfig
 from multiview.encoders import Encoder, mu_and_sigma
 from multiview.priors import make_regularizer
-from multiview.seeding import stream
-from spectrum_vae.checkpoint import Checkpoint, load_checkpoint, restore_weights
+from spectrum_core.checkpoint import Checkpoint, load_checkpoint, restore_weights
+from spectrum_core.seeding import stream
 from spectrum_vae.spiking import spike
 
 TEST_DRAWS = 5

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from mdl_tools.errors import require, require_interval, require_non_negative, require_positive
-from spectrum_vae.config import RunConfig
+from spectrum_core.options import RunConfig
 
 
 @dataclass(frozen=True)

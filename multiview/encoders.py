@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from mdl_tools.errors import InputError, require
 from multiview.config import MultiviewConfig
-from multiview.seeding import derived_seed
-from spectrum_vae.checkpoint import unwrapped
-from spectrum_vae.data import as_float
+from spectrum_core.checkpoint import unwrapped
+from spectrum_core.data import as_float
+from spectrum_core.seeding import derived_seed
 
 PAPER_SIDE = 32
 SLOPE = 0.1

@@ -13,7 +13,7 @@ from torch import Tensor
 from mdl_tools.divergence import log_atoms, spiked_moments
 from multiview.priors.couplings import Coupling, DenseWeights, LowRankWeights
 from multiview.priors.gaussians import Gaussians, chooser
-from multiview.seeding import stream
+from spectrum_core.seeding import stream
 
 EM_ROUNDS, SPIKED_ROUNDS, GRADIENT_STEPS = 12, 5, 30
 DENSE_COMBINATIONS, FALLBACK_RANK = 400_000, 16  # past as many M^K, the joint weights have this rank

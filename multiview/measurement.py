@@ -12,10 +12,10 @@ from multiview.bounds import Bounds, Encoded, latent_mdl, matched_pool, measure_
 from multiview.classifier import Classifier
 from multiview.mdl import MDL
 from multiview.views import views_of
-from spectrum_vae.checkpoint import load_checkpoint
-from spectrum_vae.config import DataOptions
-from spectrum_vae.data import Split, as_float, reload_data
-from spectrum_vae.devices import pick_device
+from spectrum_core.checkpoint import load_checkpoint
+from spectrum_core.data import Split, as_float, reload_data
+from spectrum_core.devices import pick_device
+from spectrum_core.options import DataOptions
 from spectrum_vae.spiking import spike
 
 EXAMPLES = 8

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from multiview.config import MultiviewConfig
-from multiview.seeding import stream
+from spectrum_core.seeding import stream
 
 START_SAMPLES = 2048  # the batch that places the prior
 WARM_UP = 0.25  # of a modern run: the learning rate and β rise over it

@@ -11,10 +11,10 @@ from mdl_tools.errors import require
 from multiview.classifier import Classifier
 from multiview.config import MultiviewConfig
 from multiview.schedule import Schedule
-from multiview.seeding import derived_seed, stream
 from multiview.views import sources_of, views_of
-from spectrum_vae.data import Dataset
-from spectrum_vae.devices import captured
+from spectrum_core.data import Dataset
+from spectrum_core.devices import captured
+from spectrum_core.seeding import derived_seed, stream
 
 
 class Alone:

@@ -5,8 +5,8 @@ from pathlib import Path
 from multiview.config import MultiviewConfig
 from multiview.parallel import data_parallel, view_parallel
 from multiview.task import ClassifierTask
-from spectrum_vae.devices import pick_device
-from spectrum_vae.run_loop import Observer, Store, run
+from spectrum_core.devices import pick_device
+from spectrum_core.run_loop import Observer, Store, run
 
 
 def train(config: MultiviewConfig, observer: Observer | None = None) -> Path:

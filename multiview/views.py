@@ -9,8 +9,8 @@ from torch.nn import functional
 
 from mdl_tools.errors import require
 from multiview.config import Level, MultiviewConfig, parse_view
-from multiview.seeding import stream
-from spectrum_vae.data import Split, as_float
+from spectrum_core.data import Split, as_float
+from spectrum_core.seeding import stream
 
 OVERLAP = 1 / 16  # of the side: how far past the middle an occlusion keeps
 

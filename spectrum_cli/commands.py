@@ -14,17 +14,17 @@ import spectrum_vae
 from mdl_tools.criteria import Criteria
 from mdl_tools.errors import InputError, require
 from multiview.parallel import parts
-from multiview.studies import comparison, grids, reproduction
-from multiview.studies.sweep import sweep as run_sweep
 from spectrum_cli import options as opt
 from spectrum_cli import output
 from spectrum_cli.output import Block, Plot, Text
 from spectrum_cli.progress import progress_bar
 from spectrum_cli.reports import classifier, study, vae
 from spectrum_cli.reports.coded import coded_blocks
-from spectrum_vae.checkpoint import load_checkpoint
-from spectrum_vae.devices import pick_device
-from spectrum_vae.files import replacing
+from spectrum_core.checkpoint import load_checkpoint
+from spectrum_core.devices import pick_device
+from spectrum_core.files import replacing
+from spectrum_studies import comparison, grids, reproduction
+from spectrum_studies.sweep import sweep as run_sweep
 
 
 def _show(as_json: bool, result: Any, blocks: Sequence[Block]) -> None:

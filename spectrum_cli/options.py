@@ -8,7 +8,8 @@ from tyro.conf import Positional, UseAppendAction, arg
 
 from mdl_tools.errors import require
 from multiview.config import MultiviewConfig, RegularizerName
-from spectrum_vae.config import DataOptions, ReadingOptions, VAEConfig
+from spectrum_core.options import DataOptions, ReadingOptions
+from spectrum_vae.options import VAEConfig
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,7 +17,7 @@ import jinja2
 from rich import box, table
 from rich.console import Console
 
-from spectrum_vae.files import replacing
+from spectrum_core.files import replacing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

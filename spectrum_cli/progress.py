@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from rich import progress
 from rich.console import Console
 
-from spectrum_vae.run_loop import Observer
+from spectrum_core.run_loop import Observer
 
 LOG_SECONDS = 10
 

@@ -1,29 +1,10 @@
 """The Spectrum VAE, its training and its codec."""
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from mdl_tools.lazy import lazy_exports
+from spectrum_core import moved
 
-if TYPE_CHECKING:
-    from spectrum_vae.codec import compress, decompress
-    from spectrum_vae.config import DataOptions, VAEConfig
-    from spectrum_vae.data import load_data
-    from spectrum_vae.measurement import measure
-    from spectrum_vae.model import SpectrumVAE, load
-    from spectrum_vae.spiking import spike
-    from spectrum_vae.training import train
-else:
-    __getattr__ = lazy_exports(__name__)
+moved.install()
 
-__all__ = [
-    "DataOptions",
-    "SpectrumVAE",
-    "VAEConfig",
-    "compress",
-    "decompress",
-    "load",
-    "load_data",
-    "measure",
-    "spike",
-    "train",
-]
+# The names in __init__.pyi load on first use, so that `--help` need not wait for torch.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

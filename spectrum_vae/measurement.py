@@ -11,11 +11,11 @@ from mdl_tools.criteria import Criteria
 from mdl_tools.description import Bits, Description, description_length
 from mdl_tools.errors import require_positive
 from mdl_tools.patterns import Patterns, PatternSummary, count_patterns, summarize_patterns
-from spectrum_vae.checkpoint import load_checkpoint
-from spectrum_vae.config import DataOptions
-from spectrum_vae.data import as_float, reload_data
-from spectrum_vae.devices import pick_device
-from spectrum_vae.model import SpectrumVAE
+from spectrum_core.checkpoint import load_checkpoint
+from spectrum_core.data import as_float, reload_data
+from spectrum_core.devices import pick_device
+from spectrum_core.options import DataOptions
+from spectrum_vae.box.model import SpectrumVAE
 
 LISTED_GRIDS = 1000
 CURVE_FACTORS = (0.5, 0.75, 1.0, 1.5, 2.0, 3.0)

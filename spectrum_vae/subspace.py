@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from spectrum_vae.data import as_float
+from spectrum_core.data import as_float
 
 DENSE_SIZE = 4096  # wider samples get a randomized SVD in place of their covariance
 SKETCH_AXES, SKETCH_SAMPLES = 2048, 8192

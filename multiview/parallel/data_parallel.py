@@ -10,8 +10,8 @@ from mdl_tools.errors import require
 from multiview.config import MultiviewConfig
 from multiview.parallel.group import process_group, talking
 from multiview.task import Alone, ClassifierTask
-from spectrum_vae.checkpoint import Checkpoint
-from spectrum_vae.run_loop import Observer, Store, run
+from spectrum_core.checkpoint import Checkpoint
+from spectrum_core.run_loop import Observer, Store, run
 
 
 class Ranks(Alone):

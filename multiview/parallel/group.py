@@ -11,7 +11,7 @@ from torch import distributed
 
 from mdl_tools.errors import InputError, require
 from multiview.config import MultiviewConfig
-from spectrum_vae.devices import pick_device
+from spectrum_core.devices import pick_device
 
 ADVICE = "to go on from the last checkpoint, start every process again with --resume"
 

@@ -10,8 +10,8 @@ from torch import distributed
 from mdl_tools.errors import require
 from multiview.config import MultiviewConfig
 from multiview.parallel.group import talking
-from spectrum_vae.checkpoint import FILE_NAME, Checkpoint, load_checkpoint, save_checkpoint
-from spectrum_vae.run_loop import Store
+from spectrum_core.checkpoint import FILE_NAME, Checkpoint, load_checkpoint, save_checkpoint
+from spectrum_core.run_loop import Store
 
 
 def part_name(rank: int) -> str:

@@ -16,8 +16,8 @@ from multiview.priors import make_gpm
 from multiview.priors.gaussians import Gaussians, chooser
 from multiview.priors.gpm import couple
 from multiview.schedule import Schedule
-from multiview.seeding import derived_seed, stream
 from multiview.views import view_of
+from spectrum_core.seeding import derived_seed, stream
 
 
 class Link:

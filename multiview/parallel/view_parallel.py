@@ -14,9 +14,9 @@ from multiview.parallel.parts import PartStore
 from multiview.parallel.roles import Client, Link, Server
 from multiview.schedule import Schedule
 from multiview.views import sources_of
-from spectrum_vae.data import Dataset, Split, load_data
-from spectrum_vae.data.arrays import from_arrays, read_npz
-from spectrum_vae.run_loop import Observer, train_task, training_data
+from spectrum_core.data import Dataset, Split, load_data
+from spectrum_core.data.arrays import from_arrays, read_npz
+from spectrum_core.run_loop import Observer, train_task, training_data
 
 OWN_FILE = "{rank}"  # in --data: each process reads a file of its own
 

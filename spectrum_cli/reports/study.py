@@ -4,11 +4,11 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
-from multiview.studies.comparison import Comparison
-from multiview.studies.relations import Run, by_setting, measure_name, shown, varied_options
-from multiview.studies.reproduction import Reproduction
 from spectrum_cli.output import Block, Table, Text, number
 from spectrum_cli.reports import study_plots
+from spectrum_studies.comparison import Comparison
+from spectrum_studies.relations import Run, by_setting, measure_name, shown, varied_options
+from spectrum_studies.reproduction import Reproduction
 
 
 def comparison_blocks(result: Comparison) -> list[Block]:

@@ -8,10 +8,10 @@ import networkx as nx
 from mdl_tools.graphs import cooccurrence_graph
 from mdl_tools.patterns import count_patterns
 from multiview.measurement import ClassifierReport
-from multiview.studies.comparison import Comparison, VAERun
-from multiview.studies.relations import measure_name
 from spectrum_cli.output import Plot
 from spectrum_cli.reports.drawing import literal, panels
+from spectrum_studies.comparison import Comparison, VAERun
+from spectrum_studies.relations import measure_name
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 
 from mdl_tools.errors import require, require_choice, require_positive
+from spectrum_core.data import as_float
+from spectrum_core.data.dataset import require_size
+from spectrum_vae.box.model import SpectrumVAE
 from spectrum_vae.codec import container, entropy
 from spectrum_vae.codec.fidelity import Fidelity, as_eight_bit
 from spectrum_vae.codec.fixed import FixedCode
 from spectrum_vae.codec.lattice import BATCH, Lattice
-from spectrum_vae.data import as_float
-from spectrum_vae.data.dataset import require_size
-from spectrum_vae.model import SpectrumVAE
 
 
 @dataclass(frozen=True)

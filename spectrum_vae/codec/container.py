@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from mdl_tools.errors import require
-from spectrum_vae.data.dataset import require_size
-from spectrum_vae.model import SpectrumVAE
+from spectrum_core.data.dataset import require_size
+from spectrum_vae.box.model import SpectrumVAE
 
 MAGIC, VERSION = b"SMDL", 1
 HEADER = struct.Struct("<4sB16sdQ4s??")

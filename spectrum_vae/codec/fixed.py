@@ -12,8 +12,8 @@ from torch import Tensor
 from mdl_tools.errors import require
 from mdl_tools.grids import Grid
 from mdl_tools.patterns import count_patterns
+from spectrum_vae.box.model import SpectrumVAE
 from spectrum_vae.measurement import describe
-from spectrum_vae.model import SpectrumVAE
 
 BLOCK = 256  # indices that share one number, so that a fraction of a bit is not rounded up for each
 

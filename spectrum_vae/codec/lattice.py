@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 
 from mdl_tools.errors import require
+from spectrum_core.data import as_float
+from spectrum_vae.box.model import SpectrumVAE
 from spectrum_vae.codec import entropy
 from spectrum_vae.codec.fidelity import Fidelity
-from spectrum_vae.data import as_float
-from spectrum_vae.model import SpectrumVAE
 
 BATCH = 1024
 FINEST = 63  # grid g has the step 4ε · 2^(-g/2)

@@ -12,7 +12,7 @@ from mdl_tools.generalization import h_d
 from multiview import MultiviewConfig, draw_views
 from multiview.mdl import Latents, fit_mdl
 from multiview.task import ClassifierTask
-from spectrum_vae.checkpoint import load_checkpoint
+from spectrum_core.checkpoint import load_checkpoint
 
 
 def config(out="", **options):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from spectrum_vae.checkpoint import load_checkpoint
+from spectrum_core.checkpoint import load_checkpoint
 
 # Adam turns rounding in a gradient near 0 into a whole step, so the rate is small.
 TRAIN = ["train-multiview", "--latent-dim", 8, "--batch-size", 65, "--learning-rate", 1e-4, "--device", "cpu"]

@@ -9,9 +9,9 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 import spectrum_vae
 from mdl_tools import InputError
+from spectrum_core.data import as_float
 from spectrum_vae import compress, decompress
 from spectrum_vae.codec import container, entropy
-from spectrum_vae.data import as_float
 
 
 @pytest.fixture(scope="module")

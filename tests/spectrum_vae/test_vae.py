@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 
 import spectrum_vae
 from mdl_tools import InputError, complexity, worst_deviation
+from spectrum_core.data import as_float
+from spectrum_core.run_loop import Observer
 from spectrum_vae import VAEConfig, spike
-from spectrum_vae.data import as_float
-from spectrum_vae.objective import certified_bits
-from spectrum_vae.run_loop import Observer
+from spectrum_vae.box.objective import certified_bits
+from spectrum_vae.box.training import VAETask
 from spectrum_vae.subspace import principal_frame
-from spectrum_vae.training import VAETask
 
 
 @given(st.floats(width=32, allow_nan=False))

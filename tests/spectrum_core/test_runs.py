@@ -16,9 +16,9 @@ import torch
 import multiview
 import spectrum_vae
 from mdl_tools import InputError
-from spectrum_vae.checkpoint import load_checkpoint, save_checkpoint
-from spectrum_vae.run_loop import Observer
-from spectrum_vae.training import VAETask
+from spectrum_core.checkpoint import load_checkpoint, save_checkpoint
+from spectrum_core.run_loop import Observer
+from spectrum_vae.box.training import VAETask
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 COMMANDS = {

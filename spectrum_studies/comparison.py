@@ -13,13 +13,13 @@ from multiview.bounds import Bounds
 from multiview.config import MultiviewConfig
 from multiview.measurement import ClassifierReport
 from multiview.measurement import measure as measure_classifier
-from multiview.seeding import stream
-from multiview.studies.relations import Relation, Run, relate, verdict
-from spectrum_vae.checkpoint import FILE_NAME, Checkpoint, load_checkpoint
-from spectrum_vae.config import CIRCUMSTANCES, DataOptions
+from spectrum_core.checkpoint import FILE_NAME, Checkpoint, load_checkpoint
+from spectrum_core.options import CIRCUMSTANCES, DataOptions
+from spectrum_core.run_loop import Observer
+from spectrum_core.seeding import stream
+from spectrum_studies.relations import Relation, Run, relate, verdict
 from spectrum_vae.measurement import HeldOut
 from spectrum_vae.measurement import measure as measure_vae
-from spectrum_vae.run_loop import Observer
 
 VERSION = 1
 

@@ -1,7 +1,6 @@
 """Training a Spectrum VAE for its worst sample and its certified bits. docs/vae.md gives the method."""
 
 import math
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,27 +8,21 @@ from torch import Tensor
 
 from mdl_tools.errors import require
 from mdl_tools.patterns import count_patterns
-from spectrum_vae import codebook
-from spectrum_vae.checkpoint import restore_weights
-from spectrum_vae.config import VAEConfig
-from spectrum_vae.conv_path import ConvPath, PathNorm
-from spectrum_vae.data import Split
-from spectrum_vae.devices import captured, pick_device
+from spectrum_core.checkpoint import restore_weights
+from spectrum_core.data import Split
+from spectrum_core.devices import captured
+from spectrum_core.run_loop import Observer
+from spectrum_vae.box import codebook
+from spectrum_vae.box.conv_path import ConvPath, PathNorm
+from spectrum_vae.box.model import Architecture, SpectrumVAE
+from spectrum_vae.box.objective import BoxFit
 from spectrum_vae.measurement import describe, reconstruct
-from spectrum_vae.model import Architecture, SpectrumVAE
-from spectrum_vae.objective import BoxFit
-from spectrum_vae.run_loop import Observer, Store, run
+from spectrum_vae.options import VAEConfig
 from spectrum_vae.subspace import Frame, mean_and_radius, principal_frame
 
 HARDEST, BATCH = 512, 128  # an epoch's samples, and the worst of those that a step trains on
 SEARCH_SHARE = 0.6  # of the epochs: these hold out the validation samples, to choose the margin
 MARGINS = 0.6, 0.997  # its range, in units of ε/2
-
-
-def train(config: VAEConfig, observer: Observer | None = None) -> Path:
-    """Train, or resume, and return the checkpoint's path."""
-    heard, device = observer or Observer(), pick_device(config.device)
-    return run(lambda dataset: VAETask(config, dataset.train, device, heard), Store(config, kind="vae"), heard)
 
 
 class VAETask:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from mdl_tools.errors import InputError, require
+from spectrum_core.samples import Batch
 
 MAX_VALUES = 2**31  # in a data set or a coded file: 8 GiB as float32
 TEST_SHARE = 0.2
@@ -35,6 +36,21 @@ class Split:
 
     def __getitem__(self, rows: Tensor) -> "Split":
         return Split(tuple(v[rows] for v in self.views), None if self.labels is None else self.labels[rows])
+
+    @property
+    def shapes(self) -> tuple[tuple[int, ...], ...]:
+        return tuple(tuple(view.shape[1:]) for view in self.views)
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for tensor in (*self.views, self.labels):
+            if tensor is not None:
+                digest.update(tensor.contiguous().numpy().data)
+        return digest.hexdigest()
+
+    def take(self, rows: Tensor) -> Batch:
+        present = torch.ones(len(rows), len(self.views), dtype=torch.bool, device=self.views[0].device)
+        return Batch(tuple(view[rows] for view in self.views), present)
 
     def to(self, device: torch.device) -> "Split":
         return Split(tuple(v.to(device) for v in self.views), None if self.labels is None else self.labels.to(device))
@@ -100,13 +116,9 @@ class Dataset:
 
     def record(self) -> dict[str, Any]:
         """What a checkpoint keeps of its data."""
-        digest = hashlib.sha256()
-        for tensor in (*self.train.views, self.train.labels):
-            if tensor is not None:
-                digest.update(tensor.contiguous().numpy().data)
         return {
             "source": self.source,
-            "fingerprint": digest.hexdigest(),
+            "fingerprint": self.train.fingerprint(),
             "shapes": [tuple(view.shape[1:]) for view in self.train.views],
             "classes": self.classes,
         }

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from mdl_tools.levels import levels_at_price
-from spectrum_vae.config import VAEConfig
-from spectrum_vae.conv_path import ConvPath, PathNorm
-from spectrum_vae.model import from_unit
+from spectrum_vae.box.conv_path import ConvPath, PathNorm
+from spectrum_vae.box.model import from_unit
+from spectrum_vae.options import VAEConfig
 
 UNMIXED_AXES = 32
 GATE_SOFTNESS = 0.05  # of b - a

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from mdl_tools.errors import InputError, require
-from spectrum_vae.data.dataset import require_size
+from spectrum_core.data.dataset import require_size
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
 TRAIN_NAMES = ("train", "seg_train", "training")

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from mdl_tools.errors import InputError, require
-from spectrum_vae.files import replacing
+from spectrum_core.files import replacing
 
 FORMAT, VERSION = "spectrum-mdl", 1
 FILE_NAME = "ckpt.pt"

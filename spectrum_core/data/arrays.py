@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from mdl_tools.errors import InputError, require
-from spectrum_vae.config import ReadingOptions
-from spectrum_vae.data.dataset import Dataset, Split, require_size
+from spectrum_core.data.dataset import Dataset, Split, require_size
+from spectrum_core.options import ReadingOptions
 
 WANTED = "x_train, and optionally y_train, x_test and y_test; or x_train_NAME and x_test_NAME for each view"
 KEY = re.compile(r"x_(train|test)(_.+)?|y_(train|test)|classes", re.IGNORECASE)

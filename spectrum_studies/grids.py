@@ -13,7 +13,8 @@ from typing import Any
 
 from mdl_tools.errors import InputError, require, require_choice
 from multiview.config import MultiviewConfig
-from spectrum_vae.config import RunConfig, VAEConfig
+from spectrum_core.options import RunConfig
+from spectrum_vae.options import VAEConfig
 
 TRAINERS: dict[str, type[RunConfig]] = {"multiview": MultiviewConfig, "vae": VAEConfig}
 RESERVED = ("out", "resume", "overwrite", "parallel")

@@ -1,15 +1,14 @@
 """The Spectrum VAE: an orthonormal basis, and for each pattern a box of coefficients in it."""
 
 import math
-import os
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
 from mdl_tools.errors import require
-from spectrum_vae.checkpoint import Checkpoint, load_checkpoint, restore_weights
-from spectrum_vae.conv_path import ConvPath, Synthesis
+from spectrum_core.checkpoint import Checkpoint, restore_weights
+from spectrum_vae.box.conv_path import ConvPath, Synthesis
 from spectrum_vae.spiking import spike
 
 PASSING = 1 - 2e-4  # a sample passes this far inside ε/2, so that float32 rounding cannot undo it
@@ -174,8 +173,3 @@ class SpectrumVAE(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.decode(self.encode(x))
-
-
-def load(path: str | os.PathLike[str]) -> SpectrumVAE:
-    """The VAE in a checkpoint, on the CPU."""
-    return SpectrumVAE.from_checkpoint(load_checkpoint(path, "vae"))

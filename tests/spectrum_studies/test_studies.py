@@ -7,9 +7,9 @@ from scipy import stats
 
 from mdl_tools import InputError
 from multiview import MultiviewConfig
-from multiview.studies.grids import Study, plan, read_study
-from multiview.studies.published import ROWS
-from multiview.studies.relations import Run, relate, verdict
+from spectrum_studies.grids import Study, plan, read_study
+from spectrum_studies.published import ROWS
+from spectrum_studies.relations import Run, relate, verdict
 
 STUDIES = Path(__file__).parents[2] / "benchmarks" / "studies"
 

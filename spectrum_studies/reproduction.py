@@ -10,15 +10,15 @@ from typing import Any, cast
 from mdl_tools.errors import InputError, require
 from multiview.config import DEFAULT_BETAS, MultiviewConfig
 from multiview.measurement import EncodedRun
-from multiview.studies.grids import Study, plan
-from multiview.studies.published import ROWS
-from multiview.studies.sweep import sweep
 from multiview.task import ClassifierTask
-from spectrum_vae.checkpoint import load_checkpoint
-from spectrum_vae.config import CIRCUMSTANCES
-from spectrum_vae.data import load_data
-from spectrum_vae.devices import pick_device
-from spectrum_vae.run_loop import Observer, training_data
+from spectrum_core.checkpoint import load_checkpoint
+from spectrum_core.data import load_data
+from spectrum_core.devices import pick_device
+from spectrum_core.options import CIRCUMSTANCES
+from spectrum_core.run_loop import Observer, training_data
+from spectrum_studies.grids import Study, plan
+from spectrum_studies.published import ROWS
+from spectrum_studies.sweep import sweep
 
 VERSION = 1
 TIMED_STEPS = 8

@@ -6,10 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from mdl_tools.criteria import Criteria, Options
-from mdl_tools.errors import require, require_choice, require_interval, require_non_negative, require_positive
-
-MAX_RUNGS = 64
+from mdl_tools.criteria import Options
+from mdl_tools.errors import require, require_choice, require_positive
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,38 +71,3 @@ class RunConfig(DataOptions):
 
 # These say where and how a run is carried out, and not what it computes.
 CIRCUMSTANCES = frozenset({"data", "data_root", "out", "device", "capture", "resume", "overwrite", "timeout"})
-
-
-@dataclass(frozen=True, kw_only=True)
-class VAEConfig(Criteria, RunConfig):
-    epsilon: float | None = None
-    """ε, the L2 error allowed after quantizing. Default: ¾ of the samples' RMS distance from their mean."""
-    gates: Literal["codebook", "free"] = "codebook"
-    """codebook: a few nested patterns. free: each dimension spikes on its own, as in the paper."""
-    decoder: Literal["affine", "conv"] = "affine"
-    """conv also trains a convolutional path beside the affine one, and keeps it if it saves bits."""
-    latent_dim: int | None = None
-    """d. Default: as many principal axes as bring every training sample within ε/4."""
-    epochs: int = 40
-    """An epoch finds the hardest samples, and takes 40 steps on them."""
-    patterns: int = 12
-    """The most patterns that the codebook holds."""
-    coverage: float = 0.99
-    """The share of unseen samples that should be within ε/2. It sets the margin."""
-    threshold: float = 1.0
-    """a."""
-    bound: float = 3.0
-    """b."""
-    activity_penalty: float = 0.01
-    """Free gates: bits charged for each spiking dimension."""
-    entropy_penalty: float = 1.0
-    """Free gates: bits charged for each bit of pattern entropy."""
-
-    def __post_init__(self) -> None:
-        Criteria.__post_init__(self)
-        RunConfig.__post_init__(self)
-        require_interval(self.threshold, self.bound)
-        require_positive(epsilon=self.epsilon, latent_dim=self.latent_dim, epochs=self.epochs)
-        require_non_negative(activity_penalty=self.activity_penalty, entropy_penalty=self.entropy_penalty)
-        require(1 <= self.patterns <= MAX_RUNGS, f"patterns must be from 1 to {MAX_RUNGS}, got {self.patterns}")
-        require(0 < self.coverage <= 1, f"coverage must be above 0 and at most 1, got {self.coverage}")

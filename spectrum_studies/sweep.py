@@ -14,10 +14,11 @@ import torch
 from mdl_tools.errors import InputError, require_positive
 from multiview.config import MultiviewConfig
 from multiview.training import train as train_classifier
-from spectrum_vae.config import RunConfig, VAEConfig
-from spectrum_vae.devices import pick_device
-from spectrum_vae.run_loop import Observer, Store
-from spectrum_vae.training import train as train_vae
+from spectrum_core.devices import pick_device
+from spectrum_core.options import RunConfig
+from spectrum_core.run_loop import Observer, Store
+from spectrum_vae.families import train as train_vae
+from spectrum_vae.options import VAEConfig
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from mdl_tools.errors import InputError, require
-from spectrum_vae.checkpoint import Checkpoint
-from spectrum_vae.config import DataOptions, ReadingOptions
-from spectrum_vae.data.arrays import from_arrays, read_npz
-from spectrum_vae.data.dataset import Dataset
-from spectrum_vae.data.folders import read_folder
+from spectrum_core.checkpoint import Checkpoint
+from spectrum_core.data.arrays import from_arrays, read_npz
+from spectrum_core.data.dataset import Dataset
+from spectrum_core.data.folders import read_folder
+from spectrum_core.options import DataOptions, ReadingOptions
 
 # torchvision's class for each named set, and the files that it looks for.
 NAMED = {

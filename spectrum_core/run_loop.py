@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 from mdl_tools.errors import InputError, require
-from spectrum_vae.checkpoint import FILE_NAME, Checkpoint, load_checkpoint, plain, save_checkpoint
-from spectrum_vae.config import CIRCUMSTANCES, RunConfig
-from spectrum_vae.data import Dataset, load_data
+from spectrum_core.checkpoint import FILE_NAME, Checkpoint, load_checkpoint, plain, save_checkpoint
+from spectrum_core.data import Dataset, load_data
+from spectrum_core.options import CIRCUMSTANCES, RunConfig
 
 
 class Task(Protocol):

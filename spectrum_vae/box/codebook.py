@@ -11,8 +11,8 @@ from torch import Tensor
 from mdl_tools.criteria import Criteria
 from mdl_tools.dominance import dominant_ratio
 from mdl_tools.levels import separable_levels
-from spectrum_vae.data import as_float
-from spectrum_vae.model import PASSING, Projection, SpectrumVAE
+from spectrum_core.data import as_float
+from spectrum_vae.box.model import PASSING, Projection, SpectrumVAE
 
 PROBE_SAMPLES = 2048
 WIDENINGS = [1.0] + [1 + 1e-4 * 1.3**k for k in range(45)]

@@ -1,0 +1,26 @@
+"""Training and loading a Spectrum VAE, of whichever family."""
+
+import os
+from pathlib import Path
+
+from spectrum_core.checkpoint import Checkpoint, load_checkpoint
+from spectrum_core.devices import pick_device
+from spectrum_core.run_loop import Observer, Store, run
+from spectrum_vae.box.model import SpectrumVAE
+from spectrum_vae.box.training import VAETask
+from spectrum_vae.options import VAEConfig
+
+
+def train(config: VAEConfig, observer: Observer | None = None) -> Path:
+    """Train, or resume, and return the checkpoint's path."""
+    heard, device = observer or Observer(), pick_device(config.device)
+    return run(lambda dataset: VAETask(config, dataset.train, device, heard), Store(config, kind="vae"), heard)
+
+
+def from_checkpoint(checkpoint: Checkpoint) -> SpectrumVAE:
+    return SpectrumVAE.from_checkpoint(checkpoint)
+
+
+def load(path: str | os.PathLike[str]) -> SpectrumVAE:
+    """The VAE in a checkpoint, on the CPU."""
+    return from_checkpoint(load_checkpoint(path, "vae"))
