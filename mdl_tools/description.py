@@ -1,7 +1,7 @@
 """The description length of a decoder on the patterns that its encoder gives."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -11,7 +11,8 @@ from mdl_tools import levels
 from mdl_tools.certificates import RefusalError
 from mdl_tools.errors import require_positive
 from mdl_tools.grids import Grid
-from mdl_tools.pattern_complexity import MARGIN, box_complexity, budget_gram, certify
+from mdl_tools.intervals import as_tensor, require_inside
+from mdl_tools.pattern_complexity import MARGIN, Progress, box_complexity, budget_gram, certify
 from mdl_tools.patterns import Patterns, entropy_bits
 from mdl_tools.robustness import Box, search_deviation
 
@@ -34,11 +35,13 @@ class Description:
     slack: float | None  # of the pattern with the most bits
     refusal: str | None
     grid: Callable[[int], Grid] | None  # the certified grid of a row of the patterns
+    code_lengths: Tensor | None = None  # float64 [M]: each pattern's certified bits, less log₂ of its share
 
     def quantize(self, spectra: Tensor, rows: Tensor) -> Tensor:
         """Round spectra [N, d] onto the grids of their `rows`. Those with row -1 stay as they are."""
         if self.grid is None:
             raise RefusalError(self.refusal)
+        spectra, rows = as_tensor(spectra, "spectra"), as_tensor(rows, "rows")
         rounded = spectra.clone()
         for row in rows[rows >= 0].unique().tolist():
             rounded[rows == row] = self.grid(row).quantize(spectra[rows == row])
@@ -53,6 +56,7 @@ def description_length(
     bound: float,
     tolerance: float,
     search: bool = True,
+    progress: Progress | None = None,
 ) -> Description:
     """log₂ Σ_m |P_m|_t, and the mean code length Σ_m (N_m / N)(log₂ |P_m|_t - log₂(N_m / N)).
 
@@ -62,6 +66,39 @@ def description_length(
     require_positive(tolerance=tolerance)
     union = patterns.masks.any(0).nonzero()[:, 0].tolist()
     whole = Box.of(decoder, union, patterns.masks.shape[1], threshold, bound)
+    if patterns.least is not None and patterns.most is not None:
+        require_inside(patterns.least[union], patterns.most[union], union, threshold, bound)
+    found = _describe(whole, patterns, tolerance, search)
+    if progress:
+        progress(1, 1)
+    if found.grid is None:
+        return found
+    bits = torch.tensor([found.grid(row).bits for row in range(len(patterns))], dtype=torch.float64)
+    return replace(found, code_lengths=bits - (patterns.counts.double() / len(patterns.index)).log2())
+
+
+def certified_curve(
+    decoder: nn.Module,
+    patterns: Patterns,
+    *,
+    threshold: float,
+    bound: float,
+    tolerances: Sequence[float],
+    progress: Progress | None = None,
+) -> list[float | None]:
+    """The certified bits at each tolerance, or None where there is no certificate."""
+    curve = []
+    for tolerance in tolerances:
+        found = description_length(
+            decoder, patterns, threshold=threshold, bound=bound, tolerance=tolerance, search=False
+        )
+        curve.append(found.bits.certified)
+        if progress:
+            progress(len(curve), len(tolerances))
+    return curve
+
+
+def _describe(whole: Box, patterns: Patterns, tolerance: float, search: bool) -> Description:
     if len(patterns) > SEPARATE_PATTERNS:
         try:
             return _shared(whole, patterns, tolerance, search)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from typing import Any
 
 
 class InputError(ValueError):
@@ -28,11 +29,19 @@ def require_choice(name: str, value: object, choices: Collection[object]) -> Non
     require(value in choices, f"unknown {name} {value!r}; choose from {', '.join(map(str, choices))}")
 
 
-def require_interval(threshold: float, bound: float) -> None:
-    require(
-        0 < threshold < bound < math.inf,
-        f"need 0 < threshold < bound, got threshold {threshold} and bound {bound}",
-    )
+def require_interval(threshold: Any, bound: Any) -> None:
+    """0 < a < b. Each is a number, or a sequence, array or tensor with one for each dimension."""
+    ends = [end.tolist() if hasattr(end, "tolist") else end for end in (threshold, bound)]
+    lengths = [len(end) for end in ends if isinstance(end, Collection)]
+    if lengths:
+        require(lengths[0] == lengths[-1], f"there are {lengths[0]} thresholds and {lengths[-1]} bounds")
+    lows, highs = (end if isinstance(end, Collection) else [end] * max(lengths, default=1) for end in ends)
+    for k, (low, high) in enumerate(zip(lows, highs, strict=True)):
+        if isinstance(low, Collection) or isinstance(high, Collection):
+            raise InputError("threshold and bound must each be a number, or a flat list with one for each dimension")
+        if not 0 < low < high < math.inf:
+            where = f" in dimension {k}" if lengths else ""
+            raise InputError(f"need 0 < threshold < bound, got threshold {low} and bound {high}{where}")
 
 
 def require_probability(p0: float) -> None:

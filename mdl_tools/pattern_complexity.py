@@ -1,7 +1,7 @@
 """The t-complexity of one pattern: the fewest grid points that keep the decoder within t."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -13,6 +13,7 @@ from mdl_tools.errors import require_positive
 from mdl_tools.grids import Grid, grid_bits
 from mdl_tools.robustness import Box
 
+Progress = Callable[[int, int], None]
 MARGIN = 1e-6  # outward, on the deviation: covers float64 rounding, and the half-widths' hair
 
 
@@ -38,6 +39,7 @@ def complexity(
     threshold: float,
     bound: float,
     tolerance: float,
+    progress: Progress | None = None,
 ) -> Complexity:
     """Bound and estimate log₂ |P|_t, the least log₂ ∏ Q_k over qualified half-widths.
 
@@ -50,7 +52,10 @@ def complexity(
         tolerance: t, an L2 distance between two outputs.
     """
     require_positive(tolerance=tolerance)
-    return box_complexity(Box.of(decoder, pattern, latent_dim, threshold, bound), tolerance)
+    found = box_complexity(Box.of(decoder, pattern, latent_dim, threshold, bound), tolerance)
+    if progress:
+        progress(1, 1)
+    return found
 
 
 def budget_gram(box: Box, tolerance: float, low: Tensor | None = None) -> tuple[Tensor, bool]:

@@ -7,9 +7,11 @@ import torch
 from torch import Tensor
 
 from mdl_tools.dominance import dominant_ratio
-from mdl_tools.errors import require
+from mdl_tools.errors import InputError, require
+from mdl_tools.intervals import as_tensor
 
-SATURATED_UNSEEN_MASS = 0.9
+SATURATED_UNSEEN_MASS = 0.9  # with this share of samples alone on their pattern, the count is about N
+BATCH = 4096  # spectra that are scanned at once, so that no copy of them all is made
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,10 @@ class Patterns:
     masks: Tensor  # bool [M, d]
     counts: Tensor  # [M]
     index: Tensor  # [N], each sample's row of `masks`
+    # [d], the range of each dimension's active values, which is (0, 0) where it never spikes.
+    # None where the patterns were counted from bool masks.
+    least: Tensor | None = None
+    most: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.counts)
@@ -26,8 +32,11 @@ class Patterns:
     def dims(self, row: int) -> tuple[int, ...]:
         return tuple(self.masks[row].nonzero()[:, 0].tolist())
 
-    def find(self, spectra: Tensor) -> Tensor:
+    def find(self, spectra: Tensor | np.ndarray) -> Tensor:
         """Each spectrum's row of `masks`, or -1 where its pattern is not among them."""
+        spectra = _checked(spectra)
+        wanted = self.masks.shape[1]
+        require(spectra.shape[1] == wanted, f"the patterns have {wanted} dimensions, the spectra {spectra.shape[1]}")
         pooled = count_patterns(torch.cat([self.masks, spectra.cpu() > 0]))
         rows = torch.full((len(pooled),), -1)
         rows[pooled.index[: len(self)]] = torch.arange(len(self))
@@ -59,15 +68,40 @@ class PatternSummary:
         return []
 
 
-def count_patterns(spectra: Tensor) -> Patterns:
-    """Group spectra [N, d] by their set of spiking dimensions."""
-    require(spectra.ndim == 2 and spectra.numel(), f"need spectra [N, d], got {list(spectra.shape)}")
+def count_patterns(spectra: Tensor | np.ndarray) -> Patterns:
+    """Group spectra [N, d], or their bool masks, by their set of spiking dimensions {k : z_k > 0}."""
+    spectra = _checked(spectra)
+    require(len(spectra), "need at least one spectrum, got none")
     spiking = (spectra > 0).cpu()
     packed = np.ascontiguousarray(np.packbits(spiking.numpy(), axis=1))
     keys = packed.view(f"V{packed.shape[1]}")[:, 0]
-    _, first, index, counts = np.unique(keys, True, True, True)
+    _, first, index, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
     order = np.argsort(-counts, kind="stable")
-    return Patterns(spiking[first[order]], torch.from_numpy(counts[order]), torch.from_numpy(order.argsort()[index]))
+    rows = order.argsort()[index]
+    least, most = (None, None) if spectra.dtype == torch.bool else _active_range(spectra)
+    return Patterns(spiking[first[order]], torch.from_numpy(counts[order]), torch.from_numpy(rows), least, most)
+
+
+def _checked(spectra: Tensor | np.ndarray) -> Tensor:
+    spectra = as_tensor(spectra, "spectra").detach()
+    require(spectra.ndim == 2 and spectra.shape[1], f"need spectra [N, d], got {list(spectra.shape)}")
+    if spectra.dtype == torch.bool:
+        return spectra
+    for number, batch in enumerate(spectra.split(BATCH)):
+        valid = (batch >= 0) & batch.isfinite()
+        if not valid.all():
+            row, k = (~valid).nonzero()[0].tolist()
+            raise InputError(
+                f"spectrum {number * BATCH + row} has {batch[row, k]:g} in dimension {k}, but no spectrum is negative, "
+                "infinite or NaN: give the values after the spiking step, or bool masks"
+            )
+    return spectra
+
+
+def _active_range(spectra: Tensor) -> tuple[Tensor, Tensor]:
+    most = spectra.amax(0)
+    least = torch.stack([batch.where(batch > 0, most).amin(0) for batch in spectra.split(BATCH)]).amin(0)
+    return least.cpu(), most.cpu()
 
 
 def entropy_bits(counts: Tensor) -> float:
@@ -82,12 +116,22 @@ def entropy_given_class_bits(index: Tensor, labels: Tensor) -> float:
     return max(0.0, entropy_bits(pairs) - entropy_bits(labels.bincount()))
 
 
-def summarize_patterns(patterns: Patterns, labels: Tensor | None = None, p0: float = 0.99) -> PatternSummary:
+def summarize_patterns(
+    patterns: Patterns, labels: Tensor | np.ndarray | None = None, p0: float = 0.99
+) -> PatternSummary:
+    """The patterns' count, dominant ratio and entropy and, given labels [N], how they go with the classes.
+
+    The unseen mass is Good-Turing's: the number of patterns seen once, over N.
+    """
     unseen = float((patterns.counts == 1).sum()) / len(patterns.index)
     given_class = agreement = None
     if labels is not None:
-        given_class = entropy_given_class_bits(patterns.index, labels.cpu())
-        agreement = _agreement(patterns, labels.cpu())
+        names = np.asarray(labels.cpu() if isinstance(labels, Tensor) else labels)
+        samples = len(patterns.index)
+        require(names.shape == (samples,), f"need a label for each of {samples} spectra, got {list(names.shape)}")
+        classes = torch.from_numpy(np.unique(names, return_inverse=True)[1])
+        given_class = entropy_given_class_bits(patterns.index, classes)
+        agreement = _agreement(patterns, classes)
     return PatternSummary(
         count=len(patterns),
         dominant_ratio=dominant_ratio(patterns.counts, p0).ratio,
