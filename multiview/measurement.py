@@ -11,11 +11,13 @@ from mdl_tools.patterns import Patterns, PatternSummary, count_patterns, summari
 from multiview.bounds import Bounds, Encoded, latent_mdl, matched_pool, measure_bounds
 from multiview.classifier import Classifier
 from multiview.mdl import MDL
+from multiview.progress import parts
 from multiview.views import views_of
 from spectrum_core.checkpoint import load_checkpoint
 from spectrum_core.data import Split, as_float, reload_data
 from spectrum_core.devices import pick_device
 from spectrum_core.options import DataOptions
+from spectrum_core.run_loop import Observer
 from spectrum_vae.spiking import spike
 
 EXAMPLES = 8
@@ -102,10 +104,13 @@ def measure(
     p0: float = 0.99,
     components: int = 5,
     device: str | None = None,
+    observer: Observer | None = None,
 ) -> ClassifierReport:
     """Measure a checkpoint. `components` is M in the prior that is fitted for the MDL."""
     require_positive(components=components)
+    encoding, fitting, bounding = parts(observer, 3)
     run = EncodedRun(path, data, device)
+    encoding.advance(1, 1, {})
     model, config, labels = run.model, run.model.config, run.train.labels.cpu()
     spiking = (spike(run.train.mu, config.threshold, config.bound) > 0).cpu()
     evidence = Evidence(spiking, labels, run.examples, run.checkpoint.history)
@@ -113,6 +118,9 @@ def measure(
     names = config.view_names or [name or "data" for name in run.dataset.view_names]
     pool = matched_pool(run.train, run.test)
     mdl = latent_mdl(model, pool, components)
+    fitting.advance(1, 1, {})
+    bounds = measure_bounds(model, pool, mdl, components)
+    bounding.advance(1, 1, {})
     views = [ViewReport(n, summarize_patterns(count_patterns(spiking[:, k]), labels, p0)) for k, n in enumerate(names)]
     notes = [*run.dataset.notes, *joint.warnings]
     if not joint.collapsed:
@@ -129,7 +137,7 @@ def measure(
         patterns=joint,
         views=views,
         mdl_nats=mdl,
-        bounds=measure_bounds(model, pool, mdl, components),
+        bounds=bounds,
         distinct_components=model.regularizer.distinct_components(),
         latent_norm=float(run.train.mu.flatten(1).norm(dim=1).mean()),
         weight_norm=float(torch.stack([p.detach().norm() for p in weights]).norm()),

@@ -11,9 +11,9 @@ from PIL import Image
 
 import multiview
 import spectrum_vae
-from mdl_tools.criteria import Criteria
 from mdl_tools.errors import InputError, require
 from multiview.parallel import parts
+from multiview.progress import Part
 from spectrum_cli import options as opt
 from spectrum_cli import output
 from spectrum_cli.output import Block, Plot, Text
@@ -23,7 +23,7 @@ from spectrum_cli.reports.coded import coded_blocks
 from spectrum_core.checkpoint import load_checkpoint
 from spectrum_core.devices import pick_device
 from spectrum_core.files import replacing
-from spectrum_studies import comparison, grids, reproduction
+from spectrum_studies import comparison, grids, kinds, reproduction
 from spectrum_studies.sweep import sweep as run_sweep
 
 
@@ -62,30 +62,22 @@ def measure(options: opt.Measure) -> None:
         not options.report or options.report.suffix in (".html", ".htm"),
         "--report takes a file that ends in .html",
     )
-    given = {name: value for name, value in vars(options).items() if value is not None}
-    vaes, classifiers, data = [], [], options.data_options
+    request = kinds.Request(
+        data=options.data_options,
+        device=options.device,
+        criteria=vars(options),
+        epsilon=options.epsilon,
+        components=options.components,
+        for_page=options.report is not None,
+    )
+    found = []
     with progress_bar("Measuring") as observer:
-        for done, path in enumerate(options.checkpoints):
-            observer.advance(done, len(options.checkpoints), {})
-            checkpoint = load_checkpoint(path)
-            criteria, device = Criteria.from_values(checkpoint.config | given), options.device
-            if checkpoint.kind == "vae":
-                with_page = options.report is not None
-                vaes.append(
-                    spectrum_vae.measure(
-                        path,
-                        data,
-                        epsilon=options.epsilon,
-                        criteria=criteria,
-                        device=device,
-                        evidence=with_page,
-                    )
-                )
-            else:
-                classifiers.append(
-                    multiview.measure(path, data, p0=criteria.p0, components=options.components, device=device)
-                )
-    vaes, classifiers = vae.ranked(vaes), classifier.ranked(classifiers)
+        for index, path in enumerate(options.checkpoints):
+            checkpoint, part = load_checkpoint(path), Part(observer, index, len(options.checkpoints))
+            part.advance(0, 1, {})
+            found.append(kinds.kind_of(checkpoint).measure(path, checkpoint, request, part))
+    vaes = vae.ranked([report for report in found if report.kind == "vae"])
+    classifiers = classifier.ranked([report for report in found if report.kind == "classifier"])
     blocks, reports = [*vae.blocks(vaes), *classifier.blocks(classifiers)], [*vaes, *classifiers]
     _show(options.json, reports if len(reports) > 1 else reports[0], blocks)
     if options.report:

@@ -12,11 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from mdl_tools.errors import InputError, require, require_choice
-from multiview.config import MultiviewConfig
 from spectrum_core.options import RunConfig
-from spectrum_vae.options import VAEConfig
+from spectrum_studies.kinds import KINDS
 
-TRAINERS: dict[str, type[RunConfig]] = {"multiview": MultiviewConfig, "vae": VAEConfig}
+TRAINERS: dict[str, type[RunConfig]] = {kind.trainer: kind.config for kind in KINDS.values()}
 RESERVED = ("out", "resume", "overwrite", "parallel")
 MAX_RUNS = 100_000
 

@@ -12,13 +12,10 @@ from typing import Any
 import torch
 
 from mdl_tools.errors import InputError, require_positive
-from multiview.config import MultiviewConfig
-from multiview.training import train as train_classifier
 from spectrum_core.devices import pick_device
 from spectrum_core.options import RunConfig
 from spectrum_core.run_loop import Observer, Store
-from spectrum_vae.families import train as train_vae
-from spectrum_vae.options import VAEConfig
+from spectrum_studies.kinds import kind_trained_by
 
 
 @dataclass(frozen=True)
@@ -50,7 +47,7 @@ def sweep(configs: Sequence[RunConfig], jobs: int | None = None, observer: Obser
     free = list(range(min(jobs or gpus or cores, len(waiting))))
     threads = max(1, min(torch.get_num_threads(), cores // max(1, len(free))))
     context: Any = multiprocessing.get_context("spawn" if os.name == "nt" else "forkserver")
-    context.set_forkserver_preload([__name__, "torch._dynamo"])
+    context.set_forkserver_preload([__name__, "multiview.training", "torch._dynamo"])
     running: dict[Any, tuple[Any, Path, int]] = {}
     try:
         while waiting or running:
@@ -87,10 +84,7 @@ def _work(config: RunConfig, threads: int, report: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     torch.set_num_threads(threads)
     try:
-        if isinstance(config, MultiviewConfig):
-            train_classifier(config)
-        elif isinstance(config, VAEConfig):
-            train_vae(config)
+        kind_trained_by(config).train(config)
         report.send(None)
     except (Exception, KeyboardInterrupt) as error:
         report.send(str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}")
