@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from mdl_tools.errors import require, require_interval, require_non_negative, require_positive
-from spectrum_core.options import RunConfig
+from spectrum_core.options import RunConfig, circumstance
 
 
 @dataclass(frozen=True)
@@ -114,11 +114,11 @@ class MultiviewConfig(RunConfig):
 
     parallel: Literal["data", "views"] | None = None
     """Under torchrun. data: ranks share each batch. views: a server, and a client for each view."""
-    timeout: float = 60.0
+    timeout: float = circumstance(60.0)
     """Seconds that a process waits for a silent peer before it stops."""
     mixed_precision: bool = True
     """On a GPU, run the encoders in bfloat16."""
-    batch_encoders: bool | None = None
+    batch_encoders: bool | None = circumstance(None)
     """Run alike encoders as one batched computation. Default: on a GPU only."""
 
     def __post_init__(self) -> None:

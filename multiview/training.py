@@ -15,4 +15,5 @@ def train(config: MultiviewConfig, observer: Observer | None = None) -> Path:
     if config.parallel:
         return {"data": data_parallel, "views": view_parallel}[config.parallel].train(config, observer)
     device = pick_device(config.device)
-    return run(lambda dataset: ClassifierTask(config, dataset, device), Store(config, kind="classifier"), observer)
+    store = Store(config, kind="classifier")  # its config holds a resumed run's own defaults
+    return run(lambda dataset: ClassifierTask(store.config, dataset, device), store, observer)

@@ -14,8 +14,9 @@ from torch import Tensor
 
 from mdl_tools.errors import InputError, require
 from spectrum_core.files import replacing
+from spectrum_core.migrations import VERSION, migrated
 
-FORMAT, VERSION = "spectrum-mdl", 1
+FORMAT = "spectrum-mdl"
 FILE_NAME = "ckpt.pt"
 
 
@@ -29,6 +30,7 @@ class Checkpoint:
     history: list[dict[str, float]]  # one row an epoch
     step: int
     training: dict[str, Any] | None  # what resuming needs, until the run is finished
+    defaults: dict[str, Any] = dataclasses.field(default_factory=dict)  # of the settings, when the run was started
 
     @property
     def finished(self) -> bool:
@@ -80,7 +82,9 @@ def load_checkpoint(path: str | os.PathLike[str], kind: str | None = None) -> Ch
         f"{file} has format version {stored.get('version')}, newer than {VERSION}; upgrade spectrum-mdl",
     )
     names = [field.name for field in dataclasses.fields(Checkpoint)]
-    require(all(name in stored for name in names), damaged)
+    require(all(name in stored for name in names if name != "defaults"), damaged)
+    stored = migrated(stored)
+    require("defaults" in stored, damaged)
     require(stored["kind"] != "part" or kind == "part", f"{file} is one part of a run; use `spectrum-mdl merge`")
     require(kind in (None, stored["kind"]), f"{file} holds a {stored['kind']}, and this needs a {kind}")
     stored["weights"] = unwrapped(stored["weights"])

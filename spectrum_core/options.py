@@ -2,17 +2,46 @@
 
 import functools
 import typing
-from dataclasses import dataclass
+from dataclasses import MISSING, dataclass, field, fields
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from mdl_tools.criteria import Options
 from mdl_tools.errors import require, require_choice, require_positive
 
 
+def circumstance(default: Any = MISSING) -> Any:
+    """The field of an option that says where or how a run is carried out, and not what it computes.
+
+    It may differ when a run is resumed, and does not tell two runs apart. Every other option is a setting.
+    """
+    return field(default=default, metadata={"circumstance": True})
+
+
+def circumstances(options: Options | type[Options]) -> frozenset[str]:
+    return frozenset(option.name for option in fields(options) if option.metadata.get("circumstance"))
+
+
+def settings_of(options: Options) -> dict[str, Any]:
+    """The options that decide what a run computes."""
+    left_out = circumstances(options)
+    return {option.name: getattr(options, option.name) for option in fields(options) if option.name not in left_out}
+
+
+def defaults_of(options: Options | type[Options]) -> dict[str, Any]:
+    """Today's default of each setting that has one."""
+    left_out = circumstances(options)
+    return {o.name: o.default for o in fields(options) if o.default is not MISSING and o.name not in left_out}
+
+
+def flag(name: str) -> str:
+    """An option as the command line spells it."""
+    return "--" + name.replace("_", "-")
+
+
 @dataclass(frozen=True, kw_only=True)
 class ReadingOptions(Options):
-    data_root: str | None = None
+    data_root: str | None = circumstance(None)
     """Where torchvision keeps the named sets. Default: ~/.cache/spectrum-mdl."""
     channels: Literal["first", "last"] | None = None
     """The channel axis of 4-D arrays, where their shape leaves it open."""
@@ -39,26 +68,26 @@ def _choices(options: type) -> dict[str, tuple[object, ...]]:
 
 @dataclass(frozen=True, kw_only=True)
 class DataOptions(ReadingOptions):
-    data: str
+    data: str = circumstance()
     """digits, cifar10, cifar100, usps, an .npz file or an image folder."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunConfig(DataOptions):
-    out: Path
+    out: Path = circumstance()
     """The folder for ckpt.pt."""
     seed: int = 0
     train_size: int | None = None
     """Train on a seeded subset of this many samples."""
     validation: float = 0.1
     """The share of the training samples that is set aside to choose settings on."""
-    device: str | None = None
+    device: str | None = circumstance(None)
     """cpu, cuda, cuda:1 and so on. Default: a GPU where there is one."""
-    capture: bool = True
+    capture: bool = circumstance(True)
     """On a GPU, capture the training step with torch.compile."""
-    resume: bool = False
+    resume: bool = circumstance(False)
     """Go on from the checkpoint in --out, if there is one."""
-    overwrite: bool = False
+    overwrite: bool = circumstance(False)
     """Replace the run in --out."""
 
     def __post_init__(self) -> None:
@@ -69,5 +98,5 @@ class RunConfig(DataOptions):
         require(not (self.resume and self.overwrite), "give --resume or --overwrite, not both")
 
 
-# These say where and how a run is carried out, and not what it computes.
-CIRCUMSTANCES = frozenset({"data", "data_root", "out", "device", "capture", "resume", "overwrite", "timeout"})
+# For programs that import it. `circumstances(config)` also knows each trainer's own.
+CIRCUMSTANCES = circumstances(RunConfig) | {"timeout"}

@@ -5,17 +5,19 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import MISSING, fields
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
-from mdl_tools.errors import InputError, require
-from spectrum_core.checkpoint import FILE_NAME, Checkpoint, load_checkpoint, plain, save_checkpoint
-from spectrum_core.data import Dataset, load_data
-from spectrum_core.options import CIRCUMSTANCES, RunConfig
+from mdl_tools.errors import InputError
+from spectrum_core.checkpoint import Checkpoint
+from spectrum_core.data import Data, Dataset, as_dataset, load_data
+from spectrum_core.observer import Observer
+from spectrum_core.options import DataOptions, RunConfig, defaults_of
+from spectrum_core.store import Store
 
 
 class Task(Protocol):
@@ -38,58 +40,26 @@ class Task(Protocol):
     def load_state_dict(self, state: dict[str, Any]) -> None: ...
 
 
-class Observer:
-    """Hears of a run's progress. This one stays silent."""
-
-    def note(self, message: str) -> None:
-        pass
-
-    def advance(self, done: int, total: int, figures: dict[str, float]) -> None:
-        pass
-
-
-class Store:
-    """Where a run keeps its checkpoint."""
-
-    stops_alone = True  # false where processes must save at the same step
-
-    def __init__(self, config: RunConfig, name: str = FILE_NAME, kind: str | None = None) -> None:
-        self.config, self.path, self.kind = config, Path(config.out) / name, kind
-
-    def earlier(self) -> Checkpoint | None:
-        """The checkpoint to resume from. Refuses to replace a run unasked, or to change one."""
-        if self.config.overwrite or not self.path.exists():
-            return None
-        require(
-            self.config.resume,
-            f"{self.path} already exists; add --resume to go on with it, or --overwrite to replace it",
-        )
-        found = load_checkpoint(self.path, self.kind)
-        defaults = {f.name: f.default for f in fields(self.config) if f.default is not MISSING}
-        before = plain(defaults) | found.config  # an option newer than the checkpoint had its default
-        changed = [
-            f"--{name.replace('_', '-')} was {before[name]}"
-            for name, value in plain(vars(self.config)).items()
-            if name not in CIRCUMSTANCES and before.get(name, value) != value
-        ]
-        require(not changed, f"cannot resume {self.path} with other options: {', '.join(changed)}")
-        return found
-
-    def save(self, checkpoint: Checkpoint) -> None:
-        save_checkpoint(checkpoint, self.path)
-
-
 def training_data(dataset: Dataset, config: RunConfig) -> Dataset:
     return dataset.with_test_split().subset(config.train_size, config.seed)
 
 
-def run(make_task: Callable[[Dataset], Task], store: Store, observer: Observer) -> Path:
-    """Start or resume the run in `store`, and return its checkpoint's path."""
-    earlier = store.earlier()
+def run(make_task: Callable[[Dataset], Task], store: Store, observer: Observer, data: Data | None = None) -> Path:
+    """Start or resume the run in `store`, and return its checkpoint's path.
+
+    Arguments:
+        make_task: Builds the task. It must read `store.config`, which by then holds a resumed run's own defaults.
+        data: What `as_dataset` takes. With it, the configuration's `data` is only a name.
+    """
+    earlier = store.resume(observer)
+    config = store.config
+    source = load_data(config) if data is None else replace(as_dataset(data, str(config.data)), from_python=True)
+    dataset = training_data(source, config)
+    if earlier:
+        store.require_same_data(earlier, dataset.record())
     if earlier and earlier.finished:
         observer.note(f"{store.path} is already finished.")
         return store.path
-    dataset = training_data(load_data(store.config), store.config)
     for note in dataset.notes:
         observer.note(note)
     with torch.random.fork_rng(devices=[]):
@@ -97,15 +67,26 @@ def run(make_task: Callable[[Dataset], Task], store: Store, observer: Observer) 
     return store.path
 
 
+def finished_before(config: RunConfig, read: Callable[[DataOptions], Dataset] = load_data) -> bool:
+    """Whether `config.out` holds this very run, finished. Other options, other data or missing data are refused.
+
+    To ask about many runs and read their data once, pass `functools.lru_cache(1)(load_data)` as `read`.
+    """
+    store = Store(config)
+    earlier = store.resume(Observer())
+    if earlier:
+        dataset = training_data(read(DataOptions.from_values(vars(store.config))), store.config)
+        store.require_same_data(earlier, dataset.record())
+    return earlier is not None and earlier.finished
+
+
 def train_task(task: Task, store: Store, earlier: Checkpoint | None, data: dict[str, Any], observer: Observer) -> None:
     """Train to the end, and save after each epoch. Ctrl-C saves after the step in hand."""
     done, history = (earlier.step, earlier.history) if earlier else (0, [])
+    defaults = defaults_of(store.config) | (earlier.defaults if earlier else {})
     losses: list[Tensor] = []
     if earlier and earlier.training:
-        require(
-            earlier.data["fingerprint"] == data["fingerprint"],
-            f"cannot resume {store.path}: the data differs from what it was trained on",
-        )
+        store.require_same_data(earlier, data)
         task.load_state_dict(earlier.training["task"])
         losses = list(earlier.training["losses"])
     total, clock = task.epochs * task.steps_per_epoch, time.monotonic()
@@ -121,7 +102,8 @@ def train_task(task: Task, store: Store, earlier: Checkpoint | None, data: dict[
         if not all(w.isfinite().all() for w in weights.values()):
             raise _diverged("a weight", done, store.path)
         training = None if done == total else {"task": task.state_dict(), "losses": checked_losses()}
-        store.save(Checkpoint(task.kind, vars(store.config), data, architecture, weights, history, done, training))
+        config = vars(store.config)
+        store.save(Checkpoint(task.kind, config, data, architecture, weights, history, done, training, defaults))
 
     with _deferred_interrupt(store.stops_alone) as interrupted:
         while done < total:

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from spectrum_core.checkpoint import Checkpoint, load_checkpoint
+from spectrum_core.data import Data
 from spectrum_core.devices import pick_device
 from spectrum_core.run_loop import Observer, Store, run
 from spectrum_vae.box.model import SpectrumVAE
@@ -11,10 +12,11 @@ from spectrum_vae.box.training import VAETask
 from spectrum_vae.options import VAEConfig
 
 
-def train(config: VAEConfig, observer: Observer | None = None) -> Path:
+def train(config: VAEConfig, observer: Observer | None = None, *, data: Data | None = None) -> Path:
     """Train, or resume, and return the checkpoint's path."""
     heard, device = observer or Observer(), pick_device(config.device)
-    return run(lambda dataset: VAETask(config, dataset.train, device, heard), Store(config, kind="vae"), heard)
+    store = Store(config, kind="vae")  # its config holds a resumed run's own defaults
+    return run(lambda dataset: VAETask(store.config, dataset.train, device, heard), store, heard, data)
 
 
 def from_checkpoint(checkpoint: Checkpoint) -> SpectrumVAE:

@@ -15,7 +15,7 @@ import pytest
 
 import multiview
 import spectrum_vae
-from spectrum_vae.checkpoint import load_checkpoint
+from spectrum_core.checkpoint import load_checkpoint
 
 FIXTURES = Path(__file__).parent / "fixtures"
 RELEASED = json.loads((FIXTURES / "v1-surface.json").read_text("utf-8"))

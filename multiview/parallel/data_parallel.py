@@ -48,4 +48,4 @@ def train(config: MultiviewConfig, observer: Observer) -> Path:
     with process_group(config) as device:
         store = FirstRankStore(config, kind="classifier")
         observer = Observer() if distributed.get_rank() else observer
-        return run(lambda dataset: ClassifierTask(config, dataset, device, Ranks()), store, observer)
+        return run(lambda dataset: ClassifierTask(store.config, dataset, device, Ranks()), store, observer)

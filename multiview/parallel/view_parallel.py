@@ -25,7 +25,8 @@ def train(config: MultiviewConfig, observer: Observer) -> Path:
     with process_group(config) as device:
         rank, views = distributed.get_rank(), distributed.get_world_size() - 1
         store = PartStore(config)
-        earlier = store.earlier()
+        earlier = store.resume(Observer() if rank else observer)
+        config = store.config
         if earlier and earlier.finished:
             return store.path
         dataset = _own_data(config, rank)

@@ -4,6 +4,7 @@ import math
 import re
 import zipfile
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from mdl_tools.errors import InputError, require
 from spectrum_core.data.dataset import Dataset, Split, require_size
+from spectrum_core.data.rounding import feature_rounding, pixel_rounding, side_by_side
 from spectrum_core.options import ReadingOptions
 
 WANTED = "x_train, and optionally y_train, x_test and y_test; or x_train_NAME and x_test_NAME for each view"
@@ -58,14 +60,14 @@ def from_arrays(arrays: dict[str, np.ndarray], source: str, options: ReadingOpti
         keys = [f"x_{split}{suffix}" for suffix in suffixes]
         for key in keys:
             require(key in arrays, f"{source} has the keys {', '.join(arrays)}; {key} is missing")
-        views[split] = [_samples(key, arrays[key], options) for key in keys]
+        views[split] = [read_view(key, arrays[key], options) for key in keys]
         for key in filter(arrays.__contains__, [*keys, f"y_{split}"]):
             lengths = len(np.atleast_1d(arrays[key])), len(arrays[keys[0]])
             require(
                 lengths[0] == lengths[1],
                 f"{key} has {lengths[0]} rows and {keys[0]} has {lengths[1]}: index {min(lengths)} has no partner",
             )
-    for suffix, (train, _), (test, _) in zip(suffixes, views["train"], views[splits[-1]], strict=True):
+    for suffix, (train, *_), (test, *_) in zip(suffixes, views["train"], views[splits[-1]], strict=True):
         require(
             train.shape[1:] == test.shape[1:],
             f"a sample of x_train{suffix} is {list(train.shape[1:])}, and one of x_test{suffix} {list(test.shape[1:])}",
@@ -73,7 +75,10 @@ def from_arrays(arrays: dict[str, np.ndarray], source: str, options: ReadingOpti
         if train.dtype == torch.uint8 and 0 < train.max() < 32:
             notes.append(f"x_train{suffix} is nearly black; if 255 is not its white, give --pixel-range.")
     labels, classes = _labels(arrays)
-    made = {s: Split(tuple(samples for samples, _ in views[s]), labels.get(s)) for s in splits}
+    made = {
+        s: Split(tuple(v.samples for v in views[s]), labels.get(s), side_by_side(v.rounding for v in views[s]))
+        for s in splits
+    }
     names = tuple(suffix[1:] for suffix in suffixes)
     return Dataset(source, made["train"], made.get("test"), classes, names, views["train"][0][1], tuple(notes))
 
@@ -87,19 +92,34 @@ def _require_finite(key: str, array: np.ndarray) -> None:
         )
 
 
-def _samples(key: str, array: np.ndarray, options: ReadingOptions) -> tuple[Tensor, str]:
+class View(NamedTuple):
+    samples: Tensor  # images [N, C, H, W], or features [N, F]
+    layout: str  # of the user's array
+    rounding: Tensor | None  # see `Split.rounding`
+
+
+def read_view(key: str, array: np.ndarray, options: ReadingOptions) -> View:
+    """One array of samples, checked. Messages call it `key`."""
     require(array.dtype.kind in "buif", f"{key} holds {array.dtype}, not real numbers")
     require(array.ndim in (2, 3, 4), f"{key} has the shape {array.shape}; wanted are N×F features or N images")
     require(array.size, f"{key} has no samples: its shape is {array.shape}")
-    if array.ndim == 2 or array.dtype != np.uint8:
-        with np.errstate(over="ignore"):
-            array = array.astype(np.float32, copy=False)
-        _require_finite(key, array)
     if array.ndim == 2:
-        return torch.from_numpy(np.ascontiguousarray(array)), "NF"
+        features = _as_float32(key, array)
+        return View(features, "NF", feature_rounding(array, features))
     layout = "NHW" if array.ndim == 3 else _channel_layout(key, array.shape, options.channels)
     images = array[:, None] if layout == "NHW" else array.transpose(0, 3, 1, 2) if layout == "NHWC" else array
-    return _pixels(key, torch.from_numpy(np.ascontiguousarray(images)), options.pixel_range), layout
+    if images.dtype == np.uint8 and options.pixel_range is None:
+        return View(torch.from_numpy(np.ascontiguousarray(images)), layout, None)
+    black, white = options.pixel_range or (0.0, 1.0)
+    pixels = _pixels(key, _as_float32(key, images), black, white)
+    return View(pixels, layout, pixel_rounding(images, pixels, black, white))
+
+
+def _as_float32(key: str, array: np.ndarray) -> Tensor:
+    with np.errstate(over="ignore"):
+        rounded = np.ascontiguousarray(array, dtype=np.float32)
+    _require_finite(key, rounded)
+    return torch.from_numpy(rounded)
 
 
 def _channel_layout(key: str, shape: tuple[int, ...], channels: str | None) -> str:
@@ -111,18 +131,15 @@ def _channel_layout(key: str, shape: tuple[int, ...], channels: str | None) -> s
     return "NCHW" if (channels == "first" if channels else first) else "NHWC"
 
 
-def _pixels(key: str, images: Tensor, stated: tuple[float, float] | None) -> Tensor:
+def _pixels(key: str, images: Tensor, black: float, white: float) -> Tensor:
     """Pixels in [0, 1]. Those that are 8-bit values become uint8, however they were stored."""
-    if images.dtype == torch.uint8 and stated is None:
-        return images
-    black, white = stated or (0.0, 1.0)
     low, high, rounding = float(images.min()), float(images.max()), 1e-5 * (white - black)
     require(
         black - rounding <= low and high <= white + rounding,
         f"{key} runs from {low:g} to {high:g}, outside [{black:g}, {white:g}]; "
         "state its black and white, as in --pixel-range 0 255 or --pixel-range -1 1",
     )
-    images = images.float().sub(black).div_(white - black).clamp_(0, 1)
+    images = images.sub(black).div_(white - black).clamp_(0, 1)
     if all(((part * 255).round() - part * 255).abs().max() < 1e-3 for part in images.split(1024)):
         return images.mul_(255).round_().byte()
     return images

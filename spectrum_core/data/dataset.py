@@ -1,6 +1,7 @@
 """Data in the form that training and measuring take, and the seeded splits of it."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -28,20 +29,36 @@ def as_float(samples: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Split:
+    """Samples in memory. It fulfils the `Samples` contract."""
+
     views: tuple[Tensor, ...]  # each is images [N, C, H, W], or features [N, F]
     labels: Tensor | None  # from 0 to C - 1
+    rounding: Tensor | None = None  # float64 [N]: the L2 distance of `samples` from the user's values, if any is not 0
+    origin: str | None = None  # the fingerprint of the `Samples` that these were read from
 
     def __len__(self) -> int:
         return len(self.views[0])
 
     def __getitem__(self, rows: Tensor) -> "Split":
-        return Split(tuple(v[rows] for v in self.views), None if self.labels is None else self.labels[rows])
+        return replace(self._mapped(lambda tensor: tensor[rows]), origin=self._origin_of(rows))
+
+    def _mapped(self, change: Callable[[Tensor], Tensor]) -> "Split":
+        labels, rounding = (None if tensor is None else change(tensor) for tensor in (self.labels, self.rounding))
+        return Split(tuple(map(change, self.views)), labels, rounding)
+
+    def _origin_of(self, rows: Tensor) -> str | None:
+        if self.origin is None:
+            return None
+        numbers = torch.arange(len(self))[rows]
+        return hashlib.sha256(self.origin.encode() + numbers.numpy().tobytes()).hexdigest()
 
     @property
     def shapes(self) -> tuple[tuple[int, ...], ...]:
         return tuple(tuple(view.shape[1:]) for view in self.views)
 
     def fingerprint(self) -> str:
+        if self.origin is not None:
+            return self.origin
         digest = hashlib.sha256()
         for tensor in (*self.views, self.labels):
             if tensor is not None:
@@ -53,14 +70,17 @@ class Split:
         return Batch(tuple(view[rows] for view in self.views), present)
 
     def to(self, device: torch.device) -> "Split":
-        return Split(tuple(v.to(device) for v in self.views), None if self.labels is None else self.labels.to(device))
+        """A working copy. It drops `origin`, so that taking a batch never waits for a hash."""
+        return self._mapped(lambda tensor: tensor.to(device))
 
     @property
-    def classes(self) -> Tensor:
+    def required_labels(self) -> Tensor:
         """The labels, for those who cannot do without."""
         if self.labels is None:
             raise InputError("a classifier needs labels: y_train and y_test, or a folder for each class")
         return self.labels
+
+    classes = required_labels  # its released name; everywhere else, `classes` are the classes' names
 
     @property
     def samples(self) -> Tensor:
@@ -91,6 +111,7 @@ class Dataset:
     view_names: tuple[str, ...]
     layout: str  # of the source's array: NF, NHW, NHWC or NCHW
     notes: tuple[str, ...] = ()
+    from_python: bool = False  # whether a program passed it, so that `source` is only a name
 
     def with_test_split(self) -> "Dataset":
         if self.test is not None:
@@ -121,6 +142,7 @@ class Dataset:
             "fingerprint": self.train.fingerprint(),
             "shapes": [tuple(view.shape[1:]) for view in self.train.views],
             "classes": self.classes,
+            "from_python": self.from_python,
         }
 
     def require_shapes(self, shapes: list[tuple[int, ...]]) -> None:

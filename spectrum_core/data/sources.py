@@ -5,6 +5,7 @@ import socket
 import sys
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
@@ -13,7 +14,11 @@ from spectrum_core.checkpoint import Checkpoint
 from spectrum_core.data.arrays import from_arrays, read_npz
 from spectrum_core.data.dataset import Dataset
 from spectrum_core.data.folders import read_folder
+from spectrum_core.data.given import from_samples
 from spectrum_core.options import DataOptions, ReadingOptions
+from spectrum_core.samples import Samples
+
+Data = DataOptions | Dataset | Samples | tuple[Samples, Samples | None]
 
 # torchvision's class for each named set, and the files that it looks for.
 NAMED = {
@@ -43,16 +48,44 @@ def load_data(options: DataOptions, shape: tuple[int, ...] | None = None) -> Dat
     return replace(dataset, notes=(*notes, *dataset.notes))
 
 
-def reload_data(checkpoint: Checkpoint, options: DataOptions | None = None) -> Dataset:
-    """The data that a checkpoint was trained on or, with a note, the data that `options` names."""
+def as_dataset(data: Data, name: str = "the data", shape: tuple[int, ...] | None = None) -> Dataset:
+    """Whatever training and measuring take as data, as a `Dataset`.
+
+    `Samples` are read into memory through `take`, whole, and keep their own fingerprint. Nothing is read by the batch.
+
+    Arguments:
+        data: `DataOptions`, a `Dataset`, any `Samples`, or a pair (train, test) of `Samples`.
+        name: What messages and checkpoints call `Samples`.
+        shape: A model's (C, H, W), to which a folder's images are brought.
+    """
+    if isinstance(data, DataOptions):
+        return load_data(data, shape)
+    if isinstance(data, Dataset):
+        return data
+    train, test = data if isinstance(data, tuple | list) and len(data) == 2 else (data, None)
+    require(
+        isinstance(train, Samples) and isinstance(test, Samples | None),
+        f"data must be DataOptions, a Dataset, Samples or a pair (train, test) of Samples, got {type(data).__name__}; "
+        "Samples have __len__, shapes, labels, fingerprint and take",
+    )
+    return from_samples(cast(Samples, train), test, name)
+
+
+def reload_data(checkpoint: Checkpoint, options: Data | None = None) -> Dataset:
+    """The data that a checkpoint was trained on or, with a note, other data, in any form that `as_dataset` takes."""
     record, config = checkpoint.data, checkpoint.config
     if options is None:
+        require(
+            not record.get("from_python"),
+            f"the training data ({record['source']}) was passed from Python, and a checkpoint holds no samples; "
+            "pass the same object as `data`, or name a file of it with --data",
+        )
         options = DataOptions.from_values({**config, "data": record["source"]})
         require(
             record["source"] in ("digits", *NAMED) or Path(record["source"]).exists(),
             f"the training data is not at {record['source']}; say where it is with --data",
         )
-    dataset = load_data(options, record["shapes"][0]).with_test_split()
+    dataset = as_dataset(options, shape=record["shapes"][0]).with_test_split()
     dataset.require_shapes(record["shapes"])
     if (size := config["train_size"]) and size <= len(dataset.train):
         dataset = dataset.subset(size, config["seed"])

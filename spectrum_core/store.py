@@ -1,0 +1,70 @@
+"""Where a run keeps its checkpoint, and whether a command may go on from the one that is there."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from mdl_tools.errors import require
+from spectrum_core.checkpoint import FILE_NAME, Checkpoint, load_checkpoint, plain, save_checkpoint
+from spectrum_core.observer import Observer
+from spectrum_core.options import RunConfig, defaults_of, flag, settings_of
+
+Config = TypeVar("Config", bound=RunConfig)
+
+
+class Store(Generic[Config]):
+    """Where a run keeps its checkpoint. Build the task from `store.config`, which `resume` may amend."""
+
+    stops_alone = True  # false where processes must save at the same step
+
+    def __init__(self, config: Config, name: str = FILE_NAME, kind: str | None = None) -> None:
+        self.config, self.path, self.kind = config, Path(config.out) / name, kind
+
+    def earlier(self) -> Checkpoint | None:
+        """The checkpoint to resume from. Refuses to replace a run unasked, or to change one."""
+        if self.config.overwrite or not self.path.exists():
+            return None
+        require(
+            self.config.resume,
+            f"{self.path} already exists; add --resume to go on with it, or --overwrite to replace it",
+        )
+        found = load_checkpoint(self.path, self.kind)
+        excused = self._former_defaults(found)
+        changed = [f"{flag(name)} was {was}" for name, was in self._differences(found).items() if name not in excused]
+        require(not changed, f"cannot resume {self.path} with other options: {', '.join(changed)}")
+        return found
+
+    def resume(self, observer: Observer) -> Checkpoint | None:
+        """`earlier`, after which `config` holds the defaults that the run was started with."""
+        found = self.earlier()
+        if found and (former := self._former_defaults(found)):
+            self.config = replace(self.config, **former)
+            kept = ", ".join(f"{flag(name)} {value}" for name, value in former.items())
+            observer.note(f"{self.path} keeps the defaults that it was started with: {kept}.")
+        return found
+
+    def require_same_data(self, found: Checkpoint, record: dict[str, Any]) -> None:
+        """`record` is `Dataset.record()` of the data that the command would train on."""
+        require(
+            all(found.data[key] == record[key] for key in ("fingerprint", "shapes")),
+            f"cannot resume {self.path}: the data differs from what it was trained on ({found.data['source']}); "
+            "give that data, or another --out",
+        )
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        save_checkpoint(checkpoint, self.path)
+
+    def _differences(self, found: Checkpoint) -> dict[str, Any]:
+        """The settings that differ from the checkpoint's, each with the value that it had there."""
+        before = plain(defaults_of(self.config)) | found.config
+        now = plain(settings_of(self.config))
+        return {name: before[name] for name, value in now.items() if before.get(name, value) != value}
+
+    def _former_defaults(self, found: Checkpoint) -> dict[str, Any]:
+        """The differences that come only from a changed default: the option was at its default then, and is now."""
+        today = defaults_of(self.config)
+        return {
+            name: was
+            for name, was in self._differences(found).items()
+            if (name, was) in found.defaults.items() and (name, getattr(self.config, name)) in today.items()
+        }
