@@ -1,5 +1,6 @@
 """The leading principal axes of the data, in which training takes place."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -8,13 +9,18 @@ from torch import Tensor
 from spectrum_core.data import as_float
 
 DENSE_SIZE = 4096  # wider samples get a randomized SVD in place of their covariance
-SKETCH_AXES, SKETCH_SAMPLES = 2048, 8192
+SKETCH_AXES, SKETCH_SAMPLES = 2048, 8192  # its size: at most this many axes, from evenly spaced samples
+PLENTY = 4  # samples for each value of a sample, from which the axes of some hold the others too
+LEAST_VARIANCE = 1e-60  # stands for 0 under a logarithm
 
 
 @dataclass(frozen=True)
 class Frame:
     mean: Tensor  # [D]
     axes: Tensor  # [D, n], orthonormal
+
+    def leading(self, count: int) -> "Frame":
+        return Frame(self.mean, self.axes[:, :count].clone())
 
     def centred(self, samples: Tensor) -> Tensor:
         return as_float(samples).flatten(1) - self.mean
@@ -49,13 +55,34 @@ def mean_and_radius(samples: Tensor) -> tuple[Tensor, float]:
 
 
 def principal_frame(samples: Tensor) -> Frame:
+    """The samples' mean, and their principal axes by falling variance."""
     mean, _ = mean_and_radius(samples)
     flat = samples.flatten(1)
     if len(mean) > DENSE_SIZE:
-        sketch = as_float(flat[:: -(-len(flat) // SKETCH_SAMPLES)]) - mean
+        sketch = as_float(flat[:: math.ceil(len(flat) / SKETCH_SAMPLES)]) - mean
         return Frame(mean, torch.svd_lowrank(sketch, q=min(SKETCH_AXES, len(sketch)))[2])
     covariance = mean.new_zeros(len(mean), len(mean), dtype=torch.float64)
     for batch in flat.split(4096):
         centred = as_float(batch) - mean
         covariance += centred.T @ centred
     return Frame(mean, torch.linalg.eigh(covariance)[1].flip(1).float())
+
+
+def training_frame(samples: Tensor, fit_rows: Tensor) -> Frame:
+    """The principal frame of the samples at `fit_rows`, so that the validation samples stay unseen.
+
+    Few samples span only themselves, and their axes could never cover the others. Then all are used.
+    """
+    plenty = len(fit_rows) >= PLENTY * samples[0].numel()
+    return principal_frame(samples[fit_rows] if plenty else samples)
+
+
+def axes_within(frame: Frame, samples: Tensor, residual: float) -> int:
+    """How many leading axes leave no sample an error past `residual`: at least 1, and at most all."""
+    too_few = int((frame.worst_residuals(samples) > residual).sum())
+    return min(frame.axes.shape[1], max(1, too_few))
+
+
+def quarter_octaves(variances: Tensor) -> Tensor:
+    """Standard deviations as whole numbers, round(4 log₂ σ), which every machine reads alike."""
+    return (2 * variances.clamp(min=LEAST_VARIANCE).log2()).round().long()

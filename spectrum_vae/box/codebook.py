@@ -12,15 +12,16 @@ from mdl_tools.criteria import Criteria
 from mdl_tools.dominance import dominant_ratio
 from mdl_tools.levels import separable_levels
 from spectrum_core.data import as_float
-from spectrum_vae.box.model import PASSING, Projection, SpectrumVAE
+from spectrum_vae.box.model import BATCH, PASSING, Projection, SpectrumVAE
 
-PROBE_SAMPLES = 2048
-WIDENINGS = [1.0] + [1 + 1e-4 * 1.3**k for k in range(45)]
-SHRINKINGS = [k / 256 for k in range(1, 257)]
+PROBE_SAMPLES = 2048  # a search over factors tries each on this many samples, and not on all
+WIDENINGS = [1.0] + [1 + 1e-4 * 1.3**k for k in range(45)]  # up to 11 times; fine near 1, where most runs end
+SHRINKINGS = [k / 256 for k in range(1, 257)]  # the scales that a rung may have
+LEAST_SAVING = 1  # bits: naming one more pattern costs about as much
 
 
 def _projections(model: SpectrumVAE, samples: Tensor) -> Iterator[Projection]:
-    return (model.project(as_float(batch)) for batch in samples.split(512))
+    return (model.project(as_float(batch)) for batch in samples.split(BATCH))
 
 
 def with_boxes(model: SpectrumVAE, lengths: list[int], scales: list[float]) -> SpectrumVAE:
@@ -35,7 +36,7 @@ def with_boxes(model: SpectrumVAE, lengths: list[int], scales: list[float]) -> S
 
 def cover(model: SpectrumVAE, samples: Tensor) -> SpectrumVAE:
     """Widen a one-box model by the least factor that brings within ε/2 every sample that can be."""
-    limit = PASSING**2 * model.epsilon / 2
+    limit = PASSING**2 * model.epsilon / 2  # inside the encoder's own limit, so that the widest box passes there
     errors = torch.cat([model.error_on(projection, 0) for projection in _projections(model, samples)])
     hardest = errors.topk(min(PROBE_SAMPLES, len(samples))).indices
     probe, half_range = model.project(as_float(samples[hardest])), model.decoder.half_ranges.clone()
@@ -61,18 +62,37 @@ def add_ladder(model: SpectrumVAE, samples: Tensor, rungs: int, criteria: Criter
     bits = [separable_levels(weights[:n] * s**2).log2().sum() for n, s in zip(lengths, scales, strict=True)]
     kept = [len(lengths) - 1]
     for rung in reversed(range(len(lengths) - 1)):
-        if bits[rung] <= bits[kept[0]] - 1:
+        if bits[rung] <= bits[kept[0]] - LEAST_SAVING:
             kept.insert(0, rung)
-    while True:
-        ladder = with_boxes(model, [lengths[m] for m in kept], [scales[m] for m in kept])
-        counts = torch.cat([ladder.route(p) for p in _projections(ladder, samples)]).bincount(minlength=len(kept))
-        enough = counts.all() and dominant_ratio(counts, criteria.p0).ratio >= criteria.min_dominant_ratio
-        if enough or len(kept) == 1:
-            return ladder
+    lengths, scales = [lengths[rung] for rung in kept], [scales[rung] for rung in kept]
+
+    errors = _errors_by_box(with_boxes(model, lengths, scales), samples)
+    kept = _common_enough(errors, PASSING * model.epsilon / 2, criteria)
+    return with_boxes(model, [lengths[rung] for rung in kept], [scales[rung] for rung in kept])
+
+
+def _errors_by_box(model: SpectrumVAE, samples: Tensor) -> Tensor:
+    """Each sample's error in each box, [N, boxes]."""
+    boxes = range(len(model.architecture.lengths))
+    batches = [torch.stack([model.error_on(p, box) for box in boxes], 1) for p in _projections(model, samples)]
+    return torch.cat(batches)
+
+
+def _common_enough(errors: Tensor, limit: float, criteria: Criteria) -> list[int]:
+    """The boxes that are left when the rarest is merged away, again and again, until δ ≥ Γ₂."""
+    # As in `SpectrumVAE.route`, a sample takes the first box that passes, or else the one with its least error.
+    ranks = errors.clamp(min=limit)
+    kept = list(range(errors.shape[1]))
+    while len(kept) > 1:
+        counts = ranks[:, kept].argmin(1).bincount(minlength=len(kept))
+        if counts.all() and dominant_ratio(counts, criteria.p0).ratio >= criteria.min_dominant_ratio:
+            break
         del kept[min(int(counts.argmin()), len(kept) - 2)]  # the last box stays: it covers everything
+    return kept
 
 
 def _least_scale(model: SpectrumVAE, probe: Projection, length: int, share: float) -> float:
+    """The least scale at which the box's first `length` dimensions bring this share of the probe within ε/2."""
     rung = with_boxes(model, [length], [1.0])
 
     def enough(scale: float) -> bool:

@@ -11,6 +11,7 @@ from spectrum_core.checkpoint import Checkpoint, restore_weights
 from spectrum_vae.box.conv_path import ConvPath, Synthesis
 from spectrum_vae.spiking import spike
 
+BATCH = 512  # samples that are projected at a time
 PASSING = 1 - 2e-4  # a sample passes this far inside ε/2, so that float32 rounding cannot undo it
 
 
@@ -152,7 +153,7 @@ class SpectrumVAE(nn.Module):
         A codebook sends each sample to the shortest pattern that brings it within ε/2 or, failing
         that, to the one with the least error.
         """
-        return torch.cat([self._encode(self.project(batch)) for batch in x.split(512)])
+        return torch.cat([self._encode(self.project(batch)) for batch in x.split(BATCH)])
 
     def _encode(self, projection: Projection) -> Tensor:
         return self.onto(projection, self.route(projection))

@@ -1,4 +1,4 @@
-"""Training a Spectrum VAE for its worst sample and its certified bits. docs/vae.md gives the method."""
+"""Training the box for its worst sample and its certified bits. docs/vae.md gives the method."""
 
 import math
 from typing import Any
@@ -15,18 +15,40 @@ from spectrum_core.run_loop import Observer
 from spectrum_vae.box import codebook
 from spectrum_vae.box.conv_path import ConvPath, PathNorm
 from spectrum_vae.box.model import Architecture, SpectrumVAE
-from spectrum_vae.box.objective import BoxFit
+from spectrum_vae.box.objective import BoxFit, loss_terms
+from spectrum_vae.box.phases import Phase, plan
+from spectrum_vae.margin import margin_rule
 from spectrum_vae.measurement import describe, reconstruct
 from spectrum_vae.options import VAEConfig
-from spectrum_vae.subspace import Frame, mean_and_radius, principal_frame
+from spectrum_vae.subspace import Frame, axes_within, quarter_octaves, training_frame
+from spectrum_vae.tolerance import choose_epsilon
 
-HARDEST, BATCH = 512, 128  # an epoch's samples, and the worst of those that a step trains on
-SEARCH_SHARE = 0.6  # of the epochs: these hold out the validation samples, to choose the margin
-MARGINS = 0.6, 0.997  # its range, in units of ε/2
+HARDEST = 512  # an epoch works on this many samples: only those near the margin have a gradient
+BATCH = 128  # and a step on the worst of those, found afresh
+ERROR_BATCH = 512  # samples at a time, when all errors are found
+RESIDUAL_SHARE = 0.5  # of ε/2: what the basis may miss of a sample. In squares, ¾ is left for clipping
+PATH_UNITS = 6  # the path works in units of ε/2 over this, which keeps its inputs of the order of 1
+
+# Adam's rates. That of the centre is in units of ε/2, and that of the basis is for a whole column.
+RANGE_RATE, CENTRE_RATE, BASIS_RATE, PATH_RATE = 0.02, 5e-4, 0.01, 3e-3
+BETAS = 0.9, 0.99  # a short memory, since the hardest samples change from epoch to epoch
+
+# Primes that spread a step's typical samples over the data, with no random state to save.
+SAMPLE_STRIDE, EPOCH_STRIDE, STEP_STRIDE = 7919, 104729, 131
 
 
 class VAETask:
-    """Cycles of the learning rate: one to choose the margin, one on all samples, and one to add a conv path."""
+    """Trains the box, through the phases of `spectrum_vae.box.phases`.
+
+    The phase follows from the epoch. The state is
+
+        frame        the principal axes in which training takes place
+        box          the basis and the box being trained and, in the last phase, the path
+        optimizer    Adam's moments
+        margin_rule  the margin, and what chooses it
+        errors       every sample's error at the end of the last epoch, in units of ε/2
+        best         the best finished model so far, or None
+    """
 
     kind, steps_per_epoch = "vae", 40
 
@@ -36,50 +58,53 @@ class VAETask:
             config.decoder == "affine" or self.samples.ndim == 4,
             "--decoder conv needs images; for features, use --decoder affine",
         )
-        self.fit_rows, self.validation_rows = (r.to(device) for r in split.divide(config.validation, config.seed))
-        self.search_epochs = int(SEARCH_SHARE * config.epochs) if len(self.validation_rows) else 0
-        self.epochs = config.epochs + (config.epochs - self.search_epochs) * (config.decoder == "conv")
-        radius = mean_and_radius(self.samples)[1]
-        require(
-            1e-15 < radius < 1e15,
-            f"the samples lie {radius:.3g} from their mean; they must differ, within float32",
-        )
-        self.epsilon = config.epsilon or float(f"{0.75 * radius:.2g}")
+        self._require_latent_dim(self.samples[0].numel())
+        self.epsilon = choose_epsilon(config.epsilon, split, observer)
         self.tolerance = self.epsilon / 2
-        observer.note(f"ε = {self.epsilon:g}" + ("" if config.epsilon else ", chosen for this data (see --epsilon)"))
+        self.margin_rule = margin_rule(config, split, device)
+        self.phases = plan(config, validates=len(self.margin_rule.validation_rows) > 0)
+        self.epochs = self.phases[-1].end
 
         torch.manual_seed(config.seed)
-        # Few samples span only themselves, so axes found without the validation ones could never cover those.
-        plenty = len(self.fit_rows) >= 4 * self.samples[0].numel()
-        frame = principal_frame(self.samples[self.fit_rows] if plenty else self.samples)
+        frame = training_frame(self.samples, self.margin_rule.fit_rows)
         available = frame.axes.shape[1]
-        needed = min(available, max(1, int((frame.worst_residuals(self.samples) > self.tolerance / 2).sum())))
+        self._require_latent_dim(available)
+        needed = axes_within(frame, self.samples, RESIDUAL_SHARE * self.tolerance)
         self.latent_dim = config.latent_dim or max(needed, min(config.patterns, available))
-        require(self.latent_dim <= available, f"--latent-dim can be at most {available} for this data")
         observer.note(f"{self.latent_dim} latent dimensions")
-        self._enter(Frame(frame.mean, frame.axes[:, : max(needed, self.latent_dim)].clone()))
+        self._enter(frame.leading(max(needed, self.latent_dim)))
+
         self.best: SpectrumVAE | None = None
-        self.box = BoxFit(self.coordinates, self.latent_dim, config).to(device)
-        self.margin, self.errors = MARGINS[1], self._all_errors()
-        self._start_optimizer()
+        self._start_box()
+        self.errors = self._all_errors()
+
+    def _require_latent_dim(self, most: int) -> None:
+        require((self.config.latent_dim or 0) <= most, f"--latent-dim can be at most {most} for this data")
 
     def _enter(self, frame: Frame) -> None:
         self.frame = frame
         self.coordinates, self.missed = frame.split(self.samples)
 
+    def _start_box(self) -> None:
+        self.box = BoxFit(self.coordinates, self.latent_dim, self.config).to(self.samples.device)
+        self._start_optimizer()
+
     def _add_path(self) -> None:
         torch.manual_seed(self.config.seed)
-        self.box.path = ConvPath(self.latent_dim, tuple(self.samples.shape[1:]), self.tolerance / 6)
+        self.box.path = ConvPath(self.latent_dim, tuple(self.samples.shape[1:]), self.tolerance / PATH_UNITS)
         self.box.path_norm = PathNorm(self.box.path)
         self.box.to(self.samples.device)
         self._start_optimizer()
 
     def _start_optimizer(self) -> None:
         box = self.box
-        self.rates = [0.02, 5e-4 * self.tolerance, 0.01 / math.sqrt(self.latent_dim), 3e-3]
+        self.rates = [RANGE_RATE, CENTRE_RATE * self.tolerance, BASIS_RATE / math.sqrt(self.latent_dim), PATH_RATE]
         groups = [[box.log_half_range], [box.centre], [box.rotation], list(box.path.parameters()) if box.path else []]
-        self.optimizer = torch.optim.Adam([{"params": g} for g in groups], betas=(0.9, 0.99), fused=True)
+        self.optimizer = torch.optim.Adam([{"params": group} for group in groups], betas=BETAS, fused=True)
         self._loss = captured(self.loss, self.samples.device, self.config.capture)
+
+    def phase(self, epoch: int) -> Phase:
+        return next(phase for phase in self.phases if epoch < phase.end)
 
     def _squared_errors(self, rows: Tensor) -> Tensor:
         """In units of (ε/2)²."""
@@ -87,71 +112,81 @@ class VAETask:
         squares = self.box.squared_errors(self.coordinates[rows], self.missed[rows], centred, self.frame.axes)
         return squares / self.tolerance**2
 
+    def _all_rows(self) -> Tensor:
+        return torch.arange(len(self.samples), device=self.samples.device)
+
     @torch.no_grad()
     def _all_errors(self) -> Tensor:
-        rows = torch.arange(len(self.samples), device=self.samples.device)
-        return torch.cat([self._squared_errors(batch) for batch in rows.split(512)]).clamp(min=0).sqrt()
+        squares = [self._squared_errors(rows) for rows in self._all_rows().split(ERROR_BATCH)]
+        return torch.cat(squares).clamp(min=0).sqrt()
 
     def loss(self, hardest: Tensor, typical: Tensor, margin: Tensor, hinge_weight: Tensor, whole: bool) -> Tensor:
+        """The loss of one step. The hinge sees the worst of the rows `hardest`, and free gates the rows `typical`."""
         with torch.no_grad():
             worst = hardest[self._squared_errors(hardest).topk(min(BATCH, len(hardest))).indices]
         bits = self.box.bits(self.tolerance, whole)
-        if self.config.gates == "free":
-            bits = bits + self.box.gate_penalty(self.coordinates[typical])
-        # The hinge is weighed against the bits as a share of their own size, so one weight suits any ε.
-        return bits + hinge_weight * (bits.detach() + 5) * (self._squared_errors(worst) - margin**2).relu().sum()
+        free = self.config.gates == "free"
+        gates = self.box.gate_penalty(self.coordinates[typical]) if free else torch.zeros_like(bits)
+        return loss_terms(bits, gates, self._squared_errors(worst), margin, hinge_weight).total
 
     def step(self, epoch: int, index: int) -> Tensor:
-        device, searching = self.samples.device, epoch < self.search_epochs
-        ends = 0, self.search_epochs, self.config.epochs, self.epochs
-        first, last = max(end for end in ends if end <= epoch), min(end for end in ends if end > epoch)
-        progress = (epoch + index / self.steps_per_epoch - first) / (last - first)
-        pace = min(1.0, 1.5 * (1 - progress) + 0.003) * (0.5 if first else 1.0)
+        device, phase = self.samples.device, self.phase(epoch)
+        progress = phase.progress(epoch + index / self.steps_per_epoch)
         for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
-            group["lr"] = rate * pace
-        pool = self.fit_rows if searching else torch.arange(len(self.samples), device=device)
+            group["lr"] = rate * phase.pace(progress)
+
+        pool = self.margin_rule.fit_rows if phase.searching else self._all_rows()
         hardest = pool[self.errors[pool].topk(min(HARDEST, len(pool))).indices]
-        typical = pool[(torch.arange(BATCH, device=device) * 7919 + epoch * 104729 + index * 131) % len(pool)]
-        margin, hinge_weight = (torch.full((), v, device=device) for v in (self.margin, 0.15 * 8**progress))
-        loss = self._loss(hardest, typical, margin, hinge_weight, not searching and progress > 0.2)
+        places = torch.arange(BATCH, device=device) * SAMPLE_STRIDE + epoch * EPOCH_STRIDE + index * STEP_STRIDE
+        typical = pool[places % len(pool)]
+
+        # As tensors, these two can change without the captured step being compiled again.
+        margin = torch.full((), self.margin_rule.margin, device=device)
+        hinge_weight = torch.full((), phase.hinge_weight(progress), device=device)
+        loss = self._loss(hardest, typical, margin, hinge_weight, phase.whole_levels(progress))
         self.optimizer.zero_grad()
         loss.backward()
         self.optimizer.step()
-        if index % 2:
+        if index % 2:  # the steps are tangent, so the basis drifts slowly
             self.box.orthonormalize()
         return loss
 
     def end_epoch(self, epoch: int) -> dict[str, float]:
+        phase = self.phase(epoch)
         self.box.orthonormalize()
         self.errors = self._all_errors()
         with torch.no_grad():
             figures = {"bits": float(self.box.bits(self.tolerance, whole=False))}
         figures["worst_error"] = float(self.errors.max()) * self.tolerance
-        if epoch < self.search_epochs:
-            held_out, wanted = self.errors[self.validation_rows], self.config.coverage
-            # Aim three standard errors high, since the validation share is itself an estimate.
-            aim = min(1.0, wanted + 3 * math.sqrt(wanted * (1 - wanted) / len(held_out)))
-            if float(self.errors[self.fit_rows].quantile(aim)) < 1:  # until then, a miss is not overfitting
-                self.margin = min(max(self.margin + 1 - float(held_out.quantile(aim)), MARGINS[0]), MARGINS[1])
-            figures["validation_within"] = float((held_out <= 1).float().mean())
-        figures["margin"] = self.margin * self.tolerance
-        if epoch + 1 in (self.config.epochs, self.epochs):
-            self._finish()
-            if epoch + 1 < self.epochs:
-                self._add_path()
+        figures |= self.margin_rule.after_epoch(self.errors, phase.searching)
+        figures["margin"] = self.margin_rule.margin * self.tolerance
+        if epoch + 1 == phase.end:
+            self._end_phase(phase)
         return figures
 
+    def _end_phase(self, phase: Phase) -> None:
+        if phase.name == "fit":
+            self.best = self._finished_model()
+            if phase is not self.phases[-1]:
+                self._add_path()
+        elif phase.name == "path":
+            assert self.best is not None, "the fit comes before the path"
+            self.best = self._better(self.best, self._finished_model())
+
     @torch.no_grad()
-    def _finish(self) -> None:
+    def _finished_model(self) -> SpectrumVAE:
         model = codebook.cover(self._one_box(), self.samples)
-        if self.config.gates == "codebook":
-            model = codebook.add_ladder(model, self.samples, self.config.patterns, self.config)
-        if self.best is not None:
-            affine, conv = self._score(self.best), self._score(model)
-            kept = "affine" if affine <= conv else "convolutional"
-            self.observer.note(f"Certified bits: affine {affine[1]:.2f}, convolutional {conv[1]:.2f}. Kept the {kept}.")
-            model = self.best if affine <= conv else model
-        self.best = model
+        if self.config.gates == "free":
+            return model
+        return codebook.add_ladder(model, self.samples, self.config.patterns, self.config)
+
+    def _better(self, affine: SpectrumVAE, conv: SpectrumVAE) -> SpectrumVAE:
+        """The model with fewer samples past ε/2 or, failing that, with fewer certified bits."""
+        (affine_misses, affine_bits), (conv_misses, conv_bits) = self._score(affine), self._score(conv)
+        keep_affine = (affine_misses, affine_bits) <= (conv_misses, conv_bits)
+        kept = "affine" if keep_affine else "convolutional"
+        self.observer.note(f"Certified bits: affine {affine_bits:.2f}, convolutional {conv_bits:.2f}. Kept the {kept}.")
+        return affine if keep_affine else conv
 
     def _score(self, model: SpectrumVAE) -> tuple[int, float]:
         """Samples past ε/2, then certified bits."""
@@ -161,6 +196,7 @@ class VAETask:
 
     @torch.no_grad()
     def _one_box(self) -> SpectrumVAE:
+        """The box as it stands, as a model of one pattern."""
         config, box, d = self.config, self.box, self.latent_dim
         shape, conv = tuple(self.samples.shape[1:]), box.path is not None
         architecture = Architecture(shape, d, (d,), config.gates, conv, config.threshold, config.bound, self.epsilon)
@@ -176,7 +212,7 @@ class VAETask:
         scaled = (box.rotation * self.coordinates.norm(dim=0)[:, None]).double().nan_to_num()
         variances, axes = torch.linalg.eigh(scaled.T @ scaled / len(self.samples))
         model.axes.copy_(axes.flip(1))
-        model.spreads.copy_((2 * variances.flip(0).clamp(min=1e-60).log2()).round())
+        model.spreads.copy_(quarter_octaves(variances.flip(0)))
         return model
 
     def export(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -188,22 +224,26 @@ class VAETask:
             "frame": vars(self.frame),
             "box": self.box.state_dict(),
             "optimizer": self.optimizer.state_dict(),
-            "margin": self.margin,
+            "margin_rule": self.margin_rule.state_dict(),
             "errors": self.errors,
             "best": self.best and self.export(),
+            "path": self.box.path is not None,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        if "margin" in state:  # release 0.1.0 kept the margin alone, and saved a finished model only beside a path
+            state = state | {"margin_rule": {"margin": state["margin"]}, "path": bool(state["best"])}
         device = self.samples.device
         self._enter(Frame(**{name: tensor.to(device) for name, tensor in state["frame"].items()}))
         self.latent_dim = len(state["box"]["centre"])
-        if state["best"]:
-            self.best = SpectrumVAE(Architecture(**state["best"][0])).to(device)
-            restore_weights(self.best, state["best"][1])
-        self.box = BoxFit(self.coordinates, self.latent_dim, self.config).to(device)
-        self._start_optimizer()
-        if self.best is not None:
+        self._start_box()
+        if state["path"]:
             self._add_path()
         self.box.load_state_dict(state["box"])
         self.optimizer.load_state_dict(state["optimizer"])
-        self.margin, self.errors = state["margin"], state["errors"].to(device)
+        self.margin_rule.load_state_dict(state["margin_rule"])
+        self.errors, self.best = state["errors"].to(device), None
+        if state["best"]:
+            architecture, weights = state["best"]
+            self.best = SpectrumVAE(Architecture(**architecture)).to(device)
+            restore_weights(self.best, weights)
