@@ -1,17 +1,18 @@
-"""From the command line to a command, and from a user's mistake to one line and exit 2."""
+"""From the command line to a command, and from a user's mistake to a message and exit 2."""
 
-import contextlib
-import io
-import re
 import sys
 from collections.abc import Sequence
 from importlib import metadata
-from typing import Any
+from typing import Any, NoReturn
+
+import tyro
 
 from mdl_tools.errors import InputError
 from spectrum_cli.options import COMMANDS
+from spectrum_core.failures import lacks_memory, memory_advice
 
 PROGRAM = "spectrum-mdl"
+MISTAKE, INTERRUPTED = 2, 130  # exit codes
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -26,13 +27,20 @@ def main(arguments: Sequence[str] | None = None) -> None:
             from spectrum_cli import commands  # torch loads here, after --help has had its turn
 
             getattr(commands, name.replace("-", "_"))(options)
-    except (InputError, OSError) as error:
-        print(f"{PROGRAM}: {error}", file=sys.stderr)
-        sys.exit(2)
     except KeyboardInterrupt as interrupt:
         advice = str(interrupt) or "training goes on with --resume, and a sweep when it is started again"
-        print(f"{PROGRAM}: stopped; {advice}", file=sys.stderr)
-        sys.exit(130)
+        _stop(f"stopped; {advice}", INTERRUPTED)
+    except Exception as error:
+        if lacks_memory(error):
+            _stop(memory_advice(error), MISTAKE)
+        if isinstance(error, InputError | OSError):
+            _stop(str(error), MISTAKE)
+        raise
+
+
+def _stop(message: str, code: int) -> NoReturn:
+    print(f"{PROGRAM}: {message}", file=sys.stderr)
+    sys.exit(code)
 
 
 def _overview() -> str:
@@ -42,19 +50,10 @@ def _overview() -> str:
 
 
 def _parse(name: str, arguments: list[str]) -> Any:
-    import tyro
-
+    """tyro reports a flag that it cannot read. The values are checked afterwards, so that our messages stay ours."""
     if name not in COMMANDS:
         raise InputError(f"unknown command {name!r}; choose from {', '.join(COMMANDS)}")
-    complaint = io.StringIO()
-    try:
-        with contextlib.redirect_stderr(complaint):
-            return tyro.cli(COMMANDS[name], args=arguments, prog=f"{PROGRAM} {name}")
-    except SystemExit as stop:
-        if not stop.code:
-            raise
-    # tyro draws its complaint in a box, under a title and above a pointer to --help.
-    lines = re.sub(r"\x1b\[[\d;]*m|[\u2500-\u257f]", " ", complaint.getvalue()).partition("For full help")[0]
-    cause = " ".join(lines.partition("\n")[2].split())
-    cause = re.sub(r"^Error parsing \w+: ", "", cause)
-    raise InputError(f"{cause}\nSee {PROGRAM} {name} --help.")
+    kind = COMMANDS[name]
+    unchecked = type(kind.__name__, (kind,), {"__doc__": kind.__doc__, "__post_init__": lambda self: None})
+    parsed: Any = tyro.cli(unchecked, args=arguments, prog=f"{PROGRAM} {name}")
+    return kind(**vars(parsed))

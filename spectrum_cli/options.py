@@ -27,6 +27,8 @@ class Demo(OnDevice):
 
     out: Path = Path("demo")
     """Finished runs in it are used again."""
+    quick: bool = False
+    """Train for a moment on a few samples: a check of the installation, whose figures mean nothing."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -73,19 +73,33 @@ def print_blocks(blocks: Sequence[Block]) -> None:
             console.print(drawn)
 
 
+def show(as_json: bool, result: Any, blocks: Sequence[Block]) -> None:
+    """A command's result on stdout."""
+    if as_json:
+        print(to_json(result))
+    else:
+        print_blocks(blocks)
+
+
 def write_bytes(path: Path, data: bytes) -> None:
     with replacing(path) as file:
         file.write(data)
 
 
 def write_page(path: Path, title: str, blocks: Sequence[Block]) -> None:
+    write_bytes(path, to_page(title, blocks))
+
+
+def write_csv(path: Path, rows: Sequence[dict[str, Any]]) -> None:
+    write_bytes(path, to_csv(rows))
+
+
+def to_page(title: str, blocks: Sequence[Block]) -> bytes:
+    """One self-contained HTML page, in which every text is escaped."""
     source = resources.files(__package__).joinpath("page.html").read_text("utf-8")
     page = jinja2.Environment(autoescape=True).from_string(source)
     shown = [(type(block).__name__, block) for block in blocks]
-    write_bytes(
-        path,
-        page.render(title=title, blocks=shown, base64=lambda data: base64.b64encode(data).decode()).encode(),
-    )
+    return page.render(title=title, blocks=shown, base64=lambda data: base64.b64encode(data).decode()).encode()
 
 
 def to_json(value: Any) -> str:
@@ -105,14 +119,16 @@ def _json_value(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, Path) else value
 
 
-def write_csv(path: Path, rows: Sequence[dict[str, Any]]) -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+def to_csv(rows: Sequence[dict[str, Any]]) -> bytes:
+    """A column for every key of any row. The byte-order mark tells a spreadsheet that it is UTF-8."""
     buffer = io.StringIO()
     writer = csv.DictWriter(buffer, list(dict.fromkeys(key for row in rows for key in row)))
     writer.writeheader()
-    for row in rows:
-        risky = {
-            k: f"'{v}" for k, v in row.items() if isinstance(v, str) and v.lstrip().startswith(("=", "+", "-", "@"))
-        }
-        writer.writerow(row | risky)
-    write_bytes(path, buffer.getvalue().encode("utf-8-sig"))
+    writer.writerows({column: _cell(value) for column, value in row.items()} for row in rows)
+    return buffer.getvalue().encode("utf-8-sig")
+
+
+def _cell(value: Any) -> Any:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{value}" if is_formula else value

@@ -51,19 +51,21 @@ def run(make_task: Callable[[Dataset], Task], store: Store, observer: Observer, 
         make_task: Builds the task. It must read `store.config`, which by then holds a resumed run's own defaults.
         data: What `as_dataset` takes. With it, the configuration's `data` is only a name.
     """
-    earlier = store.resume(observer)
-    config = store.config
-    source = load_data(config) if data is None else replace(as_dataset(data, str(config.data)), from_python=True)
-    dataset = training_data(source, config)
-    if earlier:
-        store.require_same_data(earlier, dataset.record())
-    if earlier and earlier.finished:
-        observer.note(f"{store.path} is already finished.")
-        return store.path
-    for note in dataset.notes:
-        observer.note(note)
-    with torch.random.fork_rng(devices=[]):
-        train_task(make_task(dataset), store, earlier, dataset.record(), observer)
+    with store.claimed():
+        earlier = store.resume(observer)
+        config = store.config
+        source = load_data(config) if data is None else replace(as_dataset(data, str(config.data)), from_python=True)
+        dataset = training_data(source, config)
+        record = dataset.record()
+        if earlier:
+            store.require_same_data(earlier, record)
+        if earlier and earlier.finished:
+            observer.note(f"{store.path} is already finished.")
+            return store.path
+        for note in dataset.notes:
+            observer.note(note)
+        with torch.random.fork_rng(devices=[]):
+            train_task(make_task(dataset), store, earlier, record, observer)
     return store.path
 
 

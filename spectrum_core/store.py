@@ -1,11 +1,15 @@
 """Where a run keeps its checkpoint, and whether a command may go on from the one that is there."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from mdl_tools.errors import require
 from spectrum_core.checkpoint import FILE_NAME, Checkpoint, load_checkpoint, plain, save_checkpoint
+from spectrum_core.data.sources import files_of
+from spectrum_core.files import claimed, require_apart
 from spectrum_core.observer import Observer
 from spectrum_core.options import RunConfig, defaults_of, flag, settings_of
 
@@ -19,6 +23,23 @@ class Store(Generic[Config]):
 
     def __init__(self, config: Config, name: str = FILE_NAME, kind: str | None = None) -> None:
         self.config, self.path, self.kind = config, Path(config.out) / name, kind
+
+    @property
+    def claims(self) -> tuple[Path, ...]:
+        """The files that this process must have to itself."""
+        return (self.path,)
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Held from before `resume` to the last `save`, so that a second run on the same folder is refused."""
+        folder = self.path.parent
+        for output in (folder, self.path):
+            require_apart(output, files_of(self.config.data, self.config.data_root))
+        require(folder.is_dir() or not folder.exists(), f"--out takes a folder, and {folder} is a file")
+        with ExitStack() as locks:
+            for path in self.claims:
+                locks.enter_context(claimed(path))
+            yield
 
     def earlier(self) -> Checkpoint | None:
         """The checkpoint to resume from. Refuses to replace a run unasked, or to change one."""

@@ -33,6 +33,10 @@ class FirstRankStore(Store):
 
     stops_alone = False
 
+    @property
+    def claims(self) -> tuple[Path, ...]:
+        return () if distributed.get_rank() else (self.path,)
+
     def earlier(self) -> Checkpoint | None:
         found = [super().earlier() if distributed.get_rank() == 0 else None]
         with talking():

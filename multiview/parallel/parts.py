@@ -11,6 +11,7 @@ from mdl_tools.errors import require
 from multiview.config import MultiviewConfig
 from multiview.parallel.group import talking
 from spectrum_core.checkpoint import FILE_NAME, Checkpoint, load_checkpoint, save_checkpoint
+from spectrum_core.files import claimed
 from spectrum_core.run_loop import Store
 
 
@@ -29,6 +30,11 @@ class PartStore(Store):
     def __init__(self, config: MultiviewConfig) -> None:
         super().__init__(config, part_name(distributed.get_rank()), "part")
         self.pending = self.path.with_suffix(".pending")
+
+    @property
+    def claims(self) -> tuple[Path, ...]:
+        """The server also keeps a run in one process, and `merge`, out of the folder."""
+        return (self.path,) if distributed.get_rank() else (self.path, self.path.with_name(FILE_NAME))
 
     def earlier(self) -> Checkpoint | None:
         kept = super().earlier()
@@ -56,6 +62,11 @@ class PartStore(Store):
 def merge(folder: str | os.PathLike[str], overwrite: bool = False) -> Path:
     """Pool a finished run's parts into one `ckpt.pt`, as one process would have written it."""
     target = Path(folder) / FILE_NAME
+    with claimed(target):
+        return _merge_into(target, folder, overwrite)
+
+
+def _merge_into(target: Path, folder: str | os.PathLike[str], overwrite: bool) -> Path:
     require(overwrite or not target.exists(), f"{target} already exists; add --overwrite to replace it")
     server = load_checkpoint(Path(folder) / part_name(0), "part")
     views = range(server.architecture["views"])

@@ -22,7 +22,7 @@ OWN_FILE = "{rank}"  # in --data: each process reads a file of its own
 
 
 def train(config: MultiviewConfig, observer: Observer) -> Path:
-    with process_group(config) as device:
+    with process_group(config) as device, PartStore(config).claimed():
         rank, views = distributed.get_rank(), distributed.get_world_size() - 1
         store = PartStore(config)
         earlier = store.resume(Observer() if rank else observer)

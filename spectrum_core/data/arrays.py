@@ -10,9 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mdl_tools.errors import InputError, require
+from mdl_tools.errors import require
 from spectrum_core.data.dataset import Dataset, Split, require_size
 from spectrum_core.data.rounding import feature_rounding, pixel_rounding, side_by_side
+from spectrum_core.failures import reading
 from spectrum_core.options import ReadingOptions
 
 WANTED = "x_train, and optionally y_train, x_test and y_test; or x_train_NAME and x_test_NAME for each view"
@@ -22,7 +23,7 @@ CHANNEL_COUNTS = (1, 2, 3, 4)
 
 def read_npz(path: Path, needed: str = "x_train") -> dict[str, np.ndarray]:
     """The arrays that we use, under lower-case keys. Their size is checked before any is read."""
-    try:
+    with reading(path, f"{path} is not a whole .npz file; save it with numpy.savez"):
         with zipfile.ZipFile(path) as archive:
             members = {name.removesuffix(".npy"): name for name in archive.namelist()}
             keys = [key for key in members if KEY.fullmatch(key)]
@@ -34,10 +35,6 @@ def read_npz(path: Path, needed: str = "x_train") -> dict[str, np.ndarray]:
             require_size(sum(_claimed_values(archive, members[key]) for key in keys), str(path))
         with np.load(path, allow_pickle=False) as arrays:
             return {key.lower(): arrays[key] for key in keys}
-    except InputError:
-        raise
-    except Exception as error:  # zipfile, zlib and numpy each have their own
-        raise InputError(f"{path} is not a whole .npz file ({error}); save it with numpy.savez") from None
 
 
 def _claimed_values(archive: zipfile.ZipFile, name: str) -> int:

@@ -11,6 +11,7 @@ from PIL import ExifTags, Image, ImageOps
 
 from mdl_tools.errors import InputError, require
 from spectrum_core.data.dataset import require_size
+from spectrum_core.failures import machine_failures
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
 TRAIN_NAMES = ("train", "seg_train", "training")
@@ -50,17 +51,17 @@ def _shown(path: Path) -> bool:
     return not path.name.startswith((".", "__MACOSX"))
 
 
-def _images_under(folder: Path) -> Iterator[Path]:
+def images_under(folder: Path) -> Iterator[Path]:
     for child in sorted(filter(_shown, folder.iterdir())):
         if child.is_dir():
-            yield from _images_under(child)
+            yield from images_under(child)
         elif child.suffix.lower() in SUFFIXES:
             yield child
 
 
 def _list_images(folder: Path) -> tuple[list[Path], list[str]]:
     """The files, and their classes if they lie in folders."""
-    files = list(_images_under(folder))
+    files = list(images_under(folder))
     require(files, f"{folder} holds no images; wanted are files that end in {', '.join(SUFFIXES)}")
     parts = [path.relative_to(folder).parts for path in files]
     if all(p[0] == folder.name and len(p) > 2 for p in parts):  # as archives unpack: train/train/CLASS
@@ -83,7 +84,7 @@ def _target_size(sizes: Counter[tuple[int, int]], side: int | None) -> tuple[int
 def _opened(path: Path) -> Iterator[Image.Image]:
     too_large = f"{path} has more than the limit of {MAX_PIXELS:,} pixels; scale it down"
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
+        with machine_failures(f"read {path}"), warnings.catch_warnings(action="ignore"), Image.open(path) as image:
             require(image.width * image.height <= MAX_PIXELS, too_large)
             yield image
     except Image.DecompressionBombError:

@@ -37,9 +37,7 @@ def test_help_has_examples_and_needs_no_torch(cli):
         ("train-vae --epsilon -1", "epsilon"),
         ("train-vae --epsilon nan", "epsilon"),
         ("train-vae --p0 0", "p0"),
-        ("train-vae --gates open", "codebook"),
         ("train-vae --latent-dim 65", "at most 64"),
-        ("train-vae --epoch 3", "--epoch"),
         ("train-vae --device tpu", "--device cpu"),
         ("train-multiview --views light,blurry", "ultimate"),
         ("train-multiview --parallel data", "torchrun"),
@@ -56,6 +54,12 @@ def test_help_has_examples_and_needs_no_torch(cli):
 def test_mistakes(cli, tmp_path, arguments, words):
     cli(*arguments.split(), "--data", "digits", "--out", tmp_path / "run").refuses(words)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(("arguments", "words"), [("--gates open", "codebook"), ("--epoch 3", "--epoch")])
+def test_flags_that_cannot_be_read(cli, tmp_path, arguments, words):
+    result = cli("train-vae", *arguments.split(), "--data", "digits", "--out", tmp_path / "run")
+    assert (result.code, result.out, words in result.err, "--help" in result.err) == (2, "", True, True)
 
 
 def test_missing_files(cli, tmp_path, vae_path):

@@ -43,6 +43,7 @@ def test_layouts_and_ranges_agree(load, array, options):
     dataset = load(options, X_Train=array, Y_TRAIN=LABELS, x_test=array, y_test=LABELS)
     assert dataset.train.samples.equal(EXPECTED)
     assert dataset.test.samples.equal(EXPECTED)
+    assert dataset.train.rounding is None
 
 
 def test_grey_ambiguous_and_several_views(load):
@@ -69,6 +70,28 @@ def test_labels_agree(load, labels, names):
     assert dataset.train.labels.tolist() == LABELS.tolist()
     assert dataset.test.labels.tolist() == LABELS[1:].tolist()
     assert dataset.classes == tuple(names.split())
+
+
+def test_what_rounding_lost_is_recorded(load):
+    table = np.array([[1.7e9 + 50, 0.5], [1.7e9, 0.25]])  # float32 has steps of 128 there
+    assert load(x_train=table).train.rounding.tolist() == [50, 0]
+    assert load(x_train=np.array([[2**60 + 1], [2**24 + 1], [7]])).train.rounding.tolist() == [1, 1, 0]
+    both = load(x_train_a=table, x_train_b=table[:, :1] - 98, x_train_c=np.ones((2, 1), np.float32)).train
+    assert both.rounding.tolist() == pytest.approx([np.hypot(50, 48), 30])
+    assert both[torch.tensor([1])].rounding.tolist() == [30]
+
+    ordinary = np.random.default_rng(0).normal(size=(9, 4))
+    exact, rounded = load(x_train=ordinary).train, load(x_train=ordinary.astype(np.float32)).train
+    assert (exact.fingerprint(), rounded.rounding) == (rounded.fingerprint(), None)
+    assert 0 < exact.rounding.max() < 1e-6
+
+
+def test_snapped_and_clamped_pixels_are_recorded(load):
+    images = np.zeros((3, 2, 2))
+    images[0], images[1, 0, 0] = 100 / 255 + 2e-6, -8e-6
+    split = load(x_train=images).train
+    assert split.samples.dtype == torch.uint8
+    assert split.rounding.tolist() == pytest.approx([4e-6, 8e-6, 0])
 
 
 def with_nan():

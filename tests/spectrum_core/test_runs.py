@@ -12,11 +12,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from torch import nn
 
 import multiview
 import spectrum_vae
 from mdl_tools import InputError
-from spectrum_core.checkpoint import load_checkpoint, save_checkpoint
+from spectrum_core.checkpoint import load_checkpoint, restore_weights, save_checkpoint
 from spectrum_core.run_loop import Observer
 from spectrum_vae.box.training import VAETask
 
@@ -112,6 +113,22 @@ def test_wrapped_weights_and_odd_numbers_load(tmp_path, vae_path):
     config = checkpoint.config | {"out": tmp_path, "epsilon": np.float32(2), "seed": np.int64(0)}
     save_checkpoint(replace(checkpoint, weights=weights, config=config), tmp_path / "ckpt.pt")
     assert spectrum_vae.load(tmp_path).decoder.basis.equal(checkpoint.weights["decoder.synthesis.basis"])
+
+
+def test_a_users_attribute_named_module_is_no_wrapper(tmp_path, vae_path):
+    def model():
+        own = nn.ModuleDict({"module": nn.Linear(2, 2), "rest": nn.Linear(2, 2)})
+        own.weight = nn.Parameter(torch.randn(2, 2))  # `module.weight`, less `module`, would fall on this
+        return nn.ModuleDict(
+            {"encoder": own, "head": nn.ModuleDict({"module": nn.Linear(2, 1)}), "tail": nn.Linear(1, 1)}
+        )
+
+    saved = model().state_dict()
+    wrapped = {f"module.{key.replace('tail.', 'tail.module._orig_mod.')}": value for key, value in saved.items()}
+    for weights in (saved, wrapped):
+        save_checkpoint(replace(load_checkpoint(vae_path), weights=weights), tmp_path / "ckpt.pt")
+        restore_weights(loaded := model(), load_checkpoint(tmp_path).weights)
+        torch.testing.assert_close(loaded.state_dict(), saved, rtol=0, atol=0)
 
 
 def test_bad_checkpoints_say_which(tmp_path, vae_path, classifier_path):

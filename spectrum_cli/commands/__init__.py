@@ -1,0 +1,20 @@
+"""What each command does with its options. A command's function has its name, with `_` for `-`."""
+
+from spectrum_cli.commands.coding import compress, decompress
+from spectrum_cli.commands.measuring import measure
+from spectrum_cli.commands.story import demo
+from spectrum_cli.commands.studies import compare, reproduce, sweep
+from spectrum_cli.commands.training import merge, train_multiview, train_vae
+
+__all__ = [
+    "compare",
+    "compress",
+    "decompress",
+    "demo",
+    "measure",
+    "merge",
+    "reproduce",
+    "sweep",
+    "train_multiview",
+    "train_vae",
+]

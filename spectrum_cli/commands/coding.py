@@ -1,0 +1,92 @@
+"""`compress` and `decompress`."""
+
+import io
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+import spectrum_vae
+from mdl_tools.errors import require
+from spectrum_cli import image_folder, output
+from spectrum_cli.options import Compress, Decompress
+from spectrum_cli.progress import progress_bar
+from spectrum_cli.reports.coded import coded_blocks
+from spectrum_core.checkpoint import checkpoint_file
+from spectrum_core.data import Dataset, Split, load_data
+from spectrum_core.data.sources import files_of
+from spectrum_core.devices import pick_device
+from spectrum_core.files import claimed, require_apart, require_outside
+from spectrum_vae.codec import Decompressed
+
+MOST_PNG_CHANNELS = 4
+
+
+def compress(options: Compress) -> None:
+    require_apart(options.out, chain([checkpoint_file(options.checkpoint)], files_of(options.data, options.data_root)))
+    require(not options.out.is_dir(), f"--out {options.out} is a folder; name a file, as in --out test.smdl")
+    with claimed(options.out), progress_bar("Compressing") as observer:
+        _require_free(options.out, options.overwrite)
+        model = spectrum_vae.load(options.checkpoint).to(pick_device(options.device))
+        dataset = load_data(options, model.architecture.shape)
+        dataset = dataset.with_test_split() if options.split else dataset
+        for note in dataset.notes:
+            observer.note(note)
+        split = _chosen_split(dataset, options.split)
+        coded = spectrum_vae.compress(model, split.samples, options.epsilon, code=options.code, layout=dataset.layout)
+        output.write_bytes(options.out, coded.data)
+    figures = {"path": options.out, "bytes": len(coded.data), "bits_each": coded.bits_each}
+    figures |= {name: value for name, value in vars(coded).items() if name != "data"}
+    output.show(options.json, figures, coded_blocks(options.out, coded))
+
+
+def _chosen_split(dataset: Dataset, name: str | None) -> Split:
+    return dataset.train if name == "train" or dataset.test is None else dataset.test
+
+
+def decompress(options: Decompress) -> None:
+    out, inputs = options.out, [checkpoint_file(options.checkpoint), options.file]
+    require_apart(out, inputs)
+    require_outside(out, inputs)
+    as_array = out.suffix.lower() == ".npy"
+    require(
+        not out.exists() or out.is_dir() != as_array,
+        f"--out takes a file that ends in .npy, or a folder for images, and {out} is neither",
+    )
+    with claimed(out if as_array else out / image_folder.CLAIM):
+        _require_free(out, options.overwrite)
+        if as_array:
+            decoded = _decode(options)
+            _write_array(out, decoded.array())
+        else:
+            earlier = image_folder.earlier_images(out)
+            decoded = _decode(options)
+            image_folder.replace_images(out, earlier, _pixels(decoded))
+    print(f"{out}: {len(decoded.samples):,} samples, each within ε = {decoded.epsilon:g}")
+
+
+def _decode(options: Decompress) -> Decompressed:
+    with progress_bar("Decompressing"):
+        model = spectrum_vae.load(options.checkpoint).to(pick_device(options.device))
+        return spectrum_vae.decompress(model, options.file.read_bytes())
+
+
+def _write_array(path: Path, array: np.ndarray) -> None:
+    buffer = io.BytesIO()  # NumPy hides a full disk behind an error of its own
+    np.save(buffer, array)
+    output.write_bytes(path, buffer.getvalue())
+
+
+def _pixels(decoded: Decompressed) -> np.ndarray:
+    """uint8 [N, H, W, C], or [N, H, W] for grey images."""
+    require(
+        decoded.eight_bit and decoded.samples.shape[1] <= MOST_PNG_CHANNELS,
+        "these samples would not stay within ε as 8-bit images; give an --out that ends in .npy",
+    )
+    return (decoded.samples * 255).round().byte().permute(0, 2, 3, 1).squeeze(3).numpy()
+
+
+def _require_free(path: Path, overwrite: bool) -> None:
+    """A folder that holds only hidden files, such as our lock, is free."""
+    taken = any(not child.name.startswith(".") for child in path.iterdir()) if path.is_dir() else path.exists()
+    require(overwrite or not taken, f"{path} already exists; add --overwrite to replace it")

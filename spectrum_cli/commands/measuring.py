@@ -1,0 +1,62 @@
+"""`measure`."""
+
+from typing import Any
+
+from mdl_tools.errors import require
+from spectrum_cli import output
+from spectrum_cli.options import Measure
+from spectrum_cli.progress import progress_bar
+from spectrum_cli.reports import classifier, vae
+from spectrum_core.checkpoint import checkpoint_file, load_checkpoint
+from spectrum_core.data.sources import files_of
+from spectrum_core.files import claimed, require_apart
+from spectrum_studies.kinds import Request, kind_of
+
+# For each kind of checkpoint, in the order shown: the module that ranks its reports, and makes blocks of them.
+PRESENTERS: dict[str, Any] = {"vae": vae, "classifier": classifier}
+
+
+def measure(options: Measure) -> None:
+    require(options.checkpoints, "name a checkpoint, as in: spectrum-mdl measure run/ckpt.pt")
+    if options.report is None:
+        _measure_and_show(options)
+        return
+    require_apart(options.report, map(checkpoint_file, options.checkpoints))
+    require(
+        options.report.suffix in (".html", ".htm") and not options.report.is_dir(),
+        "--report takes a file that ends in .html",
+    )
+    with claimed(options.report):
+        output.write_page(options.report, "Description length", _measure_and_show(options))
+
+
+def _measure_and_show(options: Measure) -> list[output.Block]:
+    reports: list[Any] = []
+    blocks: list[output.Block] = []
+    for kind, found in _reports_by_kind(options).items():
+        ranked = PRESENTERS[kind].ranked(found)
+        reports += ranked
+        blocks += PRESENTERS[kind].blocks(ranked)
+    output.show(options.json, reports if len(reports) > 1 else reports[0], blocks)
+    return blocks
+
+
+def _reports_by_kind(options: Measure) -> dict[str, list[Any]]:
+    request = Request(
+        data=options.data_options,
+        device=options.device,
+        criteria={name: getattr(options, name) for name in ("p0", "min_samples", "min_dominant_ratio")},
+        epsilon=options.epsilon,
+        components=options.components,
+        for_page=options.report is not None,
+    )
+    reports: dict[str, list[Any]] = {kind: [] for kind in PRESENTERS}
+    for number, path in enumerate(options.checkpoints, 1):
+        checkpoint = load_checkpoint(path)
+        if options.report:
+            require_apart(options.report, files_of(options.data or checkpoint.data["source"]))
+        label = "Measuring" if len(options.checkpoints) == 1 else f"Measuring {number} of {len(options.checkpoints)}:"
+        with progress_bar(label) as observer:
+            report = kind_of(checkpoint).measure(path, checkpoint, request, observer)
+        reports[checkpoint.kind].append(report)
+    return reports

@@ -1,0 +1,27 @@
+"""`demo`: the other commands, in the order in which a newcomer meets them."""
+
+from dataclasses import replace
+
+from spectrum_cli.commands.measuring import measure
+from spectrum_cli.commands.studies import compare, sweep
+from spectrum_cli.commands.training import train_vae
+from spectrum_cli.options import Compare, Demo, Measure, Sweep, TrainVAE
+from spectrum_cli.output import Text, print_blocks
+
+GRID = [["views", "L+light,R+light"], ["beta", "0", "0.3", "1"]]
+FULL_SIZES = [["epochs", "15"], ["latent-dim", "4", "8", "16"]]
+QUICK_SAMPLES = 200
+QUICK_SIZES = [["epochs", "1"], ["latent-dim", "4"], ["train-size", str(QUICK_SAMPLES)]]
+
+
+def demo(options: Demo) -> None:
+    out, device = options.out, options.device
+    print_blocks([Text("1. A Spectrum VAE on 8×8 digits, and its description length", strong=True)])
+    vae = TrainVAE(data="digits", out=out / "vae", device=device, resume=True)
+    train_vae(replace(vae, epochs=1, train_size=QUICK_SAMPLES) if options.quick else vae)
+    measure(Measure(checkpoints=[out / "vae" / "ckpt.pt"], report=out / "vae" / "report.html", device=device))
+
+    print_blocks([Text("\n2. Classifiers on each digit's left and right half: patterns against the gap", strong=True)])
+    grid = [*GRID, *(QUICK_SIZES if options.quick else FULL_SIZES)]
+    sweep(Sweep(data="digits", out=out / "classifiers", grid=grid, device=device))
+    compare(Compare(folders=[out / "classifiers"], out=out / "comparison", device=device))

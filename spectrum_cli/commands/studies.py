@@ -1,0 +1,90 @@
+"""`sweep`, `compare` and `reproduce`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from mdl_tools.errors import InputError, require
+from spectrum_cli import output
+from spectrum_cli.options import Compare, ManyRuns, Reproduce, Sweep
+from spectrum_cli.output import Block, Plot, Text
+from spectrum_cli.progress import progress_bar
+from spectrum_cli.reports import study
+from spectrum_core.data.sources import files_of
+from spectrum_core.files import claimed, require_apart
+from spectrum_studies import comparison, grids, reproduction
+from spectrum_studies.sweep import sweep as run_sweep
+
+
+def sweep(options: Sweep) -> None:
+    """Each run claims its own folder, so several sweeps may share one `--out`."""
+    require_apart(options.out, [options.file] if options.file else [])
+    plan = grids.read_study(options.file) if options.file else grids.Study()
+    plan = replace(plan, trainer=options.trainer or plan.trainer, seeds=options.seeds or plan.seeds)
+    require(all(len(axis) > 1 for axis in options.grid), "--grid takes an option and its values, as in --grid beta 0 1")
+    ranges = {name: values for name, *values in options.grid}
+    configs = grids.plan(plan, options.out, ranges | _for_every_run(options))
+    _require_results_folder(options.out, *{config.data for config in configs})
+    with progress_bar("Sweep") as observer:
+        result = run_sweep(configs, options.jobs, observer)
+    summary = f"{len(result.trained)} trained, {len(result.skipped)} finished before, {len(result.failed)} failed."
+    failures = [Text(f"Failed: {path}: {why}") for path, why in result.failed.items()]
+    output.show(options.json, result, [Text(summary), *failures])
+    if result.failed and not (result.trained or result.skipped):
+        raise InputError(f"every run failed, the first with: {next(iter(result.failed.values()))}")
+
+
+def compare(options: Compare) -> None:
+    require(options.folders, "name the runs' folders, as in: spectrum-mdl compare study --out comparison")
+    out = options.out
+    _require_results_folder(out, options.data)
+    with claimed(out / "comparison.json"):
+        with progress_bar("Measuring") as observer:
+            result = comparison.compare(options.folders, options.data_options, options.device, observer)
+        blocks = study.comparison_blocks(result)
+        files = _comparison_files(result, blocks)
+        for name in files:
+            require_apart(out / name, options.folders)
+            require_apart(out / name, files_of(options.data) if options.data else [])
+        for name, content in files.items():
+            output.write_bytes(out / name, content)
+    output.show(options.json, result, [*blocks, Text(f"\nThe page, with its figures: {out / 'index.html'}")])
+
+
+def _comparison_files(result: comparison.Comparison, blocks: list[Block]) -> dict[str, bytes]:
+    plots = [block for block in blocks if isinstance(block, Plot)]
+    return {
+        "comparison.json": output.to_json(result).encode(),
+        "runs.csv": output.to_csv(study.csv_rows(result)),
+        **{f"{plot.name}.{kind}": plot.render(kind) for plot in plots for kind in ("pdf", "png")},
+        "index.html": output.to_page("Patterns and generalization", blocks),
+    }
+
+
+def reproduce(options: Reproduce) -> None:
+    _require_results_folder(options.out, options.data)
+    result_file = options.out / f"{options.row.replace(':', '-')}.json"
+    with claimed(result_file), progress_bar("Runs") as observer:
+        result = reproduction.reproduce(
+            options.row,
+            options.out,
+            {"recipe": options.recipe, **_for_every_run(options), **dict(options.set)},
+            seeds=options.seeds,
+            latents=options.latents,
+            regularizers=options.regularizers,
+            beta_factors=options.beta_factors,
+            jobs=options.jobs,
+            observer=observer,
+        )
+        output.write_bytes(result_file, output.to_json(result).encode())
+    output.show(options.json, result, study.reproduction_blocks(result))
+
+
+def _for_every_run(options: ManyRuns) -> dict[str, Any]:
+    return {name: getattr(options, name) for name in ("data", "device") if getattr(options, name)}
+
+
+def _require_results_folder(out: Path, *sources: str | None) -> None:
+    for source in filter(None, sources):
+        require_apart(out, files_of(source))
+    require(out.is_dir() or not out.exists(), f"--out takes a folder, and {out} is a file")
