@@ -4,55 +4,55 @@ Errors and margins are in units of ε/2 here.
 """
 
 import math
-from typing import Any, Protocol
+from abc import ABC, abstractmethod
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from spectrum_core.data import Split
 from spectrum_vae.options import VAEConfig
+from spectrum_vae.subspace import principal_frame
 
 LOWEST = 0.6  # under this, a few outlying validation samples would set the bits of all
 HIGHEST = 0.997  # a hinge leaves its samples a little past the margin, so it aims just inside ε/2
-STANDARD_ERRORS = 3  # the validation share is itself an estimate, so the rule aims this far above the coverage
+# The validation share is itself an estimate, and the fit that follows the search overfits a little more.
+# So each rule aims this many standard errors above the coverage.
+STANDARD_ERRORS, STEADY_STANDARD_ERRORS = 3, 4
+TAIL = 10  # the steady rule fits a tail to this many times the share of samples that may miss
+LEAST_TAIL = 3  # samples
+FRAME_SAMPLES = 8192  # enough to rank samples by difficulty
+WEAK_VARIANCE = 0.01  # of the mean variance: added to each, so that an empty axis cannot decide a rank
 
 
-class MarginRule(Protocol):
-    """Chooses the margin in a first phase of training, which trains on `fit_rows` alone."""
+class MarginRule(ABC):
+    """Chooses the margin in a first phase of training, which trains on `fit_rows` alone.
 
-    fit_rows: Tensor
-    validation_rows: Tensor  # where there are none, the first phase is left out
-    margin: float
-
-    def after_epoch(self, errors: Tensor, searching: bool) -> dict[str, float]:
-        """Move the margin, given all training samples' errors [N], and return figures for the history.
-
-        `searching` says whether the epoch held out `validation_rows`.
-        """
-
-    def state_dict(self) -> dict[str, Any]: ...
-
-    def load_state_dict(self, state: dict[str, Any]) -> None: ...
-
-
-class WorstValidation:
-    """After each epoch, lower the margin by as much as a high quantile of the validation errors lies past ε/2.
-
-    For a high coverage and a small validation set, that quantile is the worst validation sample.
+    Where there are no `validation_rows`, that phase is left out.
     """
 
-    def __init__(self, config: VAEConfig, split: Split, device: torch.device) -> None:
-        self.fit_rows, self.validation_rows = (rows.to(device) for rows in split.divide(config.validation, config.seed))
-        self.coverage, self.margin = config.coverage, HIGHEST
+    def __init__(self, fit_rows: Tensor, validation_rows: Tensor, coverage: float) -> None:
+        self.fit_rows, self.validation_rows = fit_rows, validation_rows
+        self.coverage, self.margin = coverage, HIGHEST
+
+    @abstractmethod
+    def aim(self) -> float:
+        """The share of the validation samples that should be within ε/2."""
+
+    @abstractmethod
+    def reach(self, held_out: Tensor) -> float:
+        """The error that this share of unseen samples stays within, judged by the validation errors."""
 
     def after_epoch(self, errors: Tensor, searching: bool) -> dict[str, float]:
+        """Lower the margin by as much as `reach` lies past ε/2, and return figures for the history.
+
+        `errors` [N] are of all training samples. `searching` says whether the epoch held out `validation_rows`.
+        """
         if not searching:
             return {}
         held_out = errors[self.validation_rows]
-        standard_error = math.sqrt(self.coverage * (1 - self.coverage) / len(held_out))
-        aim = min(1.0, self.coverage + STANDARD_ERRORS * standard_error)
-        if float(errors[self.fit_rows].quantile(aim)) < 1:  # until then, a miss is not overfitting
-            self.margin = min(max(self.margin + 1 - float(held_out.quantile(aim)), LOWEST), HIGHEST)
+        if float(errors[self.fit_rows].quantile(self.aim())) < 1:  # until then, a miss is not overfitting
+            self.margin = min(max(self.margin + 1 - self.reach(held_out), LOWEST), HIGHEST)
         return {"validation_within": float((held_out <= 1).float().mean())}
 
     def state_dict(self) -> dict[str, Any]:
@@ -62,5 +62,64 @@ class WorstValidation:
         self.margin = state["margin"]
 
 
+class WorstValidation(MarginRule):
+    """Follows an empirical quantile. For a high coverage and a small validation set, that is the worst sample."""
+
+    def aim(self) -> float:
+        standard_error = math.sqrt(self.coverage * (1 - self.coverage) / len(self.validation_rows))
+        return min(1.0, self.coverage + STANDARD_ERRORS * standard_error)
+
+    def reach(self, held_out: Tensor) -> float:
+        return float(held_out.quantile(self.aim()))
+
+
+class SteadyTail(MarginRule):
+    """Follows an exponential tail that is fitted to the worst validation errors, so that no one sample decides."""
+
+    def aim(self) -> float:
+        """1 - p, where p + z√(p/n) = 1 - coverage: the share that misses is z standard errors under the allowed."""
+        half = STEADY_STANDARD_ERRORS / math.sqrt(len(self.validation_rows)) / 2
+        return 1 - (math.sqrt(half**2 + 1 - self.coverage) - half) ** 2
+
+    def reach(self, held_out: Tensor) -> float:
+        """start + excess · ln(k / np), for the k errors past `start` and their mean `excess` over it."""
+        # A set of n samples tells nothing of events much rarer than 1/n, so at least one miss is allowed for.
+        misses = max(1.0, (1 - self.aim()) * len(held_out))
+        count = min(round(TAIL * misses), len(held_out) - 1)
+        if count < LEAST_TAIL:
+            return float(held_out.max())
+        worst = held_out.topk(count + 1).values
+        start, excess = float(worst[-1]), float((worst[:-1] - worst[-1]).mean())
+        return start + excess * math.log(count / misses)
+
+
+def difficulty(samples: Tensor) -> Tensor:
+    """Σ_k y_k² / σ_k over the principal axes, [N]. It foretells well which samples a box will find hard."""
+    some = samples[:: math.ceil(len(samples) / FRAME_SAMPLES)]
+    with torch.random.fork_rng(devices=[]):  # wide samples get a randomized SVD
+        torch.manual_seed(0)
+        frame = principal_frame(some)
+    variances = frame.split(some)[0].square().mean(0)
+    weights = (variances + WEAK_VARIANCE * variances.mean()).rsqrt()
+    return torch.cat([(frame.centred(batch) @ frame.axes).square() @ weights for batch in samples.split(2048)])
+
+
+def spread_by_difficulty(samples: Tensor, share: float) -> tuple[Tensor, Tensor]:
+    """Rows to fit and rows to validate on. The latter are evenly spaced among the samples, ranked by difficulty.
+
+    A random split holds more or fewer of the rare hard samples by luck, and the margin would follow that luck.
+    This one uses no label and no seed.
+    """
+    count = min(round(share * len(samples)), len(samples) - 1)
+    aside = torch.zeros(len(samples), dtype=torch.bool, device=samples.device)
+    if count:
+        places = ((torch.arange(count, device=samples.device) + 0.5) * (len(samples) / count)).long()
+        aside[difficulty(samples).argsort(descending=True, stable=True)[places]] = True
+    return (~aside).nonzero()[:, 0], aside.nonzero()[:, 0]
+
+
 def margin_rule(config: VAEConfig, split: Split, device: torch.device) -> MarginRule:
-    return WorstValidation(config, split, device)
+    if config.margin_rule == "worst":
+        fit_rows, validation_rows = split.divide(config.validation, config.seed)
+        return WorstValidation(fit_rows.to(device), validation_rows.to(device), config.coverage)
+    return SteadyTail(*spread_by_difficulty(split.samples.to(device), config.validation), config.coverage)

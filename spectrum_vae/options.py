@@ -26,6 +26,8 @@ class VAEConfig(Criteria, RunConfig):
     """The most patterns that the codebook holds."""
     coverage: float = 0.99
     """The share of unseen samples that should be within ε/2. It sets the margin."""
+    margin_rule: Literal["steady", "worst"] = "steady"
+    """steady fits a tail to the validation errors. worst follows the worst of them, and varies with the seed."""
     threshold: float = 1.0
     """a."""
     bound: float = 3.0
