@@ -61,6 +61,7 @@ class ReadingOptions(Options):
 
 @functools.cache
 def _choices(options: type) -> dict[str, tuple[object, ...]]:
+    """The values allowed for each option whose type is a `Literal`, or a union that holds one."""
     hints = typing.get_type_hints(options).items()
     parts = [(name, part) for name, hint in hints for part in (hint, *typing.get_args(hint))]
     return {name: typing.get_args(part) for name, part in parts if typing.get_origin(part) is Literal}

@@ -30,17 +30,20 @@ class Task(Protocol):
     def step(self, epoch: int, index: int) -> Tensor:
         """Take a step, and return its loss without reading it from the device."""
 
-    def end_epoch(self, epoch: int) -> dict[str, float]: ...
+    def end_epoch(self, epoch: int) -> dict[str, float]:
+        """The epoch's figures, for the history and the progress bar."""
 
     def export(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         """The model's architecture and weights, as they stand."""
 
-    def state_dict(self) -> dict[str, Any]: ...
+    def state_dict(self) -> dict[str, Any]:
+        """All that later steps depend on, in types that `torch.load(weights_only=True)` reads."""
 
     def load_state_dict(self, state: dict[str, Any]) -> None: ...
 
 
 def training_data(dataset: Dataset, config: RunConfig) -> Dataset:
+    """The splits that a run sees: with a test split, and no more training samples than it asks for."""
     return dataset.with_test_split().subset(config.train_size, config.seed)
 
 
@@ -83,52 +86,87 @@ def finished_before(config: RunConfig, read: Callable[[DataOptions], Dataset] = 
 
 
 def train_task(task: Task, store: Store, earlier: Checkpoint | None, data: dict[str, Any], observer: Observer) -> None:
-    """Train to the end, and save after each epoch. Ctrl-C saves after the step in hand."""
-    done, history = (earlier.step, earlier.history) if earlier else (0, [])
-    defaults = defaults_of(store.config) | (earlier.defaults if earlier else {})
-    losses: list[Tensor] = []
-    if earlier and earlier.training:
-        store.require_same_data(earlier, data)
-        task.load_state_dict(earlier.training["task"])
-        losses = list(earlier.training["losses"])
-    total, clock = task.epochs * task.steps_per_epoch, time.monotonic()
+    """Train to the end, and save after each epoch. Ctrl-C saves after the step in hand.
 
-    def checked_losses() -> Tensor:
-        values = torch.stack([loss.cpu() for loss in losses]) if losses else torch.zeros(0)
-        if len(bad := (~values.isfinite()).nonzero()):
-            raise _diverged("the loss", done - len(values) + int(bad[0]) + 1, store.path)
-        return values
-
-    def save() -> None:
-        architecture, weights = task.export()
-        if not all(w.isfinite().all() for w in weights.values()):
-            raise _diverged("a weight", done, store.path)
-        training = None if done == total else {"task": task.state_dict(), "losses": checked_losses()}
-        config = vars(store.config)
-        store.save(Checkpoint(task.kind, config, data, architecture, weights, history, done, training, defaults))
-
+    `data` is the `Dataset.record()` of what the task trains on.
+    """
+    state = _RunState(task, store, data)
+    if earlier:
+        state.restore(earlier)
     with _deferred_interrupt(store.stops_alone) as interrupted:
-        while done < total:
-            epoch, index = divmod(done, task.steps_per_epoch)
-            losses.append(task.step(epoch, index).detach().clone())
-            done += 1
-            if index + 1 == task.steps_per_epoch:
-                figures = {"loss": float(checked_losses().mean()), **task.end_epoch(epoch)}
-                history.append({"epoch": epoch + 1, **figures, "seconds": time.monotonic() - clock})
-                losses, clock = [], time.monotonic()
-            stopping = interrupted.is_set() and done < total
-            if stopping or not losses:
-                save()
-            observer.advance(done, total, history[-1] if history else {})
+        while state.done < state.total:
+            ended_epoch = state.step()
+            stopping = interrupted.is_set() and state.done < state.total
+            if stopping or ended_epoch:
+                state.save()
+            observer.advance(state.done, state.total, state.history[-1] if state.history else {})
             if stopping:
                 raise KeyboardInterrupt(
-                    f"saved {store.path} at step {done} of {total}; to go on, run the same command with --resume"
+                    f"saved {store.path} at step {state.done} of {state.total}; "
+                    "to go on, run the same command with --resume"
                 )
 
 
-def _diverged(what: str, step: int, path: Path) -> InputError:
-    kept = f"{path} is the last good checkpoint" if path.exists() else "no checkpoint was written yet"
-    return InputError(f"{what} is not finite at step {step}; {kept}. Try a smaller learning rate or penalty")
+class _RunState:
+    """How far a task has come."""
+
+    def __init__(self, task: Task, store: Store, data: dict[str, Any]) -> None:
+        self.task, self.store, self.data = task, store, data
+        self.done, self.total = 0, task.epochs * task.steps_per_epoch
+        self.defaults = defaults_of(store.config)
+        self.history: list[dict[str, float]] = []
+        self.losses: list[Tensor] = []  # of this epoch's steps, left on the device until it ends
+        self.epoch_started = time.monotonic()
+
+    def restore(self, earlier: Checkpoint) -> None:
+        self.store.require_same_data(earlier, self.data)
+        self.done, self.history = earlier.step, earlier.history
+        self.defaults |= earlier.defaults
+        if earlier.training:
+            self.task.load_state_dict(earlier.training["task"])
+            self.losses = list(earlier.training["losses"])
+
+    def step(self) -> bool:
+        """Take a step, and say whether it ended an epoch."""
+        epoch, index = divmod(self.done, self.task.steps_per_epoch)
+        self.losses.append(self.task.step(epoch, index).detach().clone())
+        self.done += 1
+        if index + 1 < self.task.steps_per_epoch:
+            return False
+        figures = {"loss": float(self._checked_losses().mean()), **self.task.end_epoch(epoch)}
+        self.history.append({"epoch": epoch + 1, **figures, "seconds": time.monotonic() - self.epoch_started})
+        self.losses, self.epoch_started = [], time.monotonic()
+        return True
+
+    def save(self) -> None:
+        architecture, weights = self.task.export()
+        if not all(weight.isfinite().all() for weight in weights.values()):
+            raise self._diverged("a weight", self.done)
+        finished = self.done == self.total
+        checkpoint = Checkpoint(
+            kind=self.task.kind,
+            config=vars(self.store.config),
+            data=self.data,
+            architecture=architecture,
+            weights=weights,
+            history=self.history,
+            step=self.done,
+            training=None if finished else {"task": self.task.state_dict(), "losses": self._checked_losses()},
+            defaults=self.defaults,
+        )
+        self.store.save(checkpoint)
+
+    def _checked_losses(self) -> Tensor:
+        values = torch.stack([loss.cpu() for loss in self.losses]) if self.losses else torch.zeros(0)
+        if len(bad := (~values.isfinite()).nonzero()):
+            steps_before = self.done - len(values)
+            raise self._diverged("the loss", steps_before + int(bad[0]) + 1)
+        return values
+
+    def _diverged(self, what: str, step: int) -> InputError:
+        path = self.store.path
+        kept = f"{path} is the last good checkpoint" if path.exists() else "no checkpoint was written yet"
+        return InputError(f"{what} is not finite at step {step}; {kept}. Try a smaller learning rate or penalty")
 
 
 @contextmanager

@@ -6,6 +6,7 @@ import torch
 
 
 def derived_seed(*key: object) -> int:
+    """A seed that depends on the key's text alone. Its 7 bytes fit every generator's signed 64 bits."""
     return int.from_bytes(hashlib.sha256(" ".join(map(str, key)).encode()).digest()[:7])
 
 

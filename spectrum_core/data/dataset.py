@@ -91,23 +91,33 @@ class Split:
 
     def divide(self, share: float, seed: int) -> tuple[Tensor, Tensor]:
         """Rows kept and rows set aside, the latter `share` of each class and never all of one."""
-        order = torch.randperm(len(self), generator=torch.Generator().manual_seed(seed))
-        labels = torch.zeros_like(order) if self.labels is None else self.labels[order]
-        by_class = labels.argsort(stable=True)
+        shuffled = torch.randperm(len(self), generator=torch.Generator().manual_seed(seed))
+        labels = torch.zeros_like(shuffled) if self.labels is None else self.labels[shuffled]
         counts = labels.bincount()
-        rank = torch.empty_like(order)
-        rank[by_class] = torch.arange(len(self)) - (counts.cumsum(0) - counts)[labels[by_class]]
-        keep = max(round(len(self) * (1 - share)), int((rank == 0).sum()))
-        ranked = order[(rank / counts[labels]).argsort(stable=True)]
-        return ranked[:keep].sort().values, ranked[keep:].sort().values
+        rank = _rank_in_class(labels, counts)
+        # Sorted by how far into its class each sample lies, any first part holds the classes in proportion.
+        interleaved = shuffled[(rank / counts[labels]).argsort(stable=True)]
+        keep = max(round(len(self) * (1 - share)), int(counts.count_nonzero()))
+        return interleaved[:keep].sort().values, interleaved[keep:].sort().values
+
+
+def _rank_in_class(labels: Tensor, counts: Tensor) -> Tensor:
+    """For each sample, how many of its class come before it."""
+    by_class = labels.argsort(stable=True)
+    class_starts = counts.cumsum(0) - counts
+    rank = torch.empty_like(labels)
+    rank[by_class] = torch.arange(len(labels)) - class_starts[labels[by_class]]
+    return rank
 
 
 @dataclass(frozen=True)
 class Dataset:
+    """A training split, perhaps a test split, and what reports say of them."""
+
     source: str  # a set's name, or an absolute path
     train: Split
     test: Split | None
-    classes: tuple[str, ...]
+    classes: tuple[str, ...]  # the name of each class number
     view_names: tuple[str, ...]
     layout: str  # of the source's array: NF, NHW, NHWC or NCHW
     notes: tuple[str, ...] = ()
@@ -128,7 +138,8 @@ class Dataset:
             size <= len(self.train),
             f"--train-size is {size}, but there are {len(self.train)} training samples",
         )
-        return replace(self, train=self.train[self.train.divide(1 - size / len(self.train), seed)[0]])
+        kept, _ = self.train.divide(1 - size / len(self.train), seed)
+        return replace(self, train=self.train[kept])
 
     @property
     def held_out(self) -> Split:
@@ -140,12 +151,15 @@ class Dataset:
         return {
             "source": self.source,
             "fingerprint": self.train.fingerprint(),
-            "shapes": [tuple(view.shape[1:]) for view in self.train.views],
+            "shapes": list(self.train.shapes),
             "classes": self.classes,
             "from_python": self.from_python,
         }
 
     def require_shapes(self, shapes: list[tuple[int, ...]]) -> None:
-        found = [tuple(view.shape[1:]) for view in self.train.views]
-        show = [" and ".join("×".join(map(str, s)) for s in some) for some in (found, shapes)]
-        require(found == shapes, f"{self.source} has samples of {show[0]}, but the model takes {show[1]}")
+        found = list(self.train.shapes)
+        require(found == shapes, f"{self.source} has samples of {_shown(found)}, but the model takes {_shown(shapes)}")
+
+
+def _shown(shapes: list[tuple[int, ...]]) -> str:
+    return " and ".join("×".join(map(str, shape)) for shape in shapes)

@@ -23,14 +23,13 @@ GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L")
 
 def read_folder(root: Path, side: int | None, shape: tuple[int, ...] | None) -> tuple[dict[str, np.ndarray], list[str]]:
     """Arrays as an `.npz` would hold them, and notes. `shape` is a model's (C, H, W)."""
-    folders = {child.name.lower(): child for child in root.iterdir() if child.is_dir()}
-    train, test = (next((folders[n] for n in names if n in folders), None) for names in (TRAIN_NAMES, TEST_NAMES))
-    chosen = {"train": train, "test": test} if train and test else {"train": train or root}
-    listed = {split: _list_images(folder) for split, folder in chosen.items()}
+    folders, unused = _split_folders(root)
+    listed = {split: _list_images(folder) for split, folder in folders.items()}
     headers = [_header(path) for files, _ in listed.values() for path in files]
     sizes = Counter(size for size, _ in headers)
     if shape and len(shape) == 3:
-        size, grey = (shape[2], shape[1]), shape[0] == 1
+        channels, height, width = shape
+        size, grey = (width, height), channels == 1
     else:
         size, grey = _target_size(sizes, side), all(mode in GREY_MODES for _, mode in headers)
     require_size(len(headers) * size[0] * size[1] * (1 if grey else 3), f"{root} at {size[0]}×{size[1]}")
@@ -38,13 +37,24 @@ def read_folder(root: Path, side: int | None, shape: tuple[int, ...] | None) -> 
     arrays, notes = {}, []
     if resized := len(headers) - sizes[size]:
         notes.append(f"Resized {resized:,} of {len(headers):,} images to {size[0]}×{size[1]} (see --image-size).")
-    if train and (unused := sorted(f.name for f in folders.values() if f not in (train, test) and _shown(f))):
+    if unused:
         notes.append(f"Left out the folders {', '.join(unused)}.")
     for split, (files, labels) in listed.items():
         arrays[f"x_{split}"] = np.stack([_decode(path, size, grey) for path in files])
         if labels:
             arrays[f"y_{split}"] = np.array(labels)
     return arrays, notes
+
+
+def _split_folders(root: Path) -> tuple[dict[str, Path], list[str]]:
+    """The folder of each split, and the names of those beside them. With no training folder, `root` is one."""
+    children = {child.name.lower(): child for child in root.iterdir() if child.is_dir()}
+    train = next((children[name] for name in TRAIN_NAMES if name in children), None)
+    test = next((children[name] for name in TEST_NAMES if name in children), None)
+    if train is None:
+        return {"train": root}, []
+    unused = sorted(child.name for child in children.values() if child not in (train, test) and _shown(child))
+    return {"train": train, "test": test} if test else {"train": train}, unused
 
 
 def _shown(path: Path) -> bool:
@@ -95,14 +105,14 @@ def _opened(path: Path) -> Iterator[Image.Image]:
 
 def _header(path: Path) -> tuple[tuple[int, int], str]:
     with _opened(path) as image:
-        on_its_side = image.getexif().get(ExifTags.Base.Orientation, 1) > 4
+        on_its_side = image.getexif().get(ExifTags.Base.Orientation, 1) > 4  # 5 to 8 are the quarter turns
         return (image.height, image.width) if on_its_side else image.size, image.mode
 
 
 def _decode(path: Path, size: tuple[int, int], grey: bool) -> np.ndarray:
     with _opened(path) as file:
         image = ImageOps.exif_transpose(file)
-        if image.mode.startswith("I"):  # Pillow would clip 16 bits to 255
+        if image.mode.startswith("I"):  # Pillow would clip 16 bits to 255; 65,535 / 257 is 255
             image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))

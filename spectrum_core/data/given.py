@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from mdl_tools.errors import require
-from spectrum_core.data.arrays import read_view
 from spectrum_core.data.dataset import Dataset, Split, require_size
 from spectrum_core.data.rounding import side_by_side
+from spectrum_core.data.values import read_view
 from spectrum_core.options import ReadingOptions
 from spectrum_core.samples import Samples
 

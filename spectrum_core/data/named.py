@@ -19,12 +19,12 @@ class Download(NamedTuple):
     test: str
 
 
-DOWNLOADS = {
+NAMED = {
     "cifar10": Download("CIFAR10", "cifar-10-python.tar.gz", "cifar-10-python.tar.gz"),
     "cifar100": Download("CIFAR100", "cifar-100-python.tar.gz", "cifar-100-python.tar.gz"),
     "usps": Download("USPS", "usps.bz2", "usps.t.bz2"),
 }
-NAMES = ("digits", *DOWNLOADS)
+NAMES = ("digits", *NAMED)
 NETWORK_TIMEOUT_SECONDS = 15
 DIGITS_WHITE, DIGITS_HELD_OUT_EVERY = 16, 5
 
@@ -41,9 +41,9 @@ def read_named(name: str, data_root: str | None) -> dict[str, np.ndarray]:
 
 def downloaded_files(name: str, data_root: str | None) -> list[Path]:
     """Where a named set's files lie, or will."""
-    if name not in DOWNLOADS:
+    if name not in NAMED:
         return []
-    return [_root(data_root) / file for file in dict.fromkeys([DOWNLOADS[name].train, DOWNLOADS[name].test])]
+    return [_root(data_root) / file for file in dict.fromkeys([NAMED[name].train, NAMED[name].test])]
 
 
 def _root(data_root: str | None) -> Path:
@@ -66,14 +66,14 @@ def _fetch(name: str, split: str, data_root: str | None) -> Any:
     """torchvision's data set for one split, downloaded if it is missing."""
     from torchvision import datasets
 
-    root, reader = _root(data_root), getattr(datasets, DOWNLOADS[name].reader)
+    root, reader = _root(data_root), getattr(datasets, NAMED[name].reader)
     try:
         with machine_failures(f"keep {name} in {root}"), _impatient(), contextlib.redirect_stdout(sys.stderr):
             return reader(str(root), train=split == "train", download=True)
     except InputError:
         raise
     except (OSError, RuntimeError, EOFError, ValueError, IndexError) as error:
-        file = root / getattr(DOWNLOADS[name], split)
+        file = root / getattr(NAMED[name], split)
         if file.exists():  # torchvision leaves what it got of a download, and for USPS takes that for the whole
             raise InputError(f"{file} is cut short or damaged ({error}); delete it, and run again") from None
         wanted = " and ".join(path.name for path in downloaded_files(name, data_root))

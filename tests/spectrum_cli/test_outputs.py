@@ -71,7 +71,7 @@ def test_an_output_that_is_an_input_is_refused(cli, folder, command):
     ("command", "words"),
     [
         ("compress run --data a.npz --overwrite --out .", "is a folder"),
-        ("compress run --data a.npz --overwrite --out /", "is a folder"),
+        ("compress run --data a.npz --overwrite --out images", "is a folder"),
         ("decompress run a.smdl --overwrite --out a.npz", ".npy"),
         ("train-vae --data digits --out a.npz", "is a file"),
         ("compare run --out a.npz", "is a file"),
