@@ -52,6 +52,7 @@ def _measure_vae(path: Path, checkpoint: "Checkpoint", request: Request, observe
         criteria=request.criteria_for(checkpoint),
         device=request.device,
         evidence=request.for_page,
+        observer=observer,
     )
 
 

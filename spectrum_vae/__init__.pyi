@@ -1,20 +1,26 @@
+from .autoencoder import Autoencoder
 from .box.model import SpectrumVAE
 from .codec import compress, decompress
 from .families import load, train
-from .measurement import measure
+from .generation import blend_spectra, sample_spectra
+from .measurement import measure, measure_autoencoder
 from .options import VAEConfig
 from .sources import DataOptions, load_data
 from .spiking import spike
 
 __all__ = [
+    "Autoencoder",
     "DataOptions",
     "SpectrumVAE",
     "VAEConfig",
+    "blend_spectra",
     "compress",
     "decompress",
     "load",
     "load_data",
     "measure",
+    "measure_autoencoder",
+    "sample_spectra",
     "spike",
     "train",
 ]

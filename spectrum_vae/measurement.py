@@ -1,25 +1,32 @@
-"""Everything that `measure` reports on a VAE."""
+"""Everything that `measure` reports on a VAE (Zhang and Liu, section 3). docs/vae.md explains each figure."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from mdl_tools.compatibility import check_compatibility, share_interval
 from mdl_tools.criteria import Criteria
-from mdl_tools.description import Bits, Description, description_length
-from mdl_tools.errors import require_positive
+from mdl_tools.description import Bits, Description
+from mdl_tools.errors import require
 from mdl_tools.patterns import Patterns, PatternSummary, count_patterns, summarize_patterns
 from spectrum_core.checkpoint import load_checkpoint
-from spectrum_core.data import as_float, reload_data
+from spectrum_core.data import Data, Split, as_dataset, reload_data
 from spectrum_core.devices import pick_device
-from spectrum_core.options import DataOptions
-from spectrum_vae.box.model import SpectrumVAE
+from spectrum_core.observer import Observer
+from spectrum_vae import families
+from spectrum_vae.autoencoder import Autoencoder, epsilon_for, evaluating, in_float64, on_remainder, require_autoencoder
+from spectrum_vae.evidence import CURVE_FACTORS, EXAMPLES, Encoded, Evidence, gather
+from spectrum_vae.progress import Progress, stages
+from spectrum_vae.reconstruction import decoding_errors, describe, errors_of, reconstruct
+from spectrum_vae.tolerance import RESOLUTION, rounding_notes, triviality_notes
+
+_RELEASED_HERE = CURVE_FACTORS, EXAMPLES, decoding_errors  # programs may still import these from this module
 
 LISTED_GRIDS = 1000
-CURVE_FACTORS = (0.5, 0.75, 1.0, 1.5, 2.0, 3.0)
-EXAMPLES = 6
+NEGLIGIBLE = 1e-5  # of ε/2: a decoder whose float32 output may be off by more is run in float64
 
 
 @dataclass(frozen=True)
@@ -30,13 +37,27 @@ class Errors:
 
 @dataclass(frozen=True)
 class HeldOut:
-    """Shares of the test samples: estimates, with their 95% Clopper-Pearson intervals."""
+    """Estimates, from the test samples. The shares have 95% Clopper-Pearson intervals.
+
+    The first share is the subject of the paper's Hypothesis 1, and the second of its Hypothesis 2.
+    """
 
     samples: int
     within_half_epsilon: float
     known_pattern: float
     within_epsilon_quantized: float | None  # on a known pattern, and within ε on its grid
     intervals: dict[str, tuple[float, float]]
+    # The mean of log₂ |P_m| - log₂(N_m / N), with certified |P_m| and the training samples' N_m, over the test samples
+    # that are within ε/2 on a known pattern. None where there is no such sample, or no certificate.
+    mean_code: float | None = None
+
+
+@dataclass(frozen=True)
+class Remainder:
+    """The shares of samples that go to the model's remainder. Both are 0 where it has none."""
+
+    train: float = 0.0
+    held_out: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -46,17 +67,7 @@ class GridEntry:
     half_widths: tuple[float, ...]
     levels: tuple[int, ...]
     bits: float
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """What the page draws. It is no part of the JSON."""
-
-    patterns: Patterns
-    originals: Tensor  # the worst training samples, then typical ones
-    reconstructed: Tensor
-    quantized: Tensor | None
-    bits_by_epsilon: dict[float, float | None]
+    remainder: bool = False
 
 
 @dataclass(frozen=True)
@@ -78,115 +89,150 @@ class VAEReport:
     evidence: Evidence | None = field(repr=False, metadata={"json": False})
     kind: str = "vae"
     version: int = 1
-
-
-@torch.no_grad()
-def reconstruct(model: SpectrumVAE, samples: Tensor) -> tuple[Tensor, Tensor]:
-    """The spectra [N, d] and the L2 errors [N], on the CPU."""
-    spectra = torch.empty(len(samples), model.latent_dim)
-    for batch, into in zip(samples.split(2048), spectra.split(2048), strict=True):
-        into.copy_(model.encode(as_float(batch.to(model.axes.device))))
-    return spectra, decoding_errors(model, spectra, samples)
-
-
-@torch.no_grad()
-def decoding_errors(model: SpectrumVAE, spectra: Tensor, samples: Tensor) -> Tensor:
-    device = model.axes.device
-    pairs = zip(spectra.split(1024), samples.split(1024), strict=True)
-    return torch.cat(
-        [(model.decode(z.to(device)) - as_float(x.to(device))).flatten(1).norm(dim=1) for z, x in pairs]
-    ).cpu()
-
-
-def describe(model: SpectrumVAE, patterns: Patterns, epsilon: float, search: bool = True) -> Description:
-    return description_length(
-        model.decoder,
-        patterns,
-        threshold=model.threshold,
-        bound=model.bound,
-        tolerance=epsilon / 2,
-        search=search,
-    )
+    remainder: Remainder = Remainder()
 
 
 def measure(
     path: str | os.PathLike[str],
-    data: DataOptions | None = None,
+    data: Data | None = None,
     *,
     epsilon: float | None = None,
     criteria: Criteria | None = None,
     device: str | None = None,
     evidence: bool = False,
+    observer: Observer | None = None,
 ) -> VAEReport:
-    """Measure a checkpoint. What is not given is as it was in training."""
-    require_positive(epsilon=epsilon)
+    """Measure a checkpoint, as `measure_autoencoder` does. What is not given is as it was in training."""
     checkpoint = load_checkpoint(path, "vae")
-    model = SpectrumVAE.from_checkpoint(checkpoint).to(pick_device(device))
-    dataset = reload_data(checkpoint, data)
-    epsilon, criteria = epsilon or model.epsilon, criteria or Criteria.from_values(checkpoint.config)
-    samples = dataset.train.samples
-    spectra, errors = reconstruct(model, samples)
-    patterns = count_patterns(spectra)
-    summary = summarize_patterns(patterns, dataset.train.labels, criteria.p0)
-    verdict = check_compatibility(errors, summary.dominant_ratio, epsilon, criteria)
-    description = describe(model, patterns, epsilon)
-    grids = list(map(description.grid, range(min(len(patterns), LISTED_GRIDS)))) if description.grid else []
-    return VAEReport(
-        path=os.fspath(path),
+    model = families.from_checkpoint(checkpoint).to(pick_device(device))
+    epsilon = epsilon_for(model, epsilon)  # a wrong one is refused before the data is read
+    return measure_autoencoder(
+        model,
+        reload_data(checkpoint, data),
         epsilon=epsilon,
-        samples=len(samples),
+        criteria=criteria or Criteria.from_values(checkpoint.config),
+        evidence=evidence,
+        observer=observer,
+        name=os.fspath(path),
+        history=checkpoint.history,
+    )
+
+
+def measure_autoencoder(
+    model: Autoencoder,
+    data: Data,
+    *,
+    epsilon: float | None = None,
+    criteria: Criteria | None = None,
+    evidence: bool = False,
+    observer: Observer | None = None,
+    name: str = "The model",
+    history: Sequence[dict[str, float]] = (),
+) -> VAEReport:
+    """Whether a model is compatible with its data at ε/2, its description length, and how it does on unseen samples.
+
+    Arguments:
+        data: `Samples`, a pair (train, test) of them, a `Dataset` or `DataOptions`. Without a test split, a seeded
+            fifth is held out.
+        epsilon: By default, the model's own.
+        criteria: P₀, Γ₁ and Γ₂.
+        evidence: Whether to gather what the page's figures need.
+        observer: Hears of the progress.
+        name: What the report calls the model.
+        history: The training's figures, a row an epoch, for the page's curves.
+    """
+    require_autoencoder(model)
+    epsilon, criteria = epsilon_for(model, epsilon), criteria or Criteria()
+    dataset = as_dataset(data).with_test_split()
+    on_train, on_test, on_bits, on_page = stages(observer, 4, 1, 4, 3 if evidence else 0)
+    with evaluating(model):
+        decoder = _faithful_decoder(model, dataset.train.samples, epsilon)
+        train = _encoded(model, decoder, dataset.train, on_train)
+        test = _encoded(model, decoder, dataset.held_out, on_test)
+    patterns = count_patterns(train.spectra)
+    summary = summarize_patterns(patterns, dataset.train.labels, criteria.p0)
+    verdict = check_compatibility(train.errors, summary.dominant_ratio, epsilon, criteria)
+    description = describe(model, patterns, epsilon, progress=on_bits)
+    in_remainder = on_remainder(model, patterns.masks)
+    with evaluating(model):
+        held_out = _held_out(decoder, test, dataset.held_out, patterns, description, epsilon)
+        page = None
+        if evidence:
+            page = gather(model, dataset, train, test, patterns, description, epsilon, history, on_page)
+    return VAEReport(
+        path=name,
+        epsilon=epsilon,
+        samples=len(train.samples),
         compatible=verdict.compatible,
         failed_conditions=verdict.failed_conditions,
         smallest_epsilon=verdict.smallest_epsilon,
-        error=Errors(float(errors.mean()), float(errors.max())),
+        error=Errors(float(train.errors.mean()), float(train.errors.max())),
         patterns=summary,
         bits=description.bits,
         slack=description.slack,
         refusal=description.refusal,
-        held_out=_held_out(model, dataset.held_out.samples, patterns, description, epsilon),
-        grids=[
-            GridEntry(grid.dims, int(count), grid.half_widths, grid.levels, grid.bits)
-            for grid, count in zip(grids, patterns.counts, strict=False)
-        ],
-        notes=(*dataset.notes, *summary.warnings),
-        evidence=_evidence(model, samples, spectra, errors, patterns, description, epsilon) if evidence else None,
+        held_out=held_out,
+        grids=_grids(patterns, description, in_remainder),
+        notes=(
+            *dataset.notes,
+            *summary.warnings,
+            *rounding_notes(dataset.train.rounding, epsilon),
+            *triviality_notes(train.samples, epsilon),
+        ),
+        evidence=page,
+        remainder=Remainder(_share(in_remainder[patterns.index]), _share(on_remainder(model, test.spectra))),
     )
 
 
+def _faithful_decoder(model: Autoencoder, samples: Tensor, epsilon: float) -> nn.Module:
+    """A certificate is about exact arithmetic. Far from 0, a float32 output could hide an error that is past ε."""
+    largest = 0.0 if samples.dtype == torch.uint8 else float(samples.flatten(1).norm(dim=1).max())
+    return in_float64(model.decoder) if RESOLUTION * largest > NEGLIGIBLE * epsilon / 2 else model.decoder
+
+
+def _against_given(errors: Tensor, split: Split) -> Tensor:
+    """Errors against our float32 samples, as bounds on those against the user's own values."""
+    return errors.double() if split.rounding is None else errors + split.rounding
+
+
+def _encoded(model: Autoencoder, decoder: nn.Module, split: Split, progress: Progress) -> Encoded:
+    samples = split.samples
+    spectra, errors = reconstruct(model, samples, decoder, progress)
+    require(not errors.isnan().any(), f"the model gives NaN for sample {int(errors.isnan().int().argmax())}")
+    return Encoded(samples, spectra, _against_given(errors, split))
+
+
+def _share(hits: Tensor) -> float:
+    return int(hits.sum()) / len(hits)
+
+
 def _held_out(
-    model: SpectrumVAE, samples: Tensor, patterns: Patterns, description: Description, epsilon: float
+    decoder: nn.Module, test: Encoded, split: Split, patterns: Patterns, description: Description, epsilon: float
 ) -> HeldOut:
-    spectra, errors = reconstruct(model, samples)
-    rows = patterns.find(spectra)
-    hits = {"within_half_epsilon": errors.double() <= epsilon / 2, "known_pattern": rows >= 0}
+    rows = patterns.find(test.spectra)
+    within, known = test.errors <= epsilon / 2, rows >= 0
+    hits, mean_code = {"within_half_epsilon": within, "known_pattern": known}, None
     if description.grid:
-        rounded = decoding_errors(model, description.quantize(spectra, rows), samples)
-        hits["within_epsilon_quantized"] = (rows >= 0) & (rounded <= epsilon)
-    shares = {name: int(hit.sum()) / len(hit) for name, hit in hits.items()}
+        rounded = errors_of(decoder, description.quantize(test.spectra, rows), test.samples)
+        hits["within_epsilon_quantized"] = known & (_against_given(rounded, split) <= epsilon)
+    if description.code_lengths is not None and (within & known).any():
+        mean_code = float(description.code_lengths[rows[within & known]].mean())
+    shares = {name: _share(hit) for name, hit in hits.items()}
     return HeldOut(
-        len(samples),
+        len(rows),
         shares["within_half_epsilon"],
         shares["known_pattern"],
         shares.get("within_epsilon_quantized"),
         {name: share_interval(hit) for name, hit in hits.items()},
+        mean_code,
     )
 
 
-@torch.no_grad()
-def _evidence(
-    model: SpectrumVAE,
-    samples: Tensor,
-    spectra: Tensor,
-    errors: Tensor,
-    patterns: Patterns,
-    description: Description,
-    epsilon: float,
-) -> Evidence:
-    rows = torch.cat([errors.argsort(descending=True)[:EXAMPLES], torch.arange(len(samples))[:EXAMPLES]])
-
-    def decode(z: Tensor) -> Tensor:
-        return model.decode(z.to(model.axes.device)).cpu()
-
-    rounded = decode(description.quantize(spectra[rows], patterns.index[rows])) if description.grid else None
-    curve = {f * epsilon: describe(model, patterns, f * epsilon, search=False).bits.certified for f in CURVE_FACTORS}
-    return Evidence(patterns, as_float(samples[rows]), decode(spectra[rows]), rounded, curve)
+def _grids(patterns: Patterns, description: Description, in_remainder: Tensor) -> list[GridEntry]:
+    if description.grid is None:
+        return []
+    grids = map(description.grid, range(min(len(patterns), LISTED_GRIDS)))
+    return [
+        GridEntry(grid.dims, int(count), grid.half_widths, grid.levels, grid.bits, bool(remainder))
+        for grid, count, remainder in zip(grids, patterns.counts, in_remainder, strict=False)
+    ]

@@ -8,6 +8,16 @@ from mdl_tools.errors import require, require_interval, require_non_negative, re
 from spectrum_core.options import RunConfig
 
 MAX_RUNGS = 64
+MAX_LATENT_DIM = 2**16  # far above any use: the spectra of 50,000 samples would take 13 GB
+LEAST_EPSILON, LARGEST_EPSILON = 1e-18, 1e18  # errors are squared in float32
+
+
+def require_epsilon(epsilon: float | None) -> None:
+    require_positive(epsilon=epsilon)
+    require(
+        epsilon is None or LEAST_EPSILON <= epsilon <= LARGEST_EPSILON,
+        f"epsilon must be from {LEAST_EPSILON:g} to {LARGEST_EPSILON:g}, for its square to fit float32, got {epsilon}",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +51,12 @@ class VAEConfig(Criteria, RunConfig):
         Criteria.__post_init__(self)
         RunConfig.__post_init__(self)
         require_interval(self.threshold, self.bound)
-        require_positive(epsilon=self.epsilon, latent_dim=self.latent_dim, epochs=self.epochs)
+        require_epsilon(self.epsilon)
+        require_positive(latent_dim=self.latent_dim, epochs=self.epochs)
+        require(
+            (self.latent_dim or 0) <= MAX_LATENT_DIM,
+            f"--latent-dim can be at most {MAX_LATENT_DIM:,}, got {self.latent_dim}",
+        )
         require_non_negative(activity_penalty=self.activity_penalty, entropy_penalty=self.entropy_penalty)
         require(1 <= self.patterns <= MAX_RUNGS, f"patterns must be from 1 to {MAX_RUNGS}, got {self.patterns}")
         require(0 < self.coverage <= 1, f"coverage must be above 0 and at most 1, got {self.coverage}")

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from spectrum_core.data import as_float
 
+BATCH = 2048
 DENSE_SIZE = 4096  # wider samples get a randomized SVD in place of their covariance
 SKETCH_AXES, SKETCH_SAMPLES = 2048, 8192  # its size: at most this many axes, from evenly spaced samples
 PLENTY = 4  # samples for each value of a sample, from which the axes of some hold the others too
@@ -28,7 +29,7 @@ class Frame:
     def split(self, samples: Tensor) -> tuple[Tensor, Tensor]:
         """Coordinates [N, n], and the squared norms [N] of what they miss."""
         coordinates, missed = self.mean.new_empty(len(samples), self.axes.shape[1]), []
-        for batch, into in zip(samples.split(2048), coordinates.split(2048), strict=True):
+        for batch, into in zip(samples.split(BATCH), coordinates.split(BATCH), strict=True):
             centred = self.centred(batch)
             torch.matmul(centred, self.axes, out=into)
             missed.append((centred - into @ self.axes.T).square().sum(1))
@@ -37,32 +38,45 @@ class Frame:
     def worst_residuals(self, samples: Tensor) -> Tensor:
         """Entry k: the largest error of any sample when k axes are kept, from 0 to n."""
         worst = self.mean.new_zeros(self.axes.shape[1] + 1)
-        for batch in samples.split(2048):
+        for batch in samples.split(BATCH):
             centred = self.centred(batch)
             squares = (centred @ self.axes).square()
             outside = centred.square().sum(1, keepdim=True) - squares.sum(1, keepdim=True)
-            tails = torch.cat([squares, outside * (len(self.mean) > self.axes.shape[1])], 1)
-            worst = worst.maximum(tails.flip(1).cumsum(1).amax(0).flip(0))
+            incomplete = len(self.mean) > self.axes.shape[1]  # or else what lies outside is rounding alone
+            parts = torch.cat([squares, outside * incomplete], 1)
+            tails = parts.flip(1).cumsum(1)  # of the last 1, 2, ... parts
+            worst = worst.maximum(tails.amax(0).flip(0))
         return worst.sqrt()
+
+
+def _mean(samples: Tensor) -> Tensor:
+    """Flat, and in float64."""
+    sums = [as_float(batch).sum(0, dtype=torch.float64) for batch in samples.flatten(1).split(BATCH)]
+    return torch.stack(sums).sum(0) / len(samples)
+
+
+def _distances(samples: Tensor, point: Tensor) -> Tensor:
+    return torch.cat([(as_float(batch) - point).norm(dim=1) for batch in samples.flatten(1).split(BATCH)])
 
 
 def mean_and_radius(samples: Tensor) -> tuple[Tensor, float]:
     """The mean sample, flat, and the samples' RMS distance from it."""
-    batches = samples.flatten(1).split(2048)
-    mean = torch.stack([as_float(b).sum(0, dtype=torch.float64) for b in batches]).sum(0) / len(samples)
-    squares = sum(float((as_float(b) - mean).square().sum()) for b in batches)
-    return mean.float(), (squares / len(samples)) ** 0.5
+    mean = _mean(samples)
+    return mean.float(), float(_distances(samples, mean).square().mean().sqrt())
+
+
+def farthest_from_mean(samples: Tensor) -> float:
+    return float(_distances(samples, _mean(samples)).max())
 
 
 def principal_frame(samples: Tensor) -> Frame:
     """The samples' mean, and their principal axes by falling variance."""
-    mean, _ = mean_and_radius(samples)
-    flat = samples.flatten(1)
+    mean, flat = _mean(samples).float(), samples.flatten(1)
     if len(mean) > DENSE_SIZE:
         sketch = as_float(flat[:: math.ceil(len(flat) / SKETCH_SAMPLES)]) - mean
         return Frame(mean, torch.svd_lowrank(sketch, q=min(SKETCH_AXES, len(sketch)))[2])
     covariance = mean.new_zeros(len(mean), len(mean), dtype=torch.float64)
-    for batch in flat.split(4096):
+    for batch in flat.split(2 * BATCH):
         centred = as_float(batch) - mean
         covariance += centred.T @ centred
     return Frame(mean, torch.linalg.eigh(covariance)[1].flip(1).float())

@@ -1,21 +1,62 @@
-"""ε: its default, and the values that the data or float32 rule out."""
+"""ε: its default, the values that float32 rules out, and those that ask for nothing."""
+
+from torch import Tensor
 
 from mdl_tools.errors import require
 from spectrum_core.data import Split
-from spectrum_core.run_loop import Observer
-from spectrum_vae.subspace import mean_and_radius
+from spectrum_core.observer import Observer
+from spectrum_vae.subspace import farthest_from_mean, mean_and_radius
 
 DEFAULT_SHARE = 0.75  # of the samples' RMS distance from their mean: ε is then well under what the mean alone gives
 LEAST_RADIUS, LARGEST_RADIUS = 1e-15, 1e15  # squares and their sums must stay within float32
+RESOLUTION = 2**-24  # float32 moves a value by up to this share of itself
+PASSING = 1 - 2e-4  # a sample passes this far inside ε/2, so that float32 rounding cannot undo it
+ROUNDING_REMEDY = "subtract the offset of any column that lies far from 0, or give a larger --epsilon"
 
 
 def choose_epsilon(wanted: float | None, split: Split, observer: Observer) -> float:
-    """The ε to train for: `wanted`, or a default for these samples. The observer hears which."""
-    radius = mean_and_radius(split.samples)[1]
+    """The ε to train for: `wanted`, or a default for these samples. Refuses one that no float32 model can meet."""
+    samples = split.samples
+    radius = mean_and_radius(samples)[1]
     require(
         LEAST_RADIUS < radius < LARGEST_RADIUS,
         f"the samples lie {radius:.3g} from their mean; they must differ, within float32",
     )
     epsilon = wanted or float(f"{DEFAULT_SHARE * radius:.2g}")
+    require(
+        epsilon / 2 > RESOLUTION * radius,
+        f"ε = {epsilon:g} is finer than float32 resolves, for samples that lie {radius:.3g} from their mean; "
+        "give a larger --epsilon",
+    )
+    # A model's output is float32, and no float32 lies nearer to the user's sample than its own rounding does.
+    lost = 0.0 if split.rounding is None else float(split.rounding.max())
+    require(
+        lost < epsilon / 2,
+        f"rounding to float32 moves a sample by {lost:.4g}, so none can be within ε/2 = {epsilon / 2:g}; "
+        + ROUNDING_REMEDY,
+    )
     observer.note(f"ε = {epsilon:g}" + ("" if wanted else ", chosen for this data (see --epsilon)"))
+    for note in (*rounding_notes(split.rounding, epsilon), *triviality_notes(samples, epsilon)):
+        observer.note(note)
     return epsilon
+
+
+def rounding_notes(rounding: Tensor | None, epsilon: float) -> list[str]:
+    """A warning, where float32 took more of the user's values than training leaves room for."""
+    if rounding is None or float(rounding.max()) <= (1 - PASSING) * epsilon / 2:
+        return []
+    return [
+        f"Rounding to float32 moves a sample by up to {float(rounding.max()):.4g}. Measuring adds that to the errors, "
+        f"which are then upper bounds, and may pass ε/2 for that alone. To avoid it, {ROUNDING_REMEDY}."
+    ]
+
+
+def triviality_notes(samples: Tensor, epsilon: float) -> list[str]:
+    """A warning, where one fixed output already meets ε."""
+    farthest = farthest_from_mean(samples)
+    if farthest > epsilon:
+        return []
+    return [
+        f"The mean sample alone is within ε = {epsilon:g} of every training sample (the farthest is at "
+        f"{farthest:.4g}). So 0 bits suffice, and the bits say nothing of the model: give a smaller --epsilon."
+    ]

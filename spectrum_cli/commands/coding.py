@@ -18,22 +18,26 @@ from spectrum_core.data.sources import files_of
 from spectrum_core.devices import pick_device
 from spectrum_core.files import claimed, require_apart, require_outside
 from spectrum_vae.codec import Decompressed
+from spectrum_vae.options import require_epsilon
 
 MOST_PNG_CHANNELS = 4
 
 
 def compress(options: Compress) -> None:
+    require_epsilon(options.epsilon)
     require_apart(options.out, chain([checkpoint_file(options.checkpoint)], files_of(options.data, options.data_root)))
     require(not options.out.is_dir(), f"--out {options.out} is a folder; name a file, as in --out test.smdl")
     with claimed(options.out), progress_bar("Compressing") as observer:
         _require_free(options.out, options.overwrite)
         model = spectrum_vae.load(options.checkpoint).to(pick_device(options.device))
-        dataset = load_data(options, model.architecture.shape)
+        dataset = load_data(options, model.shape)
         dataset = dataset.with_test_split() if options.split else dataset
         for note in dataset.notes:
             observer.note(note)
         split = _chosen_split(dataset, options.split)
-        coded = spectrum_vae.compress(model, split.samples, options.epsilon, code=options.code, layout=dataset.layout)
+        coded = spectrum_vae.compress(
+            model, split, options.epsilon, code=options.code, layout=dataset.layout, observer=observer
+        )
         output.write_bytes(options.out, coded.data)
     figures = {"path": options.out, "bytes": len(coded.data), "bits_each": coded.bits_each}
     figures |= {name: value for name, value in vars(coded).items() if name != "data"}
@@ -62,13 +66,13 @@ def decompress(options: Decompress) -> None:
             earlier = image_folder.earlier_images(out)
             decoded = _decode(options)
             image_folder.replace_images(out, earlier, _pixels(decoded))
-    print(f"{out}: {len(decoded.samples):,} samples, each within ε = {decoded.epsilon:g}")
+    print(f"{out}: {len(decoded.samples):,} samples, each within ε = {decoded.epsilon:.15g}")
 
 
 def _decode(options: Decompress) -> Decompressed:
-    with progress_bar("Decompressing"):
+    with progress_bar("Decompressing") as observer:
         model = spectrum_vae.load(options.checkpoint).to(pick_device(options.device))
-        return spectrum_vae.decompress(model, options.file.read_bytes())
+        return spectrum_vae.decompress(model, options.file.read_bytes(), observer=observer)
 
 
 def _write_array(path: Path, array: np.ndarray) -> None:

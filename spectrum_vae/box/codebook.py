@@ -11,8 +11,9 @@ from torch import Tensor
 from mdl_tools.criteria import Criteria
 from mdl_tools.dominance import dominant_ratio
 from mdl_tools.levels import separable_levels
-from spectrum_core.data import as_float
-from spectrum_vae.box.model import BATCH, PASSING, Projection, SpectrumVAE
+from spectrum_vae.base import BATCH
+from spectrum_vae.box.model import Projection, SpectrumVAE
+from spectrum_vae.tolerance import PASSING
 
 PROBE_SAMPLES = 2048  # a search over factors tries each on this many samples, and not on all
 WIDENINGS = [1.0] + [1 + 1e-4 * 1.3**k for k in range(45)]  # up to 11 times; fine near 1, where most runs end
@@ -21,7 +22,7 @@ LEAST_SAVING = 1  # bits: naming one more pattern costs about as much
 
 
 def _projections(model: SpectrumVAE, samples: Tensor) -> Iterator[Projection]:
-    return (model.project(as_float(batch)) for batch in samples.split(BATCH))
+    return (model.project(batch) for batch in samples.split(BATCH))
 
 
 def with_boxes(model: SpectrumVAE, lengths: list[int], scales: list[float]) -> SpectrumVAE:
@@ -39,7 +40,7 @@ def cover(model: SpectrumVAE, samples: Tensor) -> SpectrumVAE:
     limit = PASSING**2 * model.epsilon / 2  # inside the encoder's own limit, so that the widest box passes there
     errors = torch.cat([model.error_on(projection, 0) for projection in _projections(model, samples)])
     hardest = errors.topk(min(PROBE_SAMPLES, len(samples))).indices
-    probe, half_range = model.project(as_float(samples[hardest])), model.decoder.half_ranges.clone()
+    probe, half_range = model.project(samples[hardest]), model.decoder.half_ranges.clone()
     misses = []
     for factor in WIDENINGS:
         model.decoder.half_ranges.copy_(half_range * factor)
@@ -55,7 +56,7 @@ def add_ladder(model: SpectrumVAE, samples: Tensor, rungs: int, criteria: Criter
 
     A pattern is merged into the one above it if it saves less than a bit, or is too rare for Γ₂.
     """
-    probe = model.project(as_float(samples[:: math.ceil(len(samples) / PROBE_SAMPLES)]))
+    probe = model.project(samples[:: math.ceil(len(samples) / PROBE_SAMPLES)])
     lengths = sorted({math.ceil(model.latent_dim * (rung + 1) / rungs) for rung in range(rungs)})
     scales = [_least_scale(model, probe, n, (m + 1) / len(lengths)) for m, n in enumerate(lengths[:-1])] + [1.0]
     weights = (model.decoder.half_ranges[0].cpu().double() * 2 / model.epsilon) ** 2

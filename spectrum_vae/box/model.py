@@ -1,4 +1,4 @@
-"""The Spectrum VAE: an orthonormal basis, and for each pattern a box of coefficients in it."""
+"""The box, as a model: an orthonormal basis, and for each pattern a box of coefficients in it."""
 
 import math
 from dataclasses import dataclass
@@ -6,13 +6,20 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from mdl_tools.errors import require
 from spectrum_core.checkpoint import Checkpoint, restore_weights
+from spectrum_vae.autoencoder import Transform
+from spectrum_vae.base import BaseVAE
 from spectrum_vae.box.conv_path import ConvPath, Synthesis
+from spectrum_vae.inputs import Values, as_samples
 from spectrum_vae.spiking import spike
+from spectrum_vae.tolerance import PASSING
 
-BATCH = 512  # samples that are projected at a time
-PASSING = 1 - 2e-4  # a sample passes this far inside ε/2, so that float32 rounding cannot undo it
+# The tensors that a coded file's fingerprint covers. To add one would orphan every file.
+FINGERPRINTED = "axes", "spreads", "decoder.mean", "decoder.centres", "decoder.half_ranges", "decoder.synthesis.basis"
+FINGERPRINTED_PATH = (
+    "decoder.path.unit",
+    *(f"decoder.path.{layer}.{part}" for layer in ("expand", "middle", "last") for part in ("weight", "bias")),
+)
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,7 @@ class Decoder(nn.Module):
         return self.synthesis.basis
 
     def coefficients(self, z: Tensor) -> Tensor:
+        """c [N, d]."""
         threshold, bound = self.architecture.threshold, self.architecture.bound
         if self.architecture.gates == "free":
             # Folding at a/2 takes 0 to a. Scaling comes first, which keeps the certificate tight.
@@ -62,6 +70,7 @@ class Decoder(nn.Module):
             return self.centres + (slopes * (z - threshold / 2)).abs() - slopes * (bound / 2)
         unit = to_unit(z, threshold, bound)
         spiking = z > 0
+        # The box's own patterns are nested prefixes, so their lengths tell them apart.
         rows = (spiking.sum(1, keepdim=True) - self.lengths).abs().argmin(1)
         return (self.centres[rows] + self.half_ranges[rows] * unit) * spiking
 
@@ -92,17 +101,21 @@ class Projection:
         return Projection(self.coordinates[rows], self.residual[rows], self.missed[rows])
 
 
-class SpectrumVAE(nn.Module):
-    """`decode(encode(x))` reconstructs x. `decoder` is the module to give to `mdl_tools`."""
+class SpectrumVAE(BaseVAE):
+    """The box. `decode(encode(x))` reconstructs x, and `decoder` is the module to give to `mdl_tools`.
 
+    The encoder projects a sample onto the basis, and clips it to a box. A codebook sends each sample to the
+    shortest pattern that brings it within ε/2 or, failing that, to the one with the least error.
+    """
+
+    decoder: Decoder
     axes: Tensor  # [d, d]: the principal axes of the coordinates, for the entropy coder
     spreads: Tensor  # [d]: the standard deviation along each, as a whole number of quarter octaves
 
     def __init__(self, architecture: Architecture) -> None:
-        super().__init__()
+        arch = architecture
+        super().__init__(arch.shape, arch.latent_dim, arch.threshold, arch.bound, arch.epsilon)
         self.architecture = architecture
-        self.threshold, self.bound = architecture.threshold, architecture.bound
-        self.epsilon, self.latent_dim = architecture.epsilon, architecture.latent_dim
         self.decoder = Decoder(architecture)
         self.register_buffer("axes", torch.eye(self.latent_dim))
         self.register_buffer("spreads", torch.zeros(self.latent_dim, dtype=torch.long))
@@ -114,13 +127,12 @@ class SpectrumVAE(nn.Module):
         restore_weights(model, checkpoint.weights)
         return model.eval()
 
-    def project(self, x: Tensor) -> Projection:
-        require(
-            x.is_floating_point() and x.shape[1:] == self.architecture.shape,
-            f"the model takes float samples of shape {list(self.architecture.shape)}, "
-            f"got {x.dtype} of shape {list(x.shape[1:])}",
-        )
-        centred = x.flatten(1).to(self.decoder.mean.dtype) - self.decoder.mean
+    def project(self, x: Values) -> Projection:
+        """Samples, in any form that `encode` takes, split by the basis."""
+        return self._project(self._prepared(as_samples(x, self.shape)))
+
+    def _project(self, x: Tensor) -> Projection:
+        centred = x.flatten(1) - self.decoder.mean
         coordinates = centred @ self.decoder.basis
         residual = centred - coordinates @ self.decoder.basis.T
         return Projection(
@@ -142,20 +154,13 @@ class SpectrumVAE(nn.Module):
         decoder = self.decoder
         c = decoder.coefficients(self.onto(projection, row))
         missed = projection.missed
-        if decoder.path is not None:
+        if decoder.path is not None:  # the path's image counts only outside the basis's span
             left = projection.residual - decoder.path(c)
             missed = left.square().sum(1) - (left @ decoder.basis).square().sum(1)
         return (missed + (projection.coordinates - c).square().sum(1)).clamp(min=0).sqrt()
 
-    def encode(self, x: Tensor) -> Tensor:
-        """Spectra [N, d] of images [N, C, H, W] in [0, 1], or of features [N, F].
-
-        A codebook sends each sample to the shortest pattern that brings it within ε/2 or, failing
-        that, to the one with the least error.
-        """
-        return torch.cat([self._encode(self.project(batch)) for batch in x.split(BATCH)])
-
-    def _encode(self, projection: Projection) -> Tensor:
+    def _encode(self, x: Tensor) -> Tensor:
+        projection = self._project(x)
         return self.onto(projection, self.route(projection))
 
     @torch.no_grad()
@@ -169,8 +174,15 @@ class SpectrumVAE(nn.Module):
             waiting = waiting[errors[waiting, box] > limit]
         return errors.argmin(1)
 
-    def decode(self, z: Tensor) -> Tensor:
-        return self.decoder(z)
+    def fingerprint(self) -> bytes:
+        names = FINGERPRINTED + (FINGERPRINTED_PATH if self.architecture.conv else ())
+        return self._digest(str(self.architecture.lengths), names)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self.decode(self.encode(x))
+    @property
+    def masks(self) -> Tensor | None:
+        if self.architecture.gates == "free":
+            return None
+        return torch.arange(self.latent_dim, device=self.axes.device) < self.decoder.lengths[:, None]
+
+    def transform(self) -> Transform:
+        return Transform(self.decoder.mean, self.decoder.basis.double() @ self.axes.double(), self.spreads)

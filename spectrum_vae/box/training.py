@@ -11,15 +11,15 @@ from mdl_tools.patterns import count_patterns
 from spectrum_core.checkpoint import restore_weights
 from spectrum_core.data import Split
 from spectrum_core.devices import captured
-from spectrum_core.run_loop import Observer
+from spectrum_core.observer import Observer
 from spectrum_vae.box import codebook
 from spectrum_vae.box.conv_path import ConvPath, PathNorm
 from spectrum_vae.box.model import Architecture, SpectrumVAE
 from spectrum_vae.box.objective import BoxFit, loss_terms
 from spectrum_vae.box.phases import Phase, plan
 from spectrum_vae.margin import margin_rule
-from spectrum_vae.measurement import describe, reconstruct
 from spectrum_vae.options import VAEConfig
+from spectrum_vae.reconstruction import describe, reconstruct
 from spectrum_vae.subspace import Frame, axes_within, quarter_octaves, training_frame
 from spectrum_vae.tolerance import choose_epsilon
 

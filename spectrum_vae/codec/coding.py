@@ -1,22 +1,28 @@
-"""Compressing and decompressing samples."""
+"""Compressing and decompressing samples, with any `Autoencoder`."""
 
-import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from mdl_tools.errors import require, require_choice, require_positive
-from spectrum_core.data import as_float
+from mdl_tools.errors import require, require_choice
+from spectrum_core.data import Split, as_dataset, as_float
 from spectrum_core.data.dataset import require_size
-from spectrum_vae.box.model import SpectrumVAE
+from spectrum_core.observer import Observer
+from spectrum_core.samples import Samples
+from spectrum_vae.autoencoder import Autoencoder, epsilon_for, evaluating, in_float64, require_autoencoder, shape_of
 from spectrum_vae.codec import container, entropy
-from spectrum_vae.codec.fidelity import Fidelity, as_eight_bit
+from spectrum_vae.codec.basis import Basis
+from spectrum_vae.codec.fidelity import MARGIN, Fidelity, as_eight_bit
 from spectrum_vae.codec.fixed import FixedCode
 from spectrum_vae.codec.lattice import BATCH, Lattice
+from spectrum_vae.inputs import Values, as_samples
+from spectrum_vae.progress import Progress, stages
+from spectrum_vae.reconstruction import decode, reconstruct
+from spectrum_vae.tolerance import ROUNDING_REMEDY
 
 
 @dataclass(frozen=True)
@@ -51,91 +57,165 @@ class Decompressed:
     def array(self) -> np.ndarray:
         """In the shape of the source's array."""
         samples = self.samples.numpy()
-        return (
-            samples[:, 0] if self.layout == "NHW" else np.moveaxis(samples, 1, -1) if self.layout == "NHWC" else samples
-        )
+        if self.layout == "NHW":
+            return samples[:, 0]
+        return np.moveaxis(samples, 1, -1) if self.layout == "NHWC" else samples
 
 
-@torch.no_grad()
 def compress(
-    model: SpectrumVAE,
-    samples: Tensor,
+    model: Autoencoder,
+    samples: Values | Samples,
     epsilon: float | None = None,
     *,
     code: str = "entropy",
     layout: str = "NCHW",
+    observer: Observer | None = None,
 ) -> Compressed:
-    """Code samples so that each decodes to within ε, whatever they are.
+    """Code samples so that each decodes to within ε of the very values given, whatever they are.
+
+    The output is float32. Values that float32 cannot hold to within ε are refused.
 
     Arguments:
-        samples: Images [N, C, H, W], uint8 or in [0, 1], or features [N, F].
+        samples: A tensor or an array of images [N, C, H, W], uint8 or in [0, 1], or of features [N, F]; or `Samples`.
         epsilon: By default, the one that the model was trained for.
         code: "entropy", or "fixed" for the theory's fixed-length code.
         layout: NCHW, NHWC or NHW: how `Decompressed.array` will arrange images.
+        observer: Hears of the progress.
     """
-    require_positive(epsilon=epsilon)
+    require_autoencoder(model)
     require_choice("code", code, ("entropy", "fixed"))
     require_choice("layout", layout, ("NCHW", "NHWC", "NHW", "NF"))
-    shape, epsilon = model.architecture.shape, epsilon or model.epsilon
-    require(
-        len(samples) and samples.shape[1:] == shape,
-        f"need samples of shape {list(shape)}, got {list(samples.shape)}",
-    )
-    require_size(samples.numel(), "the data")
-    images = eight_bit = len(shape) == 3
-    for batch in samples.flatten(1).split(BATCH) if samples.dtype != torch.uint8 else ():
+    epsilon = epsilon_for(model, epsilon)
+    values, rounding = _values(samples, shape_of(model))
+    require(layout != "NHW" or values.ndim == 2 or values.shape[1] == 1, "the layout NHW needs images of one channel")
+    fidelity = _fidelity(values, rounding, epsilon)
+    limits, fixed_length = fidelity.limits(rounding), code == "fixed"
+    on_spectra, on_grids, on_lattice = stages(observer, 2 * fixed_length, 2 * fixed_length, 1)
+
+    sections, summary, masked_dims = [], None, None
+    escaped = torch.ones(len(values), dtype=torch.bool)
+    if fixed_length:
+        with evaluating(model):
+            spectra, errors = reconstruct(model, values, progress=on_spectra)
+        fixed = FixedCode.certified(model, epsilon, spectra, on_grids)
+        candidates = (errors <= epsilon / 2) & fixed.knows(spectra)
+        indices, escaped = _covered(fixed, values, spectra, candidates, fidelity, limits)
+        packed = fixed.pack(indices)
+        sections.append(fixed.table())
+        if fixed.needs_masks:
+            masked_dims = spectra.shape[1]
+            sections.append(fixed.packed_masks())
+        sections += [entropy.encode_list(escaped.numpy()), packed]
+        summary = FixedLength(
+            len(indices), int(escaped.sum()), 8 * len(packed) / len(indices) if indices else None, fixed.bits
+        )
+
+    plain = False
+    if escaped.any():
+        rest = values if escaped.all() else values[escaped]
+        basis = Basis.of(model)
+        if basis is None:
+            basis, plain = Basis.plain(rest), True
+            sections.append(basis.pack())
+        sections += Lattice(basis, fidelity).encode(rest, limits[escaped], on_lattice)
+    else:
+        on_lattice(1, 1)
+
+    self_described = shape_of(model) is not None and masked_dims is None and not plain
+    supplement = None if self_described else container.Supplement(tuple(values.shape[1:]), masked_dims, plain)
+    layout = layout if fidelity.images else "NF"
+    header = container.Header(epsilon, len(values), layout, fixed_length, fidelity.eight_bit, supplement)
+    return Compressed(container.pack(model, header, sections), len(values), epsilon, fidelity.eight_bit, summary)
+
+
+def _values(samples: Values | Samples, shape: tuple[int, ...] | None) -> tuple[Tensor, Tensor]:
+    """The samples as a tensor, and how far [N] each lies from the user's own values."""
+    rounding = None
+    if isinstance(samples, Samples):
+        split = samples if isinstance(samples, Split) else as_dataset(samples).train
+        samples, rounding = split.samples, split.rounding
+    values = as_samples(samples, shape).detach()
+    require(len(values), "there are no samples to compress")
+    require_size(values.numel(), "the data")
+    return values, torch.zeros(len(values), dtype=torch.float64) if rounding is None else rounding.cpu()
+
+
+def _fidelity(values: Tensor, rounding: Tensor, epsilon: float) -> Fidelity:
+    """What can be promised of these samples."""
+    images = eight_bit = values.ndim == 4
+    lost = float(rounding.max())
+    for batch in values.flatten(1).split(BATCH) if values.dtype != torch.uint8 else ():
         require(batch.isfinite().all(), "the samples hold NaN or infinity")
         require(not images or 0 <= batch.min() <= batch.max() <= 1, "images must be uint8, or in [0, 1]")
+        lost = max(lost, float((batch - batch.float()).norm(dim=1).max()))
         eight_bit = eight_bit and float((as_eight_bit(batch) - batch).norm(dim=1).max()) <= epsilon / 2
-    fidelity = Fidelity(epsilon, images, eight_bit)
-
-    sections, summary, escaped = [], None, samples
-    if code == "fixed":
-        fixed = FixedCode.certified(model, epsilon)
-        indices, covered = _covered(fixed, samples, fidelity)
-        sections = [fixed.table(), entropy.encode_list(~covered), fixed.pack(indices)]
-        escaped, each = (
-            samples[torch.from_numpy(~covered)],
-            8 * len(sections[2]) / len(indices) if indices else None,
-        )
-        summary = FixedLength(len(indices), len(escaped), each, math.log2(fixed.starts[-1]))
-    sections += Lattice(model, fidelity).encode(escaped)
-    header = container.Header(epsilon, len(samples), layout if images else "NF", code == "fixed", eight_bit)
-    return Compressed(container.pack(model, header, sections), len(samples), epsilon, eight_bit, summary)
+    require(
+        lost < epsilon * MARGIN,
+        f"ε = {epsilon:g} is too small: the output is float32, and rounding to that moves a sample by {lost:.4g}; "
+        + ROUNDING_REMEDY,
+    )
+    return Fidelity(epsilon, images, eight_bit and lost < epsilon / 4)
 
 
-@torch.no_grad()
-def decompress(model: SpectrumVAE, data: bytes) -> Decompressed:
+def _covered(
+    fixed: FixedCode, values: Tensor, spectra: Tensor, candidates: Tensor, fidelity: Fidelity, limits: Tensor
+) -> tuple[list[int], Tensor]:
+    """The indices of the candidates whose grid point truly decodes within its limit, and which samples escape."""
+    decoder, indices = in_float64(fixed.model.decoder), []
+    escaped = torch.ones_like(candidates)
+    for rows in _batches(candidates):
+        found = fixed.indices(spectra[rows])
+        output = decode(decoder, fixed.spectra(found))
+        x = as_float(values[rows].to(output.device)).flatten(1).double()
+        holds = fidelity.squared_errors(output, x).cpu() <= limits[rows]
+        escaped[rows] = ~holds
+        indices += [index for index, held in zip(found, holds.tolist(), strict=True) if held]
+    return indices, escaped
+
+
+def _batches(chosen: Tensor) -> Iterator[Tensor]:
+    """The rows at which `chosen` [N] is true, a batch at a time."""
+    return (rows for rows in chosen.nonzero()[:, 0].split(BATCH) if len(rows))
+
+
+def decompress(model: Autoencoder, data: bytes, *, observer: Observer | None = None) -> Decompressed:
     """Refuses a file that is cut short, altered, or made with another checkpoint."""
+    require_autoencoder(model)
     header, sections = container.unpack(model, data)
-    fidelity = Fidelity(header.epsilon, len(model.architecture.shape) == 3, header.eight_bit)
-    output = torch.empty(header.samples, len(model.decoder.mean))
+    shape = container.sample_shape(model, header)
+    fidelity = Fidelity(header.epsilon, len(shape) == 3, header.eight_bit)
+    on_fixed, on_lattice = stages(observer, 4 * header.fixed_length, 1)
+    output = torch.empty(header.samples, math.prod(shape))
     escaped = torch.ones(header.samples, dtype=torch.bool)
     if header.fixed_length:
-        fixed = FixedCode.from_table(model, next(sections))
-        escaped = torch.from_numpy(entropy.decode_list(next(sections), header.samples) > 0)
-        rows, decode = (~escaped).nonzero()[:, 0], _exact_decoder(fixed)
-        indices = list(fixed.unpack(next(sections), len(rows)))
-        for start in range(0, len(rows), BATCH):
-            output[rows[start : start + BATCH]] = fidelity.output(decode(indices[start : start + BATCH])).cpu()
-    output[escaped] = Lattice(model, fidelity).decode(sections, int(escaped.sum()))
-    return Decompressed(output.view(-1, *model.architecture.shape), header.epsilon, header.eight_bit, header.layout)
+        escaped = _read_fixed(model, header, sections, fidelity, output, on_fixed)
+    if escaped.any():
+        plain = header.supplement is not None and header.supplement.transform
+        basis = Basis.unpack(next(sections), output.shape[1]) if plain else Basis.of(model)
+        require(basis, "the coded file was made with a model that has a `transform`, and this one has none")
+        assert basis
+        output[escaped] = Lattice(basis, fidelity).decode(sections, int(escaped.sum()), on_lattice)
+    else:
+        on_lattice(1, 1)
+    return Decompressed(output.view(-1, *shape), header.epsilon, header.eight_bit, header.layout)
 
 
-def _exact_decoder(fixed: FixedCode) -> Callable[[Sequence[int]], Tensor]:
-    decoder = copy.deepcopy(fixed.model.decoder).double()
-    return lambda indices: decoder(fixed.spectra(indices).to(decoder.mean.device)).flatten(1)
-
-
-def _covered(fixed: FixedCode, samples: Tensor, fidelity: Fidelity) -> tuple[list[int], np.ndarray]:
-    """The indices of the samples that the code holds, and which those are."""
-    model, decode, indices, covered = fixed.model, _exact_decoder(fixed), [], []
-    for batch in samples.split(BATCH):
-        x = as_float(batch.to(model.axes.device))
-        spectra = model.encode(x)
-        found = fixed.indices(spectra)
-        holds = (model.decode(spectra) - x).flatten(1).norm(dim=1) <= fidelity.epsilon / 2
-        holds &= fidelity.squared_errors(decode(found), x.flatten(1).double()) <= fidelity.limit
-        covered += holds.tolist()
-        indices += [index for index, held in zip(found, holds.tolist(), strict=True) if held]
-    return indices, np.array(covered)
+def _read_fixed(
+    model: Autoencoder,
+    header: container.Header,
+    sections: Iterator[bytes],
+    fidelity: Fidelity,
+    output: Tensor,
+    progress: Progress,
+) -> Tensor:
+    """Write the samples of the fixed-length code into `output`, and return which others escaped."""
+    table, masked_dims = next(sections), header.supplement.latent_dim if header.supplement else None
+    fixed = FixedCode.from_table(model, table, next(sections) if masked_dims else None, masked_dims or 0)
+    escaped = torch.from_numpy(entropy.decode_list(next(sections), header.samples) > 0)
+    indices = list(fixed.unpack(next(sections), int((~escaped).sum())))
+    decoder, done = in_float64(model.decoder), 0
+    for rows in _batches(~escaped):
+        output[rows] = fidelity.output(decode(decoder, fixed.spectra(indices[done : done + len(rows)]))).cpu()
+        done += len(rows)
+        progress(done, len(indices))
+    return escaped

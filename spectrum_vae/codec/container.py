@@ -1,18 +1,31 @@
 """The coded file: a header, sections of bytes, and a checksum. docs/formats.md describes it."""
 
 import hashlib
+import json
+import math
 import struct
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 from mdl_tools.errors import require
 from spectrum_core.data.dataset import require_size
-from spectrum_vae.box.model import SpectrumVAE
+from spectrum_vae.autoencoder import Autoencoder, shape_of
+from spectrum_vae.base import FINGERPRINT_BYTES
 
-MAGIC, VERSION = b"SMDL", 1
+MAGIC, VERSION = b"SMDL", 2
 HEADER = struct.Struct("<4sB16sdQ4s??")
 LENGTH = struct.Struct("<I")
 CHECKSUM_BYTES = 8
+DAMAGED = "the coded file is cut short or altered; copy it again"
+
+
+@dataclass(frozen=True)
+class Supplement:
+    """What version 2 adds: the things that the model cannot tell. A file that needs none of them is of version 1."""
+
+    shape: tuple[int, ...]  # of one sample
+    latent_dim: int | None  # where the file holds the masks of the fixed-length code's patterns
+    transform: bool  # whether it holds a plain transform for the entropy code
 
 
 @dataclass(frozen=True)
@@ -22,46 +35,59 @@ class Header:
     layout: str
     fixed_length: bool
     eight_bit: bool  # whether the samples are within ε as 8-bit pixels too
+    supplement: Supplement | None = None
 
 
-def fingerprint(model: SpectrumVAE) -> bytes:
-    digest = hashlib.sha256(struct.pack("<2d", model.threshold, model.bound))
-    digest.update(str(model.architecture.lengths).encode())
-    for _, tensor in sorted(model.state_dict().items()):
-        digest.update(tensor.cpu().numpy().tobytes())
-    return digest.digest()[:16]
+def fingerprint(model: Autoencoder) -> bytes:
+    """The model's fingerprint, hashed to the header's size unless it has that size."""
+    own = model.fingerprint()
+    require(isinstance(own, bytes), f"a model's fingerprint() must return bytes, got a {type(own).__name__}")
+    return own if len(own) == FINGERPRINT_BYTES else hashlib.sha256(own).digest()[:FINGERPRINT_BYTES]
+
+
+def sample_shape(model: Autoencoder, header: Header) -> tuple[int, ...]:
+    shape = shape_of(model) if header.supplement is None else tuple(header.supplement.shape)
+    require(shape is not None, "the coded file was made with a model that has a `shape`, and this one has none")
+    assert shape is not None
+    return shape
 
 
 def _checksum(body: bytes) -> bytes:
     return hashlib.sha256(body).digest()[:CHECKSUM_BYTES]
 
 
-def pack(model: SpectrumVAE, header: Header, sections: Sequence[bytes]) -> bytes:
+def pack(model: Autoencoder, header: Header, sections: Sequence[bytes]) -> bytes:
+    version = 1 if header.supplement is None else 2
+    if header.supplement is not None:
+        sections = [json.dumps(asdict(header.supplement)).encode(), *sections]
     fields = header.epsilon, header.samples, header.layout.encode(), header.fixed_length, header.eight_bit
-    body = HEADER.pack(MAGIC, VERSION, fingerprint(model), *fields)
+    body = HEADER.pack(MAGIC, version, fingerprint(model), *fields)
     body += b"".join(LENGTH.pack(len(section)) + section for section in sections)
     return body + _checksum(body)
 
 
-def unpack(model: SpectrumVAE, data: bytes) -> tuple[Header, Iterator[bytes]]:
-    require(MAGIC.startswith(data[:4]), "this is not a coded file; `spectrum-mdl compress` makes them")
-    damaged = "the coded file is cut short or altered; copy it again"
-    require(len(data) >= HEADER.size + CHECKSUM_BYTES, damaged)
+def unpack(model: Autoencoder, data: bytes) -> tuple[Header, Iterator[bytes]]:
+    require(MAGIC.startswith(data[: len(MAGIC)]), "this is not a coded file; `spectrum-mdl compress` makes them")
+    require(len(data) >= HEADER.size + CHECKSUM_BYTES, DAMAGED)
     body = data[:-CHECKSUM_BYTES]
-    require(_checksum(body) == data[-CHECKSUM_BYTES:], damaged)
-    _, version, made_with, epsilon, samples, layout, *flags = HEADER.unpack_from(body)
+    require(_checksum(body) == data[-CHECKSUM_BYTES:], DAMAGED)
+    _, version, made_with, epsilon, samples, layout, fixed_length, eight_bit = HEADER.unpack_from(body)
     require(
         version <= VERSION,
         f"the coded file has format version {version}, newer than {VERSION}; upgrade spectrum-mdl",
     )
-    require_size(samples * len(model.decoder.mean), f"the coded file, with {samples:,} samples,")
     require(made_with == fingerprint(model), "the coded file was made with another checkpoint; give that one")
+    sections = _sections(body)
+    supplement = Supplement(**json.loads(next(sections))) if version == 2 else None
+    header = Header(epsilon, samples, layout.rstrip(b"\0").decode(), fixed_length, eight_bit, supplement)
+    require_size(samples * math.prod(sample_shape(model, header)), f"the coded file, with {samples:,} samples,")
+    return header, sections
 
-    def sections(position: int) -> Iterator[bytes]:
-        while True:
-            require(position + LENGTH.size <= len(body), damaged)
-            start = position + LENGTH.size
-            position = start + LENGTH.unpack_from(body, position)[0]
-            yield body[start:position]
 
-    return Header(epsilon, samples, layout.rstrip(b"\0").decode(), *flags), sections(HEADER.size)
+def _sections(body: bytes) -> Iterator[bytes]:
+    position = HEADER.size
+    while True:
+        require(position + LENGTH.size <= len(body), DAMAGED)
+        start = position + LENGTH.size
+        position = start + LENGTH.unpack_from(body, position)[0]
+        yield body[start:position]

@@ -1,6 +1,13 @@
 """An adaptive entropy code for tables of signed integers, taken column by column.
 
-A value's context is the size expected of it, and the sizes of the values before it in its row.
+A value is split into a symbol, which a range coder takes, and raw bits, which are stored as they are:
+
+    magnitude m    symbol                     raw bits, lowest first
+    0              0                          none
+    1 to 7         m                          the sign
+    8 and up       4 + the bit length of m    the sign, then m without its leading 1
+
+A symbol's context is the size expected of it, and the sizes of the values before it in its row.
 The probabilities are integer counts, so every machine decodes the same symbols.
 """
 
@@ -9,54 +16,73 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-DIRECT = 8  # smaller magnitudes are symbols; larger ones give their bit length, and then raw bits
+DIRECT = 8  # smaller magnitudes are their own symbols
+LENGTH_OFFSET = DIRECT - DIRECT.bit_length()  # a larger one's symbol is its bit length plus this
 SYMBOLS = DIRECT + 48
 MAX_MAGNITUDE = 2**50
 SCALES = range(-16, 24)  # the expected size, in half octaves
-ACTIVITIES = 2 ** np.arange(2, 20)
+LIST_SCALE = 4  # a list holds grid numbers and flags, of about 2^(4/2)
+
+# A row's activity is a running sum of its symbols, in whole numbers: each adds 256, and a sixteenth fades at each step.
+ACTIVITY_UNIT, ACTIVITY_MEMORY = 256, 16
+ACTIVITIES = 2 ** np.arange(2, 20)  # the edges between its classes, an octave apart
 COUNT, PRIOR_COUNTS = 4096, 12  # what one observation adds, and how many the prior is worth
-_SIZES = struct.Struct("<II")
+PRECISION = 200  # bits: with these, the prior's smallest weight is still a large whole number
+_SIZES = struct.Struct("<II")  # the columns used, and the range coder's words
 
 Coder = Callable[[np.ndarray, int, np.ndarray], np.ndarray]
 
 
 def symbols_of(magnitudes: np.ndarray) -> np.ndarray:
-    return np.where(magnitudes < DIRECT, magnitudes, np.frexp(magnitudes)[1] + DIRECT - 4).astype(np.int32)
+    bit_lengths = np.frexp(magnitudes)[1]
+    return np.where(magnitudes < DIRECT, magnitudes, bit_lengths + LENGTH_OFFSET).astype(np.int32)
 
 
 def scale_rows(scales: np.ndarray) -> np.ndarray:
+    """The row of `prior_counts` for each scale."""
     return scales.clip(SCALES[0], SCALES[-1]) - SCALES[0]
 
 
 def prior_counts() -> np.ndarray:
-    """[scales, symbols]: a Student-t of each scale, in exact integer arithmetic."""
+    """[scales, symbols]: a Student-t with 3 degrees of freedom, p(m) ∝ 1 / (2σ² + m²)², in exact integer arithmetic.
+
+    σ² = 2^scale. Both terms are multiplied by 2^16, which makes the smallest σ² a whole number.
+    """
     # Each symbol's typical magnitude, and how many signed values it stands for.
-    sizes = [
-        (0, 1),
-        *((m, 2) for m in range(1, DIRECT)),
-        *((12 << k, 16 << k) for k in range(SYMBOLS - DIRECT)),
-    ]
+    small = [(magnitude, 2) for magnitude in range(1, DIRECT)]
+    large = [(3 * DIRECT // 2 << octave, 2 * DIRECT << octave) for octave in range(SYMBOLS - DIRECT)]
+    symbols = [(0, 1), *small, *large]
+    unit = 2 ** -SCALES[0]
     table = []
-    for row in range(len(SCALES)):
-        weights = [(width << 200) // ((2 << row) + (m * m << -SCALES[0])) ** 2 for m, width in sizes]
-        table.append([1 + weight * COUNT * PRIOR_COUNTS // sum(weights) for weight in weights])
+    for scale in SCALES:
+        variance = 2 ** (scale - SCALES[0])
+        weights = [(values << PRECISION) // (2 * variance + unit * magnitude**2) ** 2 for magnitude, values in symbols]
+        total = sum(weights)
+        table.append([1 + weight * COUNT * PRIOR_COUNTS // total for weight in weights])
     return np.array(table)
 
 
 def _walk(row_scales: np.ndarray, column_scales: np.ndarray, code: Coder) -> Iterator[np.ndarray]:
-    """Yields each column's symbols. `code(rows, column, counts)` writes or reads those of one context."""
-    counts = prior_counts().repeat(len(ACTIVITIES) + 1, axis=0)
+    """Yields each column's symbols. `code(rows, column, counts)` writes or reads those of one context.
+
+    The writer and the reader both take this walk, so they learn the same counts.
+    """
+    classes = len(ACTIVITIES) + 1
+    counts = prior_counts().repeat(classes, axis=0)
     activity = np.zeros(len(row_scales), np.int64)
     for column, scale in enumerate(column_scales):
-        contexts = scale_rows(scale + row_scales) * (len(ACTIVITIES) + 1) + ACTIVITIES.searchsorted(activity)
+        contexts = scale_rows(scale + row_scales) * classes + ACTIVITIES.searchsorted(activity)
         symbols = np.empty(len(contexts), np.int64)
         for context in np.unique(contexts):
             waiting = np.flatnonzero(contexts == context)
-            while len(waiting):  # a context that has seen little learns in small pieces
-                rows, waiting = np.split(waiting, [counts[context].sum() // COUNT])
+            while len(waiting):
+                # A context codes as many symbols at once as it has seen, so one that has seen little learns soon.
+                seen = counts[context].sum() // COUNT
+                rows, waiting = waiting[:seen], waiting[seen:]
                 symbols[rows] = code(rows, column, counts[context])
                 counts[context] += COUNT * np.bincount(symbols[rows], minlength=SYMBOLS)
-        activity += 256 * symbols - (activity + 15) // 16
+        faded = (activity + ACTIVITY_MEMORY - 1) // ACTIVITY_MEMORY  # rounded up, so that it can reach 0
+        activity += ACTIVITY_UNIT * symbols - faded
         yield symbols
 
 
@@ -67,8 +93,29 @@ def _categorical(counts: np.ndarray) -> object:
 
 
 def _raw_widths(symbols: np.ndarray) -> np.ndarray:
-    """The bits that follow each symbol: its sign, and the rest of a large magnitude."""
-    return np.where(symbols < DIRECT, symbols > 0, symbols - DIRECT + 4)
+    """How many raw bits follow each symbol."""
+    return np.where(symbols < DIRECT, symbols > 0, symbols - LENGTH_OFFSET)
+
+
+def _raw_bits(values: np.ndarray, symbols: np.ndarray) -> np.ndarray:
+    """The raw bits of a column, one value's after another's."""
+    widths = _raw_widths(symbols)
+    places = np.arange(widths.max())
+    signed = 2 * np.abs(values) + (values < 0)
+    bits = (signed[:, None] >> places) & 1
+    return bits[places < widths[:, None]].astype(np.uint8)
+
+
+def _values(symbols: np.ndarray, raw_bits: np.ndarray) -> np.ndarray:
+    """The inverse of `_raw_bits`."""
+    widths = _raw_widths(symbols)
+    places = np.arange(widths.max())
+    bits = np.zeros((len(symbols), len(places)), np.int64)
+    bits[places < widths[:, None]] = raw_bits
+    signed = (bits << places).sum(1)
+    leading_one = 1 << widths
+    magnitudes = np.where(symbols < DIRECT, symbols, (leading_one + signed) >> 1)
+    return np.where(signed & 1, -magnitudes, magnitudes)
 
 
 def encode_table(values: np.ndarray, row_scales: np.ndarray, column_scales: np.ndarray) -> bytes:
@@ -76,7 +123,7 @@ def encode_table(values: np.ndarray, row_scales: np.ndarray, column_scales: np.n
     import constriction
 
     encoder = constriction.stream.queue.RangeEncoder()
-    used = int(np.flatnonzero(values.any(0)).max(initial=-1)) + 1
+    used = int(np.flatnonzero(values.any(0)).max(initial=-1)) + 1  # the columns after these hold only 0
 
     def write(rows: np.ndarray, column: int, counts: np.ndarray) -> np.ndarray:
         symbols = symbols_of(np.abs(values[rows, column]))
@@ -85,9 +132,7 @@ def encode_table(values: np.ndarray, row_scales: np.ndarray, column_scales: np.n
 
     bits = [np.zeros(0, np.uint8)]
     for column, symbols in enumerate(_walk(row_scales, column_scales[:used], write)):
-        widths = _raw_widths(symbols)
-        raw, places = 2 * np.abs(values[:, column]) + (values[:, column] < 0), np.arange(widths.max())
-        bits.append((raw[:, None] >> places & 1)[places < widths[:, None]].astype(np.uint8))
+        bits.append(_raw_bits(values[:, column], symbols))
     words = encoder.get_compressed().astype("<u4")
     return _SIZES.pack(used, len(words)) + words.tobytes() + np.packbits(np.concatenate(bits)).tobytes()
 
@@ -96,27 +141,23 @@ def decode_table(data: bytes, row_scales: np.ndarray, column_scales: np.ndarray)
     import constriction
 
     used, length = _SIZES.unpack_from(data)
-    decoder = constriction.stream.queue.RangeDecoder(np.frombuffer(data, "<u4", length, _SIZES.size).astype(np.uint32))
-    bits = np.unpackbits(np.frombuffer(data, np.uint8, offset=_SIZES.size + 4 * length))
+    words = np.frombuffer(data, "<u4", length, offset=_SIZES.size)
+    decoder = constriction.stream.queue.RangeDecoder(words.astype(np.uint32))
+    bits = np.unpackbits(np.frombuffer(data, np.uint8, offset=_SIZES.size + words.nbytes))
     values = np.zeros((len(row_scales), len(column_scales)), np.int64)
 
     def read(rows: np.ndarray, _: int, counts: np.ndarray) -> np.ndarray:
         return decoder.decode(_categorical(counts), len(rows))
 
     for column, symbols in enumerate(_walk(row_scales, column_scales[:used], read)):
-        widths = _raw_widths(symbols)
-        places = np.arange(widths.max())
-        spread = np.zeros((len(symbols), len(places)), np.int64)
-        spread[places < widths[:, None]], bits = np.split(bits, [widths.sum()])
-        raw = (spread << places).sum(1)
-        magnitudes = np.where(symbols < DIRECT, symbols, (raw + (1 << widths)) >> 1)
-        values[:, column] = np.where(raw & 1, -magnitudes, magnitudes)
+        own_bits, bits = np.split(bits, [_raw_widths(symbols).sum()])
+        values[:, column] = _values(symbols, own_bits)
     return values
 
 
 def encode_list(values: np.ndarray) -> bytes:
-    return encode_table(values.astype(np.int64)[:, None], np.zeros(len(values), np.int64), np.array([4]))
+    return encode_table(values.astype(np.int64)[:, None], np.zeros(len(values), np.int64), np.array([LIST_SCALE]))
 
 
 def decode_list(data: bytes, length: int) -> np.ndarray:
-    return decode_table(data, np.zeros(length, np.int64), np.array([4]))[:, 0]
+    return decode_table(data, np.zeros(length, np.int64), np.array([LIST_SCALE]))[:, 0]

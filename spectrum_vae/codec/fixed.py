@@ -1,57 +1,104 @@
-"""The theory's fixed-length code: an index into the union of the certified grids."""
+"""The theory's fixed-length code: an index into the union of the certified grids (Zhang and Liu, section 3).
+
+The grids lie end to end, and within one the cell numbers are the digits of a number whose radices are the levels:
+
+    index = Σ_{m′ < m} |P_m′| + Σ_k cell_k · ∏_{j < k} Q_j
+
+So an index takes log₂ Σ_m |P_m| bits, which is the certified description length.
+"""
 
 import bisect
 import itertools
 import json
+import math
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from mdl_tools.errors import require
 from mdl_tools.grids import Grid
 from mdl_tools.patterns import count_patterns
-from spectrum_vae.box.model import SpectrumVAE
-from spectrum_vae.measurement import describe
+from spectrum_vae.autoencoder import Autoencoder, masks_of
+from spectrum_vae.progress import Progress, silent
+from spectrum_vae.reconstruction import describe
 
 BLOCK = 256  # indices that share one number, so that a fraction of a bit is not rounded up for each
 
 
 class FixedCode:
-    def __init__(self, model: SpectrumVAE, levels: Sequence[Sequence[int]]) -> None:
-        """`levels` holds the Q_k of each of the model's patterns, shortest first."""
+    """A code on the model's patterns `masks` [M, d], where `levels` holds each one's Q_k.
+
+    Without `masks`, each pattern is a prefix of the latent's dimensions, as the box's are.
+    """
+
+    def __init__(self, model: Autoencoder, levels: Sequence[Sequence[int]], masks: Tensor | None = None) -> None:
         self.model = model
-        self.grids = [Grid(tuple(range(len(q))), tuple(q), model.threshold, model.bound) for q in levels]
+        self.masks = _prefixes(model, [len(q) for q in levels]) if masks is None else masks
+        self.grids = [
+            Grid(tuple(mask.nonzero()[:, 0].tolist()), tuple(q), model.threshold, model.bound)
+            for mask, q in zip(self.masks, levels, strict=True)
+        ]
         self.starts = [0, *itertools.accumulate(grid.points for grid in self.grids)]
+        # Most dimensions have one level, and so no digit.
         self.radices = [[(k, q) for k, q in enumerate(grid.levels) if q > 1] for grid in self.grids]
+        self._rows = {_key(mask): row for row, mask in enumerate(self.masks)}
 
     @classmethod
-    def certified(cls, model: SpectrumVAE, epsilon: float) -> "FixedCode":
-        require(
-            model.architecture.gates == "codebook",
-            "the fixed-length code needs codebook gates; use --code entropy",
-        )
-        patterns = count_patterns(torch.arange(model.latent_dim) < model.decoder.lengths.cpu()[:, None])
-        description = describe(model, patterns, epsilon, search=False)
+    def certified(
+        cls, model: Autoencoder, epsilon: float, spectra: Tensor | None = None, progress: Progress = silent
+    ) -> "FixedCode":
+        """The code on the model's own patterns or, where it lists none, on those of `spectra`."""
+        masks = masks_of(model)
+        given = spectra if masks is None else masks
+        require(given is not None, "the model lists no patterns, so the fixed-length code needs spectra")
+        assert given is not None
+        patterns = count_patterns(given)
+        description = describe(model, patterns, epsilon, search=False, progress=progress)
         require(description.grid, f"no fixed-length code, since there is no certificate: {description.refusal}")
         assert description.grid
-        return cls(model, sorted((description.grid(row).levels for row in range(len(patterns))), key=len))
+        order = patterns.masks.sum(1).argsort(stable=True)
+        return cls(model, [description.grid(row).levels for row in order.tolist()], patterns.masks[order])
+
+    @property
+    def bits(self) -> float:
+        return math.log2(self.starts[-1])
+
+    @property
+    def needs_masks(self) -> bool:
+        """Whether a file must carry the masks, since the model and the number of levels do not tell them."""
+        lengths = [len(grid.dims) for grid in self.grids]
+        return masks_of(self.model) is None or not self.masks.equal(_prefixes(self.model, lengths))
 
     def table(self) -> bytes:
-        """The file carries its grids: a search for them might end elsewhere on another machine."""
+        """The file carries its levels: a search for them might end elsewhere on another machine."""
         return zlib.compress(json.dumps([grid.levels for grid in self.grids]).encode(), 9)
 
+    def packed_masks(self) -> bytes:
+        return zlib.compress(np.packbits(self.masks.numpy()).tobytes(), 9)
+
     @classmethod
-    def from_table(cls, model: SpectrumVAE, table: bytes) -> "FixedCode":
-        return cls(model, json.loads(zlib.decompress(table)))
+    def from_table(
+        cls, model: Autoencoder, table: bytes, packed_masks: bytes | None = None, latent_dim: int = 0
+    ) -> "FixedCode":
+        levels = json.loads(zlib.decompress(table))
+        if packed_masks is None:
+            return cls(model, levels)
+        bits = np.unpackbits(np.frombuffer(zlib.decompress(packed_masks), np.uint8), count=len(levels) * latent_dim)
+        return cls(model, levels, torch.from_numpy(bits.reshape(len(levels), latent_dim) > 0))
+
+    def knows(self, spectra: Tensor) -> Tensor:
+        """Bool [N]: which spectra have one of the code's patterns."""
+        return torch.tensor([_key(mask) in self._rows for mask in spectra.cpu() > 0], dtype=torch.bool)
 
     def indices(self, spectra: Tensor) -> list[int]:
-        rows = torch.searchsorted(self.model.decoder.lengths, (spectra > 0).sum(1)).cpu()
+        """The index of the grid point nearest to each spectrum [N, d]. The code must know their patterns."""
         indices = [0] * len(spectra)
-        for row, grid in enumerate(self.grids):
-            members = (rows == row).nonzero()[:, 0]
-            for sample, cells in zip(members.tolist(), grid.cells(spectra[members]).tolist(), strict=True):
+        for row, members in _groups([self._rows[_key(mask)] for mask in spectra.cpu() > 0]).items():
+            for sample, cells in zip(members, self.grids[row].cells(spectra[members]).tolist(), strict=True):
                 index = 0
                 for k, levels in reversed(self.radices[row]):
                     index = index * levels + cells[k]
@@ -60,19 +107,23 @@ class FixedCode:
 
     def spectra(self, indices: Sequence[int]) -> Tensor:
         """The float64 grid points [N, d]."""
-        spectra = torch.zeros(len(indices), self.model.latent_dim, dtype=torch.float64)
-        for sample, index in enumerate(indices):
-            row = bisect.bisect_right(self.starts, index) - 1
-            cells, rest = [0] * len(self.grids[row].dims), index - self.starts[row]
-            for k, levels in self.radices[row]:
-                rest, cells[k] = divmod(rest, levels)
-            spectra[sample] = self.grids[row].midpoints(torch.tensor([cells]), self.model.latent_dim)[0]
+        latent_dim = self.masks.shape[1]
+        spectra = torch.zeros(len(indices), latent_dim, dtype=torch.float64)
+        for row, members in _groups([bisect.bisect_right(self.starts, index) - 1 for index in indices]).items():
+            cells = np.zeros((len(members), len(self.grids[row].dims)), np.int64)
+            for sample, digits in zip(members, cells, strict=True):
+                rest = indices[sample] - self.starts[row]
+                for k, levels in self.radices[row]:
+                    rest, digits[k] = divmod(rest, levels)
+            spectra[members] = self.grids[row].midpoints(torch.from_numpy(cells), latent_dim)
         return spectra
 
     def _block_bytes(self, count: int) -> int:
-        return ((self.starts[-1] ** count - 1).bit_length() + 7) // 8
+        largest = self.starts[-1] ** count - 1
+        return (largest.bit_length() + 7) // 8
 
     def pack(self, indices: Sequence[int]) -> bytes:
+        """Each block of indices as the digits of one number, in the radix Σ_m |P_m|."""
         blocks = []
         for start in range(0, len(indices), BLOCK):
             number, block = 0, indices[start : start + BLOCK]
@@ -88,3 +139,22 @@ class FixedCode:
             for _ in range(min(BLOCK, count - start)):
                 number, index = divmod(number, self.starts[-1])
                 yield index
+
+
+def _prefixes(model: Autoencoder, lengths: list[int]) -> Tensor:
+    own = masks_of(model)
+    require(own is not None, "the coded file was made with a model that has `masks`, and this one has none")
+    assert own is not None
+    return torch.arange(own.shape[1]) < torch.tensor(lengths)[:, None]
+
+
+def _key(mask: Tensor) -> bytes:
+    return mask.numpy().tobytes()
+
+
+def _groups(rows: list[int]) -> dict[int, list[int]]:
+    """The places at which each row occurs."""
+    groups = defaultdict(list)
+    for place, row in enumerate(rows):
+        groups[row].append(place)
+    return groups

@@ -94,7 +94,7 @@ def test_damage_is_refused(model, vae_path, digits):
         decompress(other, data)
 
 
-@pytest.mark.parametrize(("field", "value", "words"), [(1, 2, "newer"), (4, 10**12, "limit")])
+@pytest.mark.parametrize(("field", "value", "words"), [(1, 3, "newer"), (4, 10**12, "limit")])
 def test_claims_in_the_header(model, digits, field, value, words):
     data = compress(model, digits.test.samples[:5]).data
     fields = list(container.HEADER.unpack_from(data))

@@ -1,0 +1,78 @@
+"""Running any `Autoencoder` over many samples: their spectra, their errors, and the decoder's certificate."""
+
+import torch
+from torch import Tensor, nn
+
+from mdl_tools.description import Description, description_length
+from mdl_tools.errors import require
+from mdl_tools.patterns import Patterns
+from spectrum_core.data import as_float
+from spectrum_vae.autoencoder import Autoencoder, placement
+from spectrum_vae.progress import Progress, silent
+
+BATCH = 1024
+
+
+@torch.no_grad()
+def decode(decoder: nn.Module, spectra: Tensor) -> Tensor:
+    """The flat samples [N, D] that spectra decode to, on the decoder's device."""
+    output = decoder(spectra.to(*placement(decoder)))
+    require(
+        isinstance(output, Tensor),
+        f"the decoder returned a {type(output).__name__}; wrap it in a module that returns one tensor",
+    )
+    return output.flatten(1)
+
+
+def errors_of(decoder: nn.Module, spectra: Tensor, samples: Tensor) -> Tensor:
+    """‖x - dec(z)‖₂ [N], on the CPU. The paper calls it the MSE, but needs the triangle inequality of it."""
+    errors = []
+    for z, x in zip(spectra.split(BATCH), samples.flatten(1).split(BATCH), strict=True):
+        output = decode(decoder, z)
+        require(
+            output.shape == x.shape,
+            f"the decoder gives {output.shape[1]} values a sample, and the data has {x.shape[1]}",
+        )
+        errors.append((output - as_float(x.to(output.device))).norm(dim=1).cpu())
+    return torch.cat(errors)
+
+
+def decoding_errors(model: Autoencoder, spectra: Tensor, samples: Tensor) -> Tensor:
+    return errors_of(model.decoder, spectra, samples)
+
+
+@torch.no_grad()
+def reconstruct(
+    model: Autoencoder, samples: Tensor, decoder: nn.Module | None = None, progress: Progress = silent
+) -> tuple[Tensor, Tensor]:
+    """The spectra [N, d] and the L2 errors [N], on the CPU. `decoder` may be a more precise copy of the model's."""
+    device, dtype = placement(model.decoder)
+    spectra, errors = torch.empty(0), []
+    for start in range(0, len(samples), BATCH):
+        batch = as_float(samples[start : start + BATCH].to(device))
+        z = model.encode(batch.to(dtype))
+        require(
+            z.ndim == 2 and len(z) == len(batch),
+            f"`encode` must give spectra [N, d], and gave {list(z.shape)} for {len(batch)} samples",
+        )
+        if not start:  # the spectra can be the largest thing in memory, so they are never joined from parts
+            spectra = z.new_empty(len(samples), z.shape[1], device="cpu")
+        spectra[start : start + BATCH] = z
+        errors.append(errors_of(model.decoder if decoder is None else decoder, z, batch))
+        progress(start + len(batch), len(samples))
+    return spectra, torch.cat(errors)
+
+
+def describe(
+    model: Autoencoder, patterns: Patterns, epsilon: float, search: bool = True, progress: Progress = silent
+) -> Description:
+    """The description length at a total error ε: each box is quantized to a tolerance of ε/2."""
+    return description_length(
+        model.decoder,
+        patterns,
+        threshold=model.threshold,
+        bound=model.bound,
+        tolerance=epsilon / 2,
+        search=search,
+        progress=progress,
+    )
