@@ -14,7 +14,7 @@ demo: install
 	$(BIN)/spectrum-mdl demo --out demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 check: install
 	$(BIN)/ruff check .

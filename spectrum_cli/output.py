@@ -43,11 +43,14 @@ class Plot:
     name: str
     caption: str
     draw: Callable[[], "Figure"]
+    _rendered: dict[str, bytes] = dataclasses.field(default_factory=dict, init=False, repr=False, compare=False)
 
     def render(self, kind: str) -> bytes:
-        buffer = io.BytesIO()
-        self.draw().savefig(buffer, format=kind, dpi=150)
-        return buffer.getvalue()
+        if kind not in self._rendered:
+            buffer = io.BytesIO()
+            self.draw().savefig(buffer, format=kind, dpi=150)
+            self._rendered[kind] = buffer.getvalue()
+        return self._rendered[kind]
 
 
 Block = Text | Table | Plot

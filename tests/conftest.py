@@ -1,11 +1,15 @@
+import io
 import json
-import multiprocessing
+import multiprocessing.forkserver
 import os
+import shutil
+from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 import torch
+from filelock import FileLock
 from hypothesis import settings
 
 import multiview
@@ -36,15 +40,35 @@ def digits():
 
 
 @pytest.fixture(scope="session")
-def vae_path(tmp_path_factory):
-    out = tmp_path_factory.mktemp("vae")
-    return spectrum_vae.train(spectrum_vae.VAEConfig(data="digits", out=out, epochs=8, device="cpu"))
+def once(tmp_path_factory, request):
+    """`once(name, make)` is a folder that `make(folder)` filled, once for all of xdist's workers. Only read it."""
+    base = tmp_path_factory.getbasetemp()
+    shared = (base.parent if hasattr(request.config, "workerinput") else base) / "once"
+    shared.mkdir(exist_ok=True)
+
+    def made(name, make):
+        folder, done = shared / name, shared / f"{name}.done"
+        with FileLock(shared / f"{name}.lock"):
+            if not done.exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                make(folder)
+                done.touch()
+        return folder
+
+    return made
 
 
 @pytest.fixture(scope="session")
-def classifier_path(tmp_path_factory):
-    options = {"views": "L+light,R+light", "latent_dim": 8, "epochs": 12, "device": "cpu"}
-    return multiview.train(multiview.MultiviewConfig(data="digits", out=tmp_path_factory.mktemp("k2"), **options))
+def vae_path(once):
+    options = {"data": "digits", "epochs": 8, "device": "cpu"}
+    return once("vae", lambda out: spectrum_vae.train(spectrum_vae.VAEConfig(out=out, **options))) / "ckpt.pt"
+
+
+@pytest.fixture(scope="session")
+def classifier_path(once):
+    options = {"data": "digits", "views": "L+light,R+light", "latent_dim": 8, "epochs": 12, "device": "cpu"}
+    return once("k2", lambda out: multiview.train(multiview.MultiviewConfig(out=out, **options))) / "ckpt.pt"
 
 
 @dataclass
@@ -66,33 +90,77 @@ class Result:
             assert word in message
 
 
-@pytest.fixture
-def cli(capsys):
-    def run(*arguments):
-        code = 0
-        try:
+@dataclass
+class Example(Result):
+    arguments: list
+    folder: Path
+
+
+def run_command(*arguments):
+    code, out, err = 0, io.StringIO(), io.StringIO()
+    try:
+        with redirect_stdout(out), redirect_stderr(err):
             main([str(argument) for argument in arguments])
-        except SystemExit as stop:
-            code = stop.code
-        return Result(code, *capsys.readouterr())
+    except SystemExit as stop:
+        code = stop.code
+    return Result(code, out.getvalue(), err.getvalue())
 
-    return run
+
+@pytest.fixture(scope="session")
+def cli():
+    return run_command
+
+
+@pytest.fixture(scope="session")
+def example(once, forkserver, vae_path, classifier_path):
+    """`example(name)` is the result of one small use of a command with --json, and the folder that it wrote in."""
+    grid = "--grid epochs 1 --grid encoder mlp --grid latent-dim 4 --grid beta 0 0.1 1 --grid train-size 200 400 9999"
+    row = "table2:2 --set epochs 3 --set encoder mlp --seeds 0 1 --latents spectrum --beta-factors 0.1 1000"
+    commands = {
+        "measure a VAE": lambda out: ["measure", vae_path, "--report", out / "r.html"],
+        "measure a classifier": lambda out: ["measure", classifier_path],
+        "compress": lambda out: ["compress", vae_path, "--data", "digits", "--code", "fixed", "--out", out / "a.smdl"],
+        "sweep": lambda out: ["sweep", *grid.split(), "--data", "digits", "--out", out],
+        "compare": lambda out: ["compare", of("sweep").folder, vae_path.parent, "--out", out],
+        "reproduce": lambda out: ["reproduce", *row.split(), "--data", "digits", "--out", out],
+    }
+
+    def of(name):
+        def make(out):
+            arguments = [*map(str, commands[name](out)), "--json"]
+            (out / "result.json").write_text(json.dumps([arguments, vars(run_command(*arguments))]))
+
+        folder = once(name, make)
+        arguments, result = json.loads((folder / "result.json").read_text())
+        return Example(**result, arguments=arguments, folder=folder)
+
+    return of
+
+
+@pytest.fixture(scope="session")
+def forkserver():
+    """The one server that later processes are forked from, a sweep's too. It has imported all that they need."""
+    context = multiprocessing.get_context("forkserver")
+    trainers = ["spectrum_vae.families", "multiview.training"]
+    context.set_forkserver_preload(
+        ["spectrum_cli.main", "spectrum_cli.commands", *trainers, "torch._dynamo", "sklearn.datasets"]
+    )
+    multiprocessing.forkserver.ensure_running()
+    return context
 
 
 @pytest.fixture
-def spawn():
-    """Starts the command in a process of its own, without the cost of importing torch again."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["spectrum_cli.commands", "torch._dynamo"])
+def spawn(forkserver):
+    """Starts the command in a process of its own, which first runs the Python in `prelude`."""
     started = []
 
-    def start(arguments, log, **environment):
+    def start(arguments, log, prelude="", **environment):
         code = (
             "import os, sys, torch; from spectrum_cli.main import main; torch.set_num_threads(1);"
             f"os.environ.update({environment!r}); sys.stdout = sys.stderr = open({str(log)!r}, 'w', 1);"
-            f"main({[str(argument) for argument in arguments]!r})"
+            f"exec({prelude!r}); main({[str(argument) for argument in arguments]!r})"
         )
-        started.append(context.Process(target=exec, args=(code, {})))
+        started.append(forkserver.Process(target=exec, args=(code, {})))
         started[-1].start()
         return started[-1]
 

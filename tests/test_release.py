@@ -54,21 +54,6 @@ def flags(help_text):
     return set(re.findall(r"--[a-z][a-z0-9-]*[a-z0-9]", help_text))
 
 
-def json_commands(out):
-    """A small use of each command that prints JSON, in the order in which they must run."""
-    vae, mlp = FIXTURES / "v1-vae.pt", "--data digits --{0} epochs 1 --{0} encoder mlp --{0} latent-dim 2"
-    grid = f"{mlp.format('grid')} --grid beta 0 0.1 1 --grid train-size 100 120"
-    row = f"{mlp.format('set')} --set train-size 100 --seeds 0 --latents spectrum --regularizers gpm --beta-factors 1"
-    return {
-        "measure a VAE": ["measure", vae],
-        "measure a classifier": ["measure", FIXTURES / "v1-classifier.pt"],
-        "compress": ["compress", vae, "--data", "digits", "--code", "fixed", "--out", out / "a.smdl"],
-        "sweep": ["sweep", *grid.split(), "--out", out / "study"],
-        "compare": ["compare", out / "study", vae, "--out", out / "comparison"],
-        "reproduce": ["reproduce", "table2:2", *row.split(), "--out", out / "row"],
-    }
-
-
 def test_every_module_imports():
     for name in RELEASED["modules"]:
         importlib.import_module(name)
@@ -94,9 +79,9 @@ def test_every_flag_is_there(cli, monkeypatch, command):
     assert set(RELEASED["flags"][command]) <= flags(cli(command, "--help").out)
 
 
-def test_every_json_key_is_there(cli, tmp_path):
-    for name, arguments in json_commands(tmp_path).items():
-        assert set(RELEASED["json"][name]) - key_paths(cli(*arguments, "--json").json) == set(), name
+@pytest.mark.parametrize("name", RELEASED["json"])
+def test_every_json_key_is_there(example, name):
+    assert set(RELEASED["json"][name]) - key_paths(example(name).json) == set()
 
 
 @pytest.mark.parametrize(("name", "conv", "gates"), [("vae-conv", True, "codebook"), ("vae-free", False, "free")])

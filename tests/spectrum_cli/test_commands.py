@@ -80,12 +80,12 @@ def test_a_run_is_not_replaced_unasked(cli, tmp_path, vae_path):
     assert (tmp_path / "ckpt.pt").read_bytes() != vae_path.read_bytes()
 
 
-def test_measuring_a_vae(cli, tmp_path, vae_path):
-    report = cli("measure", vae_path, "--json", "--report", tmp_path / "r.html").json
+def test_measuring_a_vae(cli, example, vae_path):
+    report = example("measure a VAE").json
     assert (report["compatible"], report["failed_conditions"], report["samples"]) == (True, [], 1437)
     assert set(report["bits"]) == {"certified", "estimated", "lower", "mean_code"}
     assert sum(grid["count"] for grid in report["grids"]) == 1437
-    assert (tmp_path / "r.html").read_text().count("data:image/png") == 4
+    assert (example("measure a VAE").folder / "r.html").read_text().count("data:image/png") == 4
     failed = cli("measure", vae_path, "--epsilon", 1)
     assert (failed.code, "NOT compatible" in failed.out.splitlines()[0]) == (0, True)
     assert "smallest ε that would pass is 1.6" in failed.out
@@ -93,8 +93,8 @@ def test_measuring_a_vae(cli, tmp_path, vae_path):
     assert ranking[0]["bits"]["certified"] <= ranking[1]["bits"]["certified"]
 
 
-def test_measuring_a_classifier(cli, classifier_path):
-    report = cli("measure", classifier_path, "--json").json
+def test_measuring_a_classifier(example):
+    report = example("measure a classifier").json
     assert report["gap"] == report["accuracy"]["train"] - report["accuracy"]["test"]
     assert set(report["bounds"]["lossy"]) == {"square_root", "fast_rate", "distortion"}
     assert [view["patterns"]["count"] <= report["patterns"]["count"] for view in report["views"]] == [True] * 2
@@ -159,42 +159,41 @@ def test_users_text_stays_text_and_collapse_is_named(cli, tmp_path):
     assert (tmp_path / "a.csv").read_text("utf-8-sig").splitlines()[1] == "'=1+1,-0.5"
 
 
-def test_sweep_then_compare(cli, tmp_path, vae_path):
-    fixed = "--grid epochs 1 --grid encoder mlp --grid latent-dim 4 --grid beta 0 0.1 1 --json --data digits"
-    sweep = "sweep", *fixed.split(), "--grid", "train-size", 200, 400, 9999, "--out", tmp_path / "study"
-    first, second = cli(*sweep).json, cli(*sweep).json
-    assert (len(first["trained"]), len(first["failed"]), len(second["trained"]), len(second["skipped"])) == (
-        6,
-        3,
-        0,
-        6,
-    )
-    assert "--train-size" in next(iter(first["failed"].values()))
+def test_a_sweep_goes_on_past_failures_and_skips_finished_runs(cli, example):
+    first = example("sweep")
+    second = cli(*first.arguments)
+    assert (len(first.json["trained"]), len(first.json["failed"])) == (6, 3)
+    assert (len(second.json["trained"]), len(second.json["skipped"])) == (0, 6)
+    assert "--train-size" in next(iter(first.json["failed"].values()))
 
-    result = cli("compare", tmp_path / "study", vae_path.parent, "--out", tmp_path, "--json").json
+
+def test_compare(example):
+    result, out = example("compare").json, example("compare").folder
     assert (len(result["runs"]), len(result["vae_runs"]), result["samples_counted"]) == (6, 1, 180)
     tau = result["correlations"]["pattern_count"]["gap"]
     assert tau["low"] <= tau["tau"] <= tau["high"]
-    assert json.loads((tmp_path / "comparison.json").read_text()) == result
-    rows = list(csv.DictReader((tmp_path / "runs.csv").read_text("utf-8-sig").splitlines()))
+    assert json.loads((out / "comparison.json").read_text()) == result
+    rows = list(csv.DictReader((out / "runs.csv").read_text("utf-8-sig").splitlines()))
     assert float(rows[0]["gap"]) == result["runs"][0]["gap"]
-    assert {path.stem for path in tmp_path.glob("*.pdf")} == {
-        "patterns_and_gap",
-        "correlations",
-        "bounds",
-        "cooccurrence",
-        "hypotheses",
-    }
+    figures = {"patterns_and_gap", "correlations", "bounds", "cooccurrence", "hypotheses"}
+    assert {path.stem for path in out.glob("*.pdf")} == figures
 
 
-def test_reproduce_chooses_beta_on_validation(cli, tmp_path):
-    options = (
-        "--data digits --set epochs 3 --set encoder mlp --seeds 0 1 --latents spectrum --beta-factors 0.1 1000 --json"
-    )
-    result = cli("reproduce", "table2:2", *options.split(), "--out", tmp_path)
+def test_reproduce_chooses_beta_on_validation(example):
+    result = example("reproduce")
     plain, gpm = result.json["arms"]
     assert "5 runs of about" in result.err
     assert (gpm["beta"], gpm["published"], len(gpm["accuracies"])) == (0.03, 0.963, 2)
     assert gpm["gain"] == gpm["mean"] - plain["mean"]
     assert "β chosen on validation" in result.json["notes"][0]
     assert result.json["notes"][1] == "Set for every run: epochs = 3, encoder = mlp."
+
+
+def test_the_demo_tells_the_whole_story(cli, forkserver, tmp_path):
+    result = cli("demo", "--quick", "--out", tmp_path)
+    assert result.code == 0, result.err
+    assert "certified" in result.out.lower()
+    assert "3 trained, 0 finished before, 0 failed" in result.out
+    assert len(json.loads((tmp_path / "comparison" / "comparison.json").read_text())["runs"]) == 3
+    for page in ("vae/report.html", "comparison/index.html"):
+        assert "data:image/png" in (tmp_path / page).read_text()

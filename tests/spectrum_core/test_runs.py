@@ -2,10 +2,8 @@
 
 import errno
 import os
-import random
 import shutil
 import signal
-import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,9 +21,21 @@ from spectrum_vae.box.training import VAETask
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 COMMANDS = {
-    "vae": "train-vae --epochs 30 --train-size 300",
-    "classifier": "train-multiview --views light,heavy --epochs 30 --train-size 300 --fresh-views --prior-noise 0.01",
+    "vae": "train-vae --epochs 11 --train-size 300 --latent-dim 16 --epsilon 4",
+    "classifier": "train-multiview --views light,heavy --epochs 11 --train-size 60 --batch-size 16 --latent-dim 8 "
+    "--fresh-views --prior-noise 0.01",
 }
+# Kills the process at the given call of a function.
+KILL = """
+import itertools, signal
+from spectrum_core import run_loop
+original, calls = {owner}.{name}, itertools.count(1)
+def killing(*arguments, **options):
+    if next(calls) == {call}:
+        signal.raise_signal(signal.SIGKILL)
+    return original(*arguments, **options)
+{owner}.{name} = killing
+"""
 
 
 def assert_same(first, second):
@@ -36,15 +46,16 @@ def assert_same(first, second):
 def test_ten_kills_change_nothing(tmp_path, cli, spawn, kind):
     command = [*COMMANDS[kind].split(), "--data", "digits", "--device", "cpu", "--resume", "--out"]
     assert cli(*command, tmp_path / "whole").code == 0
-    path, moments = tmp_path / "broken" / "ckpt.pt", random.Random(0)
-    for _ in range(10):
-        saved = path.exists() and path.stat().st_mtime_ns
-        process = spawn([*command, path.parent], tmp_path / "log")
-        while process.is_alive() and saved == (path.exists() and path.stat().st_mtime_ns):
-            time.sleep(0.002)
-        time.sleep(moments.uniform(0, 0.05))
-        process.kill()
+    path, steps_each = tmp_path / "broken" / "ckpt.pt", load_checkpoint(tmp_path / "whole").step // 11
+    for life in range(1, 11):
+        # Each life saves one epoch. It dies in the next, or with the next checkpoint written but not yet in place.
+        if life % 3:
+            moment = {"owner": "run_loop._RunState", "name": "step", "call": steps_each + 1 + life % steps_each}
+        else:
+            moment = {"owner": "os", "name": "fsync", "call": 2}
+        process = spawn([*command, path.parent], tmp_path / "log", prelude=KILL.format(**moment))
         process.join()
+        assert (process.exitcode, load_checkpoint(path).step) == (-signal.SIGKILL, life * steps_each)
     assert not load_checkpoint(path).finished
     assert cli(*command, path.parent).code == 0
     assert_same(tmp_path / "whole", path)
