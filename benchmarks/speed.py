@@ -101,20 +101,20 @@ def step_row(views: int, device: torch.device) -> str:
         sum(t.sum() for t in model(batch.views, batched)).backward()
 
     def regularizer() -> None:
-        penalty, statistics = model.regularizer.assess(mu, sigma, batch.classes)
+        penalty, statistics = model.regularizer.assess(mu, sigma, batch.required_labels)
         penalty.mean().backward()
         model.regularizer.move(statistics)
 
     works = {
         "step": functools.partial(task.step, 0, 0),
-        "plain": plain_step(batch.views[0] / 255, batch.classes, views),
+        "plain": plain_step(batch.views[0] / 255, batch.required_labels, views),
         "looped": functools.partial(encoders, False),
         "regularizer": regularizer,
     }
     if views <= 8:
         works["batched"] = functools.partial(encoders, True)
     if views <= 4:
-        works["enumerating"] = functools.partial(enumerating_step, model.regularizer, mu, sigma, batch.classes)
+        works["enumerating"] = functools.partial(enumerating_step, model.regularizer, mu, sigma, batch.required_labels)
     ms = dict(zip(works, milliseconds(device, *works.values(), repeats=2 if views > 8 else 5), strict=True))
     held = sum(buffer.nbytes for buffer in model.regularizer.buffers()) / 1e6
     cells = [

@@ -1,26 +1,36 @@
-"""A classifier's generalization bounds, on matched subsamples of its training and test sets."""
+"""A classifier's generalization bounds, on matched subsamples of its training and test sets.
+
+`mdl_tools.generalization` has the formulas of Theorems 2, 3 and 5. This module finds what goes into them.
+"""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from mdl_tools.errors import require
 from mdl_tools.generalization import GapBounds, gap_bounds, is_vacuous
 from mdl_tools.patterns import count_patterns, entropy_given_class_bits
 from multiview.classifier import Classifier
 from multiview.mdl import MDL, fit_mdl, shuffled_within_class
+from spectrum_core.observer import Observer
 from spectrum_core.seeding import stream
 
 MOST_SAMPLES = 10_000  # in each subsample
-ERROR_DRAWS = 16
+ERROR_DRAWS = 16  # the theorems are about the error of one draw, averaged over draws
+# The bounds get a warning where they are about less of the test set than this,
+SMALL_TEST_SHARE = 0.9
+SLIGHTED_CLASS = 0.5  # or where the share of one class is less than this much of the whole set's
 
 
 @dataclass(frozen=True)
 class Encoded:
-    mu: Tensor
-    sigma: Tensor
-    labels: Tensor
+    mu: Tensor  # [N, K, d]
+    sigma: Tensor  # [N, K, d]
+    labels: Tensor  # [N]
 
     def __getitem__(self, rows: Tensor) -> "Encoded":
         return Encoded(self.mu[rows], self.sigma[rows], self.labels[rows])
@@ -28,7 +38,7 @@ class Encoded:
 
 @dataclass(frozen=True)
 class Lossy:
-    """A decomposition: the bound for the perturbed encoder, plus the measured distortion."""
+    """A decomposition (equations 17 and 37): the bound for the perturbed encoder, plus the measured distortion."""
 
     square_root: float
     fast_rate: float | None
@@ -51,24 +61,53 @@ class Bounds:
     n: int
     train_error: float
     held_out_error: float
-    square_root: float
-    fast_rate: float | None
-    tail: float | None
+    square_root: float  # Theorem 2
+    fast_rate: float | None  # Theorem 3
+    tail: float | None  # Theorem 5
     lossy: Lossy | None  # None for a head on patterns
     predicted_class: Trivial
     vacuous: dict[str, bool]
+    test_share: float = 1.0  # those n samples' share of the test set. The bounds say nothing of the rest
 
 
 def matched_pool(train: Encoded, test: Encoded) -> Encoded:
-    """n training samples, then n test samples with the same class counts, which makes h_C zero."""
-    classes = int(train.labels.max().maximum(test.labels.max())) + 1
-    counts = train.labels.bincount(minlength=classes).minimum(test.labels.bincount(minlength=classes))
-    counts = (counts * min(1.0, MOST_SAMPLES / int(counts.sum()))).round().long()
-    halves = []
-    for name, split in (("train", train), ("test", test)):
-        order = torch.randperm(len(split.labels), generator=stream("matched", name)).to(split.labels.device)
-        halves.append(split[torch.cat([order[split.labels[order] == c][:n] for c, n in enumerate(counts.tolist())])])
-    return Encoded(*(torch.cat([getattr(half, name) for half in halves]) for name in ("mu", "sigma", "labels")))
+    """n training samples, then n test samples with the same class counts, which makes the theorems' h_C zero."""
+    class_count = int(train.labels.max().maximum(test.labels.max())) + 1
+    in_both = train.labels.bincount(minlength=class_count).minimum(test.labels.bincount(minlength=class_count))
+    require(in_both.any(), "the bounds need a class that has both training and test samples")
+    counts = (in_both * min(1.0, MOST_SAMPLES / int(in_both.sum()))).round().long()
+    if not counts.any():  # with very many classes, each one's share rounds to 0
+        counts[in_both.nonzero()[:MOST_SAMPLES, 0]] = 1
+    first, second = _subsample(train, counts, "train"), _subsample(test, counts, "test")
+    return Encoded(
+        torch.cat([first.mu, second.mu]),
+        torch.cat([first.sigma, second.sigma]),
+        torch.cat([first.labels, second.labels]),
+    )
+
+
+def _subsample(split: Encoded, counts: Tensor, name: str) -> Encoded:
+    """Seeded random samples, `counts[c]` of class c."""
+    order = torch.randperm(len(split.labels), generator=stream("matched", name)).to(split.labels.device)
+    labels = split.labels[order]
+    return split[torch.cat([order[labels == c][:count] for c, count in enumerate(counts.tolist())])]
+
+
+def coverage_warnings(pool: Encoded, test_labels: Tensor, classes: Sequence[str]) -> list[str]:
+    """A warning where the pool leaves out much of the test set, or of one class: the gap can then pass the bounds."""
+    whole = test_labels.bincount(minlength=len(classes))
+    covered = pool.labels.bincount(minlength=len(classes)) // 2
+    share = int(covered.sum()) / len(test_labels)
+    class_shares = torch.where(whole > 0, covered / whole, math.inf)
+    least = int(class_shares.argmin())
+    if share >= SMALL_TEST_SHARE and class_shares[least] >= SLIGHTED_CLASS * share:
+        return []
+    return [
+        f"The bounds are about {int(covered.sum()):,} of the {len(test_labels):,} test samples ({share:.1%}), with "
+        f"{int(covered[least]):,} of the {int(whole[least]):,} in the class {classes[least]}: they take as many "
+        f"training as test samples of each class, and about {MOST_SAMPLES:,} at most. "
+        "The gap on the whole test set can be larger than they allow."
+    ]
 
 
 def pattern_nats(index: Tensor, labels: Tensor) -> float:
@@ -76,47 +115,93 @@ def pattern_nats(index: Tensor, labels: Tensor) -> float:
     return len(index) * entropy_given_class_bits(index.cpu(), labels.cpu()) * math.log(2)
 
 
-def latent_mdl(model: Classifier, pool: Encoded, components: int) -> MDL:
+def latent_mdl(model: Classifier, pool: Encoded, components: int, observer: Observer | None = None) -> MDL:
+    """The MDL of what the head sees: whole latents, or their patterns alone."""
     config = model.config
-    if config.head == "latents":
-        interval = (config.threshold, config.bound) if config.latent == "spectrum" else None
-        return fit_mdl(pool.mu, pool.sigma, pool.labels, interval, components)
-    gates, labels = (pool.mu >= config.threshold).cpu(), pool.labels.cpu()
-    own = sum(pattern_nats(count_patterns(view).index, labels) for view in gates.unbind(1))
-    shuffled = shuffled_within_class(gates, labels, stream("shuffle"))
+    if config.head == "patterns":
+        return _pattern_mdl((pool.mu >= config.threshold).cpu(), pool.labels.cpu())
+    interval = (config.threshold, config.bound) if config.latent == "spectrum" else None
+    return fit_mdl(pool.mu, pool.sigma, pool.labels, interval, components, observer)
+
+
+def _pattern_mdl(gates: Tensor, labels: Tensor) -> MDL:
+    """Of gates [N, K, d]."""
     joint = pattern_nats(count_patterns(gates.flatten(1)).index, labels)
-    return MDL(joint, own, pattern_nats(count_patterns(shuffled.flatten(1)).index, labels.sort().values) - joint)
+    marginal = sum(pattern_nats(count_patterns(view).index, labels) for view in gates.unbind(1))
+    shuffled = shuffled_within_class(gates, labels, stream("shuffle"))
+    by_chance = pattern_nats(count_patterns(shuffled.flatten(1)).index, labels.sort().values)
+    return MDL(joint, marginal, by_chance - joint)
 
 
-def measure_bounds(model: Classifier, pool: Encoded, mdl: MDL, components: int) -> Bounds:
-    n, config = len(pool.labels) // 2, model.config
+class _Bounded(NamedTuple):
+    train_error: float
+    held_out_error: float
+    gaps: GapBounds
 
-    def bounded(predictions: Tensor, nats: float) -> tuple[float, float, GapBounds]:
-        train, held_out = (float(half.double().mean()) for half in (predictions != pool.labels).chunk(2, -1))
-        return train, held_out, gap_bounds(max(nats, 0.0), n, len(model.classes), train)
+    @property
+    def gap(self) -> float:
+        return self.held_out_error - self.train_error
 
-    def one_draw(latents: Encoded) -> Tensor:
-        return model.draws(latents.mu, latents.sigma, ERROR_DRAWS).argmax(-1)
 
-    train_error, held_out_error, gaps = bounded(one_draw(pool), mdl.joint)
-    lossy = None
-    if config.head == "latents":
-        # The perturbation is the paper's, fixed in advance. Tuned, it would return the observed gap.
-        added = config.scale_for(pool.mu.shape[1]) / 2 + config.variance_floor
-        noisy = Encoded(pool.mu, (pool.sigma**2 + added).sqrt(), pool.labels)
-        noisy_train, noisy_held_out, own = bounded(one_draw(noisy), latent_mdl(model, noisy, components).joint)
-        distortion = (held_out_error - train_error) - (noisy_held_out - noisy_train)
-        lossy = Lossy(
-            own.square_root + distortion,
-            None if own.fast_rate is None else own.fast_rate + distortion,
-            distortion,
-        )
-    predicted = model.draws(pool.mu, 0 * pool.sigma, 1)[0].argmax(-1)
-    *errors, by_class = bounded(predicted, pattern_nats(predicted, pool.labels))
+def _bounded(predictions: Tensor, labels: Tensor, nats: float, class_count: int) -> _Bounded:
+    """For `predictions` [..., 2n] of a pool's `labels`, made from latents whose MDL is at most `nats`."""
+    train_error, held_out_error = (float(half.double().mean()) for half in (predictions != labels).chunk(2, -1))
+    return _Bounded(train_error, held_out_error, gap_bounds(max(nats, 0.0), len(labels) // 2, class_count, train_error))
 
-    guessing = 1 - int(pool.labels.bincount().max()) / (2 * n)
-    named = vars(gaps) | ({"lossy_square_root": lossy.square_root, "lossy_fast_rate": lossy.fast_rate} if lossy else {})
-    vacuous = {name: is_vacuous(gap, train_error, guessing) for name, gap in named.items()}
-    vacuous["predicted_class"] = is_vacuous(by_class.tail, errors[0], guessing)
-    trivial = Trivial(errors[0], errors[1], by_class.tail)
-    return Bounds(n, train_error, held_out_error, gaps.square_root, gaps.fast_rate, gaps.tail, lossy, trivial, vacuous)
+
+def _one_draw(model: Classifier, pool: Encoded, nats: float) -> _Bounded:
+    return _bounded(model.drawn_labels(pool.mu, pool.sigma, ERROR_DRAWS), pool.labels, nats, len(model.classes))
+
+
+def _lossy(model: Classifier, pool: Encoded, gap: float, components: int, observer: Observer | None) -> Lossy:
+    """Equations 17 and 37, for the encoder that adds noise of variance s / 2 + f to u.
+
+    That perturbation is the paper's, fixed in advance. Tuned, it would return the observed `gap`.
+    """
+    added = model.config.scale_for(pool.mu.shape[1]) / 2 + model.config.variance_floor
+    noisy = Encoded(pool.mu, (pool.sigma**2 + added).sqrt(), pool.labels)
+    perturbed = _one_draw(model, noisy, latent_mdl(model, noisy, components, observer).joint)
+    distortion, fast_rate = gap - perturbed.gap, perturbed.gaps.fast_rate
+    return Lossy(
+        square_root=perturbed.gaps.square_root + distortion,
+        fast_rate=None if fast_rate is None else fast_rate + distortion,
+        distortion=distortion,
+    )
+
+
+def _trivial(model: Classifier, pool: Encoded) -> Trivial:
+    (predicted,) = model.drawn_labels(pool.mu, torch.zeros_like(pool.sigma), 1)
+    found = _bounded(predicted, pool.labels, pattern_nats(predicted, pool.labels), len(model.classes))
+    return Trivial(found.train_error, found.held_out_error, found.gaps.tail)
+
+
+def measure_bounds(
+    model: Classifier,
+    pool: Encoded,
+    mdl: MDL,
+    components: int,
+    test_samples: int | None = None,
+    observer: Observer | None = None,
+) -> Bounds:
+    """For a `matched_pool` and its MDL. `test_samples` is the size of the test set that the pool was taken from."""
+    n, own, trivial = len(pool.labels) // 2, _one_draw(model, pool, mdl.joint), _trivial(model, pool)
+    lossy = _lossy(model, pool, own.gap, components, observer) if model.config.head == "latents" else None
+
+    guessing_error = 1 - int(pool.labels.bincount().max()) / (2 * n)
+    gaps = dict(vars(own.gaps))
+    if lossy:
+        gaps |= {"lossy_square_root": lossy.square_root, "lossy_fast_rate": lossy.fast_rate}
+    vacuous = {name: is_vacuous(gap, own.train_error, guessing_error) for name, gap in gaps.items()}
+    vacuous["predicted_class"] = is_vacuous(trivial.tail, trivial.train_error, guessing_error)
+    return Bounds(
+        n=n,
+        train_error=own.train_error,
+        held_out_error=own.held_out_error,
+        square_root=own.gaps.square_root,
+        fast_rate=own.gaps.fast_rate,
+        tail=own.gaps.tail,
+        lossy=lossy,
+        predicted_class=trivial,
+        vacuous=vacuous,
+        test_share=n / (test_samples or n),
+    )

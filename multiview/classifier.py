@@ -1,27 +1,34 @@
 """The K-view classifier: an encoder for each view, and one linear layer on their latents."""
 
+import functools
 import os
-from collections.abc import Sequence
-from typing import cast
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from mdl_tools.errors import require
 from multiview.config import MultiviewConfig
-from multiview.encoders import Encoder, mu_and_sigma
+from multiview.encoders import Encoder, GivenEncoder, mu_and_sigma
+from multiview.inputs import Array, checked_views, require_finite, view_title
 from multiview.priors import make_regularizer
 from spectrum_core.checkpoint import Checkpoint, load_checkpoint, restore_weights
+from spectrum_core.observer import Observer
 from spectrum_core.seeding import stream
 from spectrum_vae.spiking import spike
 
-TEST_DRAWS = 5
-GATE_SHARPNESS = 2.0
+TEST_DRAWS = 5  # testing averages the class probabilities of as many draws, as the paper does
+GATE_SHARPNESS = 2.0  # of the sigmoid that stands in for a gate in the gradient
 CODE_GAIN = 10.0  # lets the code's logits move further than Adam's steps would take them
+ENCODING_BATCH = 256  # samples that the encoders take at once, outside training
+MOST_PROBABILITIES = 2**24  # held at once for one draw: 64 MiB, however many samples and classes there are
 
 
 def latent_of(mu: Tensor, sigma: Tensor, noise: Tensor, config: MultiviewConfig) -> Tensor:
-    """What the head sees of one draw. A head on patterns sees μ alone, so zero noise, when tested."""
+    """What the head sees of one draw u = μ + σ·noise: spike(u) for spectra, and u for the paper's Gaussian latents.
+
+    A head on patterns sees the gates [μ ≥ a], with a sigmoid's gradient. They are noisy in training alone.
+    """
     if config.head == "patterns":
         above = mu + noise / GATE_SHARPNESS - config.threshold
         soft = torch.sigmoid(GATE_SHARPNESS * above)
@@ -38,84 +45,157 @@ def make_head(config: MultiviewConfig, views: int, classes: int) -> nn.Linear:
 
 
 class Classifier(nn.Module):
-    """Takes a list of K views, each images [N, C, H, W] in [0, 1] or features [N, F]."""
+    """Takes a list of K views, each images [N, C, H, W] in [0, 1] or as uint8, or features [N, F].
 
-    def __init__(self, config: MultiviewConfig, shapes: Sequence[tuple[int, ...]], classes: Sequence[str]) -> None:
+    Arguments:
+        config: Its options.
+        shapes: The shape of one sample in each view.
+        classes: The names of the C classes. A label is an index into them.
+        encoders: A module for each view, in place of ours. It maps a batch of floats to [B, 2d]: μ, and then the
+            values from which `mu_and_sigma` makes σ. Its weights are kept as given.
+    """
+
+    def __init__(
+        self,
+        config: MultiviewConfig,
+        shapes: Sequence[tuple[int, ...]],
+        classes: Sequence[str],
+        encoders: Sequence[nn.Module] | None = None,
+    ) -> None:
         super().__init__()
         self.config, self.shapes, self.classes = config, list(shapes), tuple(classes)
-        self.encoders = nn.ModuleList(Encoder(config, shape, k) for k, shape in enumerate(shapes))
-        self.head = make_head(config, len(shapes), len(classes))
-        self.regularizer = make_regularizer(config, len(classes), len(shapes))
-        code = torch.zeros(len(classes), len(shapes), config.latent_dim)
+        views, class_count = len(shapes), len(classes)
+        config.require_model_size(class_count, views)
+        if encoders is None:
+            self.encoders = nn.ModuleList(Encoder(config, shape, k) for k, shape in enumerate(shapes))
+        else:
+            require(len(encoders) == views, f"{views} views need {views} encoders, got {len(encoders)}")
+            self.encoders = nn.ModuleList(GivenEncoder(e, config.latent_dim, k) for k, e in enumerate(encoders))
+        self.head = make_head(config, views, class_count)
+        self.regularizer = make_regularizer(config, class_count, views)
+        code = torch.zeros(class_count, views, config.latent_dim)
         self.pattern_code = nn.Parameter(code) if config.pattern_penalty else None
 
     @classmethod
-    def from_checkpoint(cls, checkpoint: Checkpoint) -> "Classifier":
-        model = cls(MultiviewConfig.from_values(checkpoint.config), **checkpoint.architecture)
+    def from_checkpoint(cls, checkpoint: Checkpoint, encoders: Sequence[nn.Module] | None = None) -> "Classifier":
+        model = cls(MultiviewConfig.from_values(checkpoint.config), **checkpoint.architecture, encoders=encoders)
         restore_weights(model, checkpoint.weights)
         return model.eval()
 
     @torch.no_grad()
     def prepare(self, views: Sequence[Tensor], rows: Tensor) -> None:
+        """Fit our own encoders' standardization to the training `rows`, and load their pretrained start."""
         for encoder, view in zip(self.encoders, views, strict=True):
-            cast(Encoder, encoder).prepare(view[rows], self.config.weights)
+            if isinstance(encoder, Encoder):
+                encoder.prepare(view[rows], self.config.weights)
 
     @property
     def alike(self) -> bool:
-        """Whether the encoders can run as one batched computation. BatchNorm's state rules it out."""
-        return len(set(self.shapes)) == 1 and self.config.encoder != "resnet18"
+        """Whether the encoders differ in their weights alone, and so can run as one batched computation.
+
+        We know that only of our own networks, and BatchNorm's state rules out ResNet18.
+        """
+        batchable = all(isinstance(e, Encoder) and e.kind != "resnet18" for e in self.encoders)
+        return batchable and len(set(self.shapes)) == 1
 
     def forward(self, views: Sequence[Tensor], batched: bool = False) -> tuple[Tensor, Tensor]:
-        """μ and σ, each [B, K, d]."""
-        return mu_and_sigma(self._outputs(views, batched), self.config.least_sigma)
+        """μ and σ, each [B, K, d]. With `batched`, encoders that are alike run as one computation."""
+        if batched and self.alike:
+            outputs = self._batched_outputs(views)
+        else:
+            outputs = torch.stack([encoder(view) for encoder, view in zip(self.encoders, views, strict=True)], 1)
+        return mu_and_sigma(outputs, self.config.least_sigma)
 
-    def _outputs(self, views: Sequence[Tensor], batched: bool) -> Tensor:
-        if not batched:
-            return torch.stack([e(v) for e, v in zip(self.encoders, views, strict=True)], 1)
+    def _batched_outputs(self, views: Sequence[Tensor]) -> Tensor:
+        """The first encoder's code, mapped over every encoder's weights."""
         states = [dict(e.named_parameters()) | dict(e.named_buffers()) for e in self.encoders]
         stacked = {name: torch.stack([state[name] for state in states]) for name in states[0]}
 
         def one(state: dict[str, Tensor], view: Tensor) -> Tensor:
-            return torch.func.functional_call(self.encoders[0], state, (view, False))
+            return torch.func.functional_call(self.encoders[0], state, (view,), {"channels_last": False})
 
         return torch.vmap(one, out_dims=1)(stacked, torch.stack(list(views)))
 
     def logits(self, mu: Tensor, sigma: Tensor, noise: Tensor) -> Tensor:
+        """[B, C], of the one draw that standard normal `noise` [B, K, d] gives."""
         return self.head(latent_of(mu, sigma, noise, self.config).flatten(1))
 
     def pattern_nats(self, mu: Tensor, labels: Tensor) -> Tensor:
-        """The length [B] of the softened pattern, in a learned code of independent gates for each class."""
+        """The length [B] of the softened pattern g, in a learned code of independent gates for each class.
+
+        It is -Σ (g·ln p + (1 - g)·ln(1 - p)) over all Kd gates, where p is the class's rate for the gate.
+        """
         assert self.pattern_code is not None
         gates = torch.sigmoid(GATE_SHARPNESS * (mu - self.config.threshold))
         logits = CODE_GAIN * self.pattern_code[labels]
         return (nn.functional.softplus(logits) - gates * logits).sum((1, 2))
 
+    def encode(self, views: Sequence[Array]) -> tuple[Tensor, Tensor]:
+        """μ and σ [N, K, d] of any number of samples, without gradients. Views are tensors or NumPy arrays."""
+        names = self.config.view_names
+        mu, sigma = self.encode_unchecked(checked_views(views, self.shapes, names, self.head.weight.dtype))
+        for k in range(len(self.shapes)):  # finite values can still overflow on their way through a network
+            require_finite(mu[:, k] + sigma[:, k], f"the latent of {view_title(k, names)}")
+        return mu, sigma
+
     @torch.no_grad()
-    def encode(self, views: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        """μ and σ [N, K, d] of any number of samples, without gradients."""
-        found = [tuple(view.shape[1:]) for view in views]
-        require(found == self.shapes, f"the model takes a list of views of shapes {self.shapes}, got {found}")
-        batches = zip(*(view.split(256) for view in views), strict=True)
-        parts = [self([view.to(self.head.weight.device) for view in batch]) for batch in batches]
-        return torch.cat([mu for mu, _ in parts]), torch.cat([sigma for _, sigma in parts])
+    def encode_unchecked(self, views: Sequence[Tensor], observer: Observer | None = None) -> tuple[Tensor, Tensor]:
+        """`encode`, for views that the data path has checked."""
+        observer, device = observer or Observer(), self.head.weight.device
+        batches = list(zip(*(view.split(ENCODING_BATCH) for view in views), strict=True))
+        latents = []
+        for batch in batches:
+            latents.append(self([view.to(device) for view in batch]))
+            observer.advance(len(latents), len(batches), {})
+        return torch.cat([mu for mu, _ in latents]), torch.cat([sigma for _, sigma in latents])
+
+    def _test_noises(self, mu: Tensor, count: int) -> Iterator[Tensor]:
+        """The same draws on every device and in every call. A head on patterns is tested without noise."""
+        generator, noisy = stream("test draws"), self.config.head == "latents"
+        return (torch.randn(mu.shape, generator=generator).to(mu) * noisy for _ in range(count))
+
+    def _slices(self, samples: int) -> list[slice]:
+        """Runs of samples whose class probabilities are few enough to hold at once."""
+        size = max(1, MOST_PROBABILITIES // len(self.classes))
+        return [slice(start, start + size) for start in range(0, max(samples, 1), size)]
 
     @torch.no_grad()
     def draws(self, mu: Tensor, sigma: Tensor, count: int = TEST_DRAWS) -> Tensor:
         """Class probabilities [count, N, C] of seeded draws."""
-        generator, noisy = stream("test draws"), self.config.head == "latents"
-        noises = (torch.randn(mu.shape, generator=generator).to(mu) * noisy for _ in range(count))
-        return torch.stack([self.logits(mu, sigma, noise).softmax(1) for noise in noises])
+        return torch.stack([self.logits(mu, sigma, noise).softmax(1) for noise in self._test_noises(mu, count)])
 
-    def probabilities(self, views: Sequence[Tensor]) -> Tensor:
+    @torch.no_grad()
+    def drawn_labels(self, mu: Tensor, sigma: Tensor, count: int) -> Tensor:
+        """The label [count, N] that each of `draws` gives by itself, without holding their probabilities."""
+
+        def labels(noise: Tensor) -> Tensor:
+            parts = (self.logits(mu[rows], sigma[rows], noise[rows]) for rows in self._slices(len(mu)))
+            return torch.cat([logits.softmax(1).argmax(1) for logits in parts])
+
+        return torch.stack([labels(noise) for noise in self._test_noises(mu, count)])
+
+    @torch.no_grad()
+    def _mean_probabilities(self, mu: Tensor, sigma: Tensor) -> Iterator[Tensor]:
+        """The mean of `draws`, for one run of samples after another."""
+        noises = list(self._test_noises(mu, TEST_DRAWS))
+        for rows in self._slices(len(mu)):
+            draws = (self.logits(mu[rows], sigma[rows], noise[rows]).softmax(1) for noise in noises)
+            yield functools.reduce(Tensor.add_, draws) / TEST_DRAWS
+
+    def _likeliest_labels(self, mu: Tensor, sigma: Tensor) -> Tensor:
+        return torch.cat([part.argmax(1) for part in self._mean_probabilities(mu, sigma)])
+
+    def probabilities(self, views: Sequence[Array]) -> Tensor:
         """[N, C], the mean of five draws."""
-        return self.draws(*self.encode(views)).mean(0)
+        return torch.cat(list(self._mean_probabilities(*self.encode(views))))
 
-    def predict(self, views: Sequence[Tensor]) -> Tensor:
+    def predict(self, views: Sequence[Array]) -> Tensor:
         """[N] indices into `classes`."""
-        return self.probabilities(views).argmax(1)
+        return self._likeliest_labels(*self.encode(views))
 
     def accuracy(self, mu: Tensor, sigma: Tensor, labels: Tensor) -> float:
-        return int((self.draws(mu, sigma).mean(0).argmax(1) == labels).sum()) / len(labels)
+        """The share of the latents for which `predict` would give `labels`."""
+        return int((self._likeliest_labels(mu, sigma) == labels).sum()) / len(labels)
 
 
 def load(path: str | os.PathLike[str]) -> Classifier:

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from mdl_tools.errors import require, require_interval, require_non_negative, require_positive
+from multiview import limits
+from multiview.limits import MAX_JOINT_WEIGHTS as MAX_JOINT_WEIGHTS
+from multiview.limits import require_dense_size
 from spectrum_core.options import RunConfig, circumstance
 
 
@@ -12,10 +15,10 @@ from spectrum_core.options import RunConfig, circumstance
 class Level:
     """The maxima of a distortion."""
 
-    erased: float
-    degrees: float
-    scale: float
-    shift: float
+    erased: float  # the share of the pixels
+    degrees: float  # of rotation, either way
+    scale: float  # how far the size is from 1, either way
+    shift: float  # along each axis, as a share of the side
 
 
 LEVELS = {
@@ -31,10 +34,8 @@ OCCLUSIONS = ("L", "R", "U", "B", "LU", "RU", "LB", "RB")
 def parse_view(name: str) -> tuple[str, Level | None]:
     """The sides kept, and the distortion, of a name such as `L+heavy`."""
     parts = [part.strip() for part in name.split("+")]
-    sides, levels = (
-        [p.upper() for p in parts if p.upper() in OCCLUSIONS],
-        [p.lower() for p in parts if p.lower() in LEVELS],
-    )
+    sides = [part.upper() for part in parts if part.upper() in OCCLUSIONS]
+    levels = [part.lower() for part in parts if part.lower() in LEVELS]
     require(
         len(sides) <= 1 and len(levels) <= 1 and len(sides + levels) == len(parts),
         f"unknown view {name!r}; a view is a level ({', '.join(LEVELS)}), "
@@ -43,19 +44,12 @@ def parse_view(name: str) -> tuple[str, Level | None]:
     return "".join(sides), LEVELS[levels[0]] if levels else None
 
 
-MAX_JOINT_WEIGHTS = 2**26  # C·M^K
-
-
-def require_dense_size(classes: int, views: int, components: int) -> None:
-    require(
-        classes * components**views <= MAX_JOINT_WEIGHTS,
-        f"each class needs M^K = {components}^{views} joint weights, which passes the limit of "
-        f"{MAX_JOINT_WEIGHTS:,} for all classes; give --joint-rank (joint_rank in Python), such as 8",
-    )
-
-
 RegularizerName = Literal["none", "vib", "cdvib", "marginal", "gpm", "l2", "spiked"]
 DEFAULT_BETAS = {"none": 0.0, "l2": 0.01, "vib": 0.01, "cdvib": 0.003, "marginal": 0.3, "gpm": 0.3, "spiked": 0.003}
+
+# A modern run has enough epochs for this many steps, so that small sets are fitted too, but keeps within these.
+MODERN_STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 600, 8, 40
+PAPER_EPOCHS = 200
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,8 +125,7 @@ class MultiviewConfig(RunConfig):
         non_negative = "beta least_sigma pattern_penalty weight_decay variance_floor prior_noise"
         require_non_negative(**{name: getattr(self, name) for name in non_negative.split()})
         require(all(0 <= rate <= 1 for rate in self.rates), f"rates must be from 0 to 1, got {self.rates}")
-        if self.regularizer == "gpm" and not self.joint_rank:  # before the data tells the classes, take two
-            require_dense_size(2, len(self.view_names), self.components)
+        self._require_within_limits()
         gated = self.head == "patterns" or self.pattern_penalty > 0
         require(
             self.latent == "spectrum" or not gated,
@@ -147,17 +140,53 @@ class MultiviewConfig(RunConfig):
             "--parallel views takes --regularizer gpm or marginal (with --beta 0 for none), on --head latents",
         )
 
+    def _require_within_limits(self) -> None:
+        limits.require_at_most(limits.MAX_LATENT_DIM, latent_dim=self.latent_dim)
+        limits.require_at_most(limits.MAX_COMPONENTS, components=self.components)
+        limits.require_at_most(limits.MAX_JOINT_RANK, joint_rank=self.joint_rank)
+        limits.require_at_most(limits.MAX_VIEWS, views=len(self.view_names))
+        limits.require_at_most(limits.MAX_TIMEOUT_SECONDS, timeout=self.timeout)
+        reals = "beta bound least_sigma pattern_penalty learning_rate weight_decay scale variance_floor prior_noise"
+        limits.require_at_most(limits.MAX_REAL, **{name: getattr(self, name) for name in reals.split()})
+        self.require_model_size(classes=2, views=max(1, len(self.view_names)))  # the least that any data can have
+
+    def require_model_size(self, classes: int, views: int) -> None:
+        """Refuse a model that is too large, before any part of it is built."""
+        limits.require_values(classes * views * self.latent_dim, "the head (C·K·d)", "lower --latent-dim")
+        if self.has_components:
+            limits.require_prior_size(classes, views, self.components, self.latent_dim)
+        if self.regularizer == "gpm" and not self.joint_rank:
+            require_dense_size(classes, views, self.components)
+
+    def require_step_size(self, batch_size: int, views: int) -> None:
+        components = self.components if self.has_components else 1
+        values = batch_size * views * components * max(self.latent_dim, self.joint_rank or 1)
+        limits.require_values(values, "a step (B·K·M·d)", "lower --batch-size, --components or --latent-dim")
+
+    @property
+    def has_components(self) -> bool:
+        return self.regularizer in ("gpm", "marginal", "cdvib")
+
+    @property
+    def coupling_rank(self) -> int | None:
+        """R, or None for dense joint weights. For `marginal` they are one product, which leaves each view to itself."""
+        return 1 if self.regularizer == "marginal" else self.joint_rank
+
     @property
     def view_names(self) -> tuple[str, ...]:
         return () if self.views is None else tuple(name.strip() for name in self.views.split(","))
 
     @property
     def effective_beta(self) -> float:
+        """The regularizer's weight β, as it is used."""
         return DEFAULT_BETAS[self.regularizer] if self.beta is None or self.regularizer == "none" else self.beta
 
     def scale_for(self, views: int) -> float:
-        return self.scale or (self.latent_dim * (1 if self.regularizer == "marginal" else views)) ** 0.5
+        """s: by default √(Kd), where K is the number of views that the prior takes together."""
+        together = 1 if self.regularizer == "marginal" else views
+        return self.scale or (self.latent_dim * together) ** 0.5
 
     def epochs_for(self, samples: int) -> int:
-        modern = min(max(math.ceil(600 * self.batch_size / samples), 8), 40)
-        return self.epochs or (200 if self.recipe == "paper" else modern)
+        enough = math.ceil(MODERN_STEPS * self.batch_size / samples)
+        modern = min(max(enough, FEWEST_EPOCHS), MOST_EPOCHS)
+        return self.epochs or (PAPER_EPOCHS if self.recipe == "paper" else modern)

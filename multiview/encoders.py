@@ -1,4 +1,7 @@
-"""A view's encoder: standardize, run a network, and read μ and σ from its output."""
+"""A view's encoder: any module from a batch of that view to 2d numbers a sample, from which μ and σ are read.
+
+`Encoder` builds one of our own networks. `GivenEncoder` holds a user's, and leaves it as it is.
+"""
 
 import math
 from pathlib import Path
@@ -12,13 +15,18 @@ from spectrum_core.checkpoint import unwrapped
 from spectrum_core.data import as_float
 from spectrum_core.seeding import derived_seed
 
-PAPER_SIDE = 32
-SLOPE = 0.1
+PAPER_SIDE = 32  # pixels: the paper resizes every image to this
+SLOPE = 0.1  # of the paper's LeakyReLU
+HIDDEN = 256  # units in CNN4's dense layer, and in each layer of the MLP
+SCALE_SAMPLES = 4096  # enough to tell a channel's mean and deviation
+SIGMA_SHIFT = 5  # the authors' softplus(output - 5), which starts σ near 0.007
+SIGMA_FLOOR = 1e-6  # keeps ln σ finite
 
 
 def cnn4(shape: tuple[int, ...], outputs: int) -> nn.Sequential:
-    """The paper's CNN4. Pooling before the activation gives the same values for a quarter of its work."""
+    """The paper's CNN4 (Table 4). Pooling before the activation gives the same values for a quarter of its work."""
     channels, height, width = shape
+    pooled = 16 * math.ceil(height / 4) * math.ceil(width / 4)
     return nn.Sequential(
         nn.Conv2d(channels, 8, 5, padding=2),
         nn.Conv2d(8, 8, 5, padding=2),
@@ -29,17 +37,18 @@ def cnn4(shape: tuple[int, ...], outputs: int) -> nn.Sequential:
         nn.MaxPool2d(2, ceil_mode=True),
         nn.Flatten(),
         nn.LeakyReLU(SLOPE),
-        *_dense(16 * math.ceil(height / 4) * math.ceil(width / 4), 256),
-        nn.Linear(256, outputs),
+        *_hidden_layer(pooled),
+        nn.Linear(HIDDEN, outputs),
     )
 
 
 def mlp(shape: tuple[int, ...], outputs: int) -> nn.Sequential:
-    return nn.Sequential(nn.Flatten(), *_dense(math.prod(shape), 256), *_dense(256, 256), nn.Linear(256, outputs))
+    layers = [*_hidden_layer(math.prod(shape)), *_hidden_layer(HIDDEN)]
+    return nn.Sequential(nn.Flatten(), *layers, nn.Linear(HIDDEN, outputs))
 
 
-def _dense(inputs: int, outputs: int) -> list[nn.Module]:
-    return [nn.Linear(inputs, outputs), nn.LeakyReLU(SLOPE)]
+def _hidden_layer(inputs: int) -> list[nn.Module]:
+    return [nn.Linear(inputs, HIDDEN), nn.LeakyReLU(SLOPE)]
 
 
 def resnet18(shape: tuple[int, ...], outputs: int) -> nn.Module:
@@ -50,6 +59,7 @@ def resnet18(shape: tuple[int, ...], outputs: int) -> nn.Module:
 
 
 def xavier(module: nn.Module) -> None:
+    """The paper's start: Xavier weights and zero biases. Only networks that we build get it."""
     if isinstance(module, nn.Linear | nn.Conv2d):
         nn.init.xavier_uniform_(module.weight)
         if module.bias is not None:
@@ -57,19 +67,18 @@ def xavier(module: nn.Module) -> None:
 
 
 class Encoder(nn.Module):
+    """One of our own networks, behind a standardization of its input. Its start depends on the seed and `view`."""
+
     mean: Tensor
     deviation: Tensor
 
     def __init__(self, config: MultiviewConfig, shape: tuple[int, ...], view: int) -> None:
         super().__init__()
-        self.shape, self.kind = shape, config.encoder or ("cnn4" if len(shape) == 3 else "mlp")
-        require(
-            self.kind == "mlp" or len(shape) == 3,
-            f"{self.kind} needs images; for features, use --encoder mlp",
-        )
-        resized = config.recipe == "paper" and len(shape) == 3
-        self.input_shape = (shape[0], PAPER_SIDE, PAPER_SIDE) if resized else shape
-        self.register_buffer("mean", torch.zeros(shape[0], *[1] * (len(shape) - 1)))
+        is_image = len(shape) == 3
+        self.shape, self.kind = shape, config.encoder or ("cnn4" if is_image else "mlp")
+        require(self.kind == "mlp" or is_image, f"{self.kind} needs images; for features, use --encoder mlp")
+        self.input_shape = (shape[0], PAPER_SIDE, PAPER_SIDE) if config.recipe == "paper" and is_image else shape
+        self.register_buffer("mean", torch.zeros((shape[0], 1, 1) if is_image else shape))
         self.register_buffer("deviation", torch.ones_like(self.mean))
         build = {"cnn4": cnn4, "mlp": mlp, "resnet18": resnet18}[self.kind]
         with torch.random.fork_rng(devices=[]):
@@ -79,20 +88,16 @@ class Encoder(nn.Module):
     @torch.no_grad()
     def prepare(self, samples: Tensor, weights: str) -> None:
         """Take each channel's or feature's scale from the training samples, and load a pretrained start."""
-        values = as_float(samples[:: math.ceil(len(samples) / 4096)]).transpose(0, 1).flatten(1).double()
-        deviation, mean = torch.std_mean(values, dim=1, correction=0)
+        some = as_float(samples[:: math.ceil(len(samples) / SCALE_SAMPLES)])
+        by_channel = some.transpose(0, 1).flatten(1).double()
+        deviation, mean = torch.std_mean(by_channel, dim=1, correction=0)
         self.mean.copy_(mean.view_as(self.mean))
         self.deviation.copy_(torch.where(deviation > 0, deviation, 1).view_as(self.mean))
         if self.kind == "resnet18" and weights != "random":
-            own, given = self.network.state_dict(), _pretrained(weights)
-            needed = [key for key in own if not key.startswith("fc.") and "num_batches" not in key]
-            for key in needed:
-                fits = isinstance(given.get(key), Tensor) and given[key].shape == own[key].shape
-                require(fits, f"{weights} does not hold a ResNet18 with torchvision's names: {key} does not fit")
-            self.network.load_state_dict({key: given[key] for key in needed}, strict=False)
+            _load_all_but_the_last_layer(self.network, weights)
 
     def forward(self, x: Tensor, channels_last: bool = True) -> Tensor:
-        """The network's output [B, 2d]."""
+        """The network's output [B, 2d]. Convolutions are faster with the channels last, which vmap does not allow."""
         x = (as_float(x) - self.mean) / self.deviation
         if self.input_shape != self.shape:
             x = nn.functional.interpolate(x, self.input_shape[1:], mode="bilinear")
@@ -103,10 +108,38 @@ class Encoder(nn.Module):
         return self.network(x)
 
 
+class GivenEncoder(nn.Module):
+    """A user's network. It keeps its weights, and gets its view as floats, with no standardization."""
+
+    def __init__(self, network: nn.Module, latent_dim: int, view: int) -> None:
+        super().__init__()
+        require(isinstance(network, nn.Module), f"encoder {view + 1} is a {type(network).__name__}, not a torch module")
+        self.network, self.latent_dim, self.view = network, latent_dim, view
+
+    def forward(self, x: Tensor) -> Tensor:
+        output, wanted = self.network(as_float(x)), (len(x), 2 * self.latent_dim)
+        if not isinstance(output, Tensor) or output.shape != wanted:
+            found = list(output.shape) if isinstance(output, Tensor) else f"a {type(output).__name__}"
+            raise InputError(
+                f"encoder {self.view + 1} must return one tensor [B, 2d] = {list(wanted)}, "
+                f"with μ and then σ's raw values; got {found}"
+            )
+        return output
+
+
 def mu_and_sigma(outputs: Tensor, least_sigma: float = 0.0) -> tuple[Tensor, Tensor]:
-    """σ starts small, as in the paper. Its floor keeps ln σ finite."""
+    """μ is the first half of the outputs, and σ = softplus(second half - 5) + `least_sigma`."""
     mu, raw = outputs.to(torch.promote_types(outputs.dtype, torch.float32)).chunk(2, dim=-1)
-    return mu, nn.functional.softplus(raw - 5) + (least_sigma + 1e-6)
+    return mu, nn.functional.softplus(raw - SIGMA_SHIFT) + (least_sigma + SIGMA_FLOOR)
+
+
+def _load_all_but_the_last_layer(resnet: nn.Module, weights: str) -> None:
+    own, given = resnet.state_dict(), _pretrained(weights)
+    needed = [key for key in own if not key.startswith("fc.") and "num_batches" not in key]
+    for key in needed:
+        fits = isinstance(given.get(key), Tensor) and given[key].shape == own[key].shape
+        require(fits, f"{weights} does not hold a ResNet18 with torchvision's names: {key} does not fit")
+    resnet.load_state_dict({key: given[key] for key in needed}, strict=False)
 
 
 def _pretrained(weights: str) -> dict[str, Tensor]:

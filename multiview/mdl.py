@@ -1,7 +1,11 @@
 """The latents' MDL, under a prior that is fitted afresh on them.
 
-Every figure is a sum of lossless D_var, and so an upper bound on the KL to a true mixture,
-however well or badly the fit went.
+MDL = Σ_i KL(latent_i ‖ Q of its class), in nats: the quantity in Theorems 2, 3 and 5 of Sefidgaran, Zaidi and
+Krasnowski. The KL to a mixture has no closed form, so every figure is a sum of lossless
+
+    D_var = -ln Σ_j α[c, j] · exp(-Σ_k KL[k, j_k]),
+
+which is an upper bound on it, however well or badly the fit went.
 """
 
 import math
@@ -12,11 +16,20 @@ from torch import Tensor
 
 from mdl_tools.divergence import log_atoms, spiked_moments
 from multiview.priors.couplings import Coupling, DenseWeights, LowRankWeights
-from multiview.priors.gaussians import Gaussians, chooser
+from multiview.priors.gaussians import NEGLIGIBLE_WEIGHT, Gaussians, chooser
+from spectrum_core.observer import Observer
 from spectrum_core.seeding import stream
 
-EM_ROUNDS, SPIKED_ROUNDS, GRADIENT_STEPS = 12, 5, 30
+# More of any of these can tighten the bound, and none bears on whether it holds.
+EM_ROUNDS = 12  # on Gaussians, where the M step has a closed form
+SPIKED_ROUNDS = 5  # then on spectra, where it takes
+GRADIENT_STEPS = 30  # of Rprop
+JOINT_ROUNDS = 6  # last, on the joint weights alone
+
 DENSE_COMBINATIONS, FALLBACK_RANK = 400_000, 16  # past as many M^K, the joint weights have this rank
+START_MARGIN = 1.0  # a spectrum cannot tell how far past a or b its μ lies, so the start clips μ this far out
+RELATIVE_VARIANCE_FLOOR = 1e-8  # of E u²: under it, the sums of squares in `Latents.kl` would cancel to noise
+FIRST_STEP, STEP_LIMITS = 0.05, (1e-6, 0.5)  # Rprop's: in deviations for a mean, and in nats for ln v
 
 Interval = tuple[float, float] | None  # a and b for spectra, None for Gaussian latents
 
@@ -32,7 +45,11 @@ class MDL:
 
 @dataclass(frozen=True)
 class Latents:
-    """Each latent as sufficient statistics, so that KL = -entropy - features · `log_density`."""
+    """Each latent as sufficient statistics, so that KL = -entropy - features · `log_density`.
+
+    A component's log density is a quadratic in u, so the features are E 1, E u and E u², taken over the values
+    between a and b. Spectra have two more: their masses at 0 and at b. The KL is then `mdl_tools.spiked_kl`.
+    """
 
     features: Tensor  # [N, K, F, d]
     entropy: Tensor  # [N, K]
@@ -41,52 +58,58 @@ class Latents:
 
     @classmethod
     def of(cls, mu: Tensor, sigma: Tensor, labels: Tensor, interval: Interval) -> "Latents":
-        atoms: list[Tensor] = []
-        m0, m1, m2, entropy = (
-            torch.ones_like(mu),
-            torch.zeros_like(mu),
-            torch.ones_like(mu),
-            torch.zeros_like(mu),
-        )
+        # With x = (u - μ) / σ, these are E 1, E x and E x² between a and b, which for a Gaussian is everywhere.
+        m0, m1, m2 = torch.ones_like(mu), torch.zeros_like(mu), torch.ones_like(mu)
+        log_masses: list[Tensor] = []
         if interval:
-            *logs, m0, m1, m2 = spiked_moments(mu, sigma, *interval)
-            atoms, entropy = [log.exp() for log in logs], -sum((log.exp() * log for log in logs), entropy)
+            *log_masses, m0, m1, m2 = spiked_moments(mu, sigma, *interval)
+        masses = [log.exp() for log in log_masses]
         moments = [m0, mu * m0 + sigma * m1, mu**2 * m0 + 2 * mu * sigma * m1 + sigma**2 * m2]
-        entropy = entropy + m0 * (sigma.log() + math.log(2 * math.pi) / 2) + m2 / 2
-        return cls(torch.stack(moments + atoms, 2), entropy.sum(-1), labels, interval)
+        atoms_entropy = -sum(mass * log for mass, log in zip(masses, log_masses, strict=True))
+        entropy = atoms_entropy + m0 * (sigma.log() + math.log(2 * math.pi) / 2) + m2 / 2
+        return cls(torch.stack(moments + masses, 2), entropy.sum(-1), labels, interval)
 
     def log_density(self, means: Tensor, variances: Tensor) -> Tensor:
-        """[C, K, M, F, d]."""
-        terms = [
-            -(means**2 / variances + (2 * math.pi * variances).log()) / 2,
-            means / variances,
-            -0.5 / variances,
-        ]
-        return torch.stack(terms + list(log_atoms(means, variances.sqrt(), *self.interval) if self.interval else ()), 3)
+        """[C, K, M, F, d]: the coefficients of 1, u and u² in ln N(u; m, v), then the log masses at 0 and at b."""
+        terms = [-(means**2 / variances + (2 * math.pi * variances).log()) / 2, means / variances, -0.5 / variances]
+        if self.interval:
+            terms += log_atoms(means, variances.sqrt(), *self.interval)
+        return torch.stack(terms, 3)
 
     def _by_class(self, values: Tensor) -> tuple[Tensor, ...]:
         return values.split(self.labels.bincount().tolist())
 
     def kl(self, means: Tensor, variances: Tensor) -> Tensor:
-        """[N, K, M]."""
+        """KL[k, j] of each sample, [N, K, M]."""
         pairs = zip(self._by_class(self.features), self.log_density(means, variances), strict=True)
         cross = torch.cat([torch.einsum("nkfd,kmfd->nkm", features, density) for features, density in pairs])
         return (-self.entropy[..., None] - cross).clamp(min=0)
 
     def mean_features(self, gamma: Tensor) -> Tensor:
-        """[C, K, M, F, d], weighted by γ [N, K, M]."""
-        pairs = zip(self._by_class(gamma + 1e-200), self._by_class(self.features), strict=True)
+        """Σ γ·features / Σ γ over each class, [C, K, M, F, d], for the attention γ [N, K, M]."""
+        pairs = zip(self._by_class(gamma + NEGLIGIBLE_WEIGHT), self._by_class(self.features), strict=True)
         return torch.stack([torch.einsum("nkm,nkfd->kmfd", g / g.sum(0), features) for g, features in pairs])
 
 
-def fit_mdl(mu: Tensor, sigma: Tensor, labels: Tensor, interval: Interval, components: int = 5) -> MDL:
-    """Of pooled latents [N, K, d]. The pool is shuffled first, so the fit treats its parts alike."""
+def fit_mdl(
+    mu: Tensor,
+    sigma: Tensor,
+    labels: Tensor,
+    interval: Interval,
+    components: int = 5,
+    observer: Observer | None = None,
+) -> MDL:
+    """Of pooled latents [N, K, d]. The pool is shuffled first, so the fit treats its parts alike, as the theorems ask.
+
+    Theorem 4 credits redundancy between views with a term that cannot be computed. What joint weights save is no
+    stand-in for it, since M^K weights also memorize. So the credit subtracts what they save on independent views.
+    """
     generator = stream("mdl")
     labels = labels.unique(return_inverse=True)[1]
     order = torch.randperm(len(mu), generator=generator).to(mu.device)
     order = order[labels[order].argsort(stable=True)]
     mu, sigma, labels = mu[order].double(), sigma[order].double(), labels[order]
-    kl, product = _fit_components(mu, sigma, labels, interval, components, generator)
+    kl, product = _fit_components(mu, sigma, labels, interval, components, generator, observer or Observer())
     marginal = -float(product(-kl, labels).log_sum.sum())
     if mu.shape[1] == 1:
         return MDL(marginal, marginal, 0.0)
@@ -102,31 +125,44 @@ def shuffled_within_class(table: Tensor, labels: Tensor, generator: torch.Genera
 
 
 def _fit_components(
-    mu: Tensor, sigma: Tensor, labels: Tensor, interval: Interval, components: int, generator: torch.Generator
+    mu: Tensor,
+    sigma: Tensor,
+    labels: Tensor,
+    interval: Interval,
+    components: int,
+    generator: torch.Generator,
+    observer: Observer,
 ) -> tuple[Tensor, LowRankWeights]:
-    """EM on D_var alone. The training update would halve the variances."""
-    classes, (_, views, dim) = int(labels.max()) + 1, mu.shape
-    start = Gaussians((classes, views, components, dim)).to(mu)
-    seen = mu if interval is None else mu.clamp(interval[0] - 1, interval[1] + 1)
-    start.start(seen, labels, chooser(labels, classes, generator))
-    product = LowRankWeights(classes, views, components, 1).to(mu)
+    """The table KL [N, K, M] to the fitted components, and each view's own weights.
+
+    This is EM on D_var alone, the variant in the paper's main text. The training update would halve the variances.
+
+        α* ∝ Σ γ        m* = Σ γ·μ / Σ γ        v* = Σ γ·(σ² + (μ - m*)²) / Σ γ
+    """
+    class_count, (_, views, dim) = int(labels.max()) + 1, mu.shape
+    clipped = mu if interval is None else mu.clamp(interval[0] - START_MARGIN, interval[1] + START_MARGIN)
+    start = Gaussians((class_count, views, components, dim)).to(mu)
+    start.start(clipped, labels, chooser(labels, class_count, generator))
+    product = LowRankWeights(class_count, views, components, rank=1).to(mu)
     product.factors.fill_(1 / components)
-    # Under this floor, the sums of squares in `Latents.kl` would cancel to noise.
-    floor = 1e-8 * float((mu**2 + sigma**2).mean())
-    means, variances = start.means, torch.ones_like(start.means) * (seen.var(correction=0) + floor)
+    floor = RELATIVE_VARIANCE_FLOOR * float((mu**2 + sigma**2).mean())
+    means, variances = start.means, torch.ones_like(start.means) * (clipped.var(correction=0) + floor)
 
     def expectation(latents: Latents) -> Tensor:
-        posterior = product(-latents.kl(means, variances), labels, True)
-        product.move(posterior.statistics, 1.0)
+        posterior = product(-latents.kl(means, variances), labels, statistics=True)
+        product.move(posterior.statistics, rate=1.0)
         return latents.mean_features(posterior.shares)
 
-    latents = Latents.of(seen, sigma, labels, None)
-    for _ in range(EM_ROUNDS):
+    rounds = EM_ROUNDS + (SPIKED_ROUNDS if interval else 0)
+    latents = Latents.of(clipped, sigma, labels, None)
+    for done in range(EM_ROUNDS):
+        observer.advance(done, rounds, {})
         _, means, squares = expectation(latents).unbind(3)
         variances = (squares - means**2).clamp(min=floor)
     if interval:
         latents = Latents.of(mu, sigma, labels, interval)
-        for _ in range(SPIKED_ROUNDS):
+        for done in range(EM_ROUNDS, rounds):
+            observer.advance(done, rounds, {})
             means, variances = _maximize(latents, expectation(latents), means, variances, floor)
     return latents.kl(means, variances), product
 
@@ -137,21 +173,23 @@ def _maximize(
 ) -> tuple[Tensor, Tensor]:
     """The spiked M step has no closed form. It is a small problem for each number, so Rprop suits it."""
     steps = means.new_zeros(2, *means.shape, requires_grad=True)
-    optimizer = torch.optim.Rprop([steps], lr=0.05, step_sizes=(1e-6, 0.5))
+    optimizer = torch.optim.Rprop([steps], lr=FIRST_STEP, step_sizes=STEP_LIMITS)
 
     def moved() -> tuple[Tensor, Tensor]:
-        return means + steps[0] * variances.sqrt(), (variances * steps[1].exp()).clamp(min=floor)
+        shift, log_factor = steps[0], steps[1]
+        return means + shift * variances.sqrt(), (variances * log_factor.exp()).clamp(min=floor)
 
     for _ in range(GRADIENT_STEPS):
         optimizer.zero_grad()
-        (-(features * latents.log_density(*moved())).sum()).backward()
+        cross_entropy = -(features * latents.log_density(*moved())).sum()
+        cross_entropy.backward()
         optimizer.step()
     with torch.no_grad():
         return moved()
 
 
 def _joint_nats(kl: Tensor, labels: Tensor, product: LowRankWeights) -> float:
-    """EM on joint weights, from the product of the views' own. Classes are fitted one at a time."""
+    """Σ D_var after EM on joint weights, from the product of the views' own. Classes are fitted one at a time."""
     _, views, components = kl.shape
     total = 0.0
     for factors, table in zip(product.factors, kl.split(labels.bincount().tolist()), strict=True):
@@ -164,7 +202,7 @@ def _joint_nats(kl: Tensor, labels: Tensor, product: LowRankWeights) -> float:
         else:
             coupling = LowRankWeights(1, views, components, FALLBACK_RANK).to(kl)
         one_class = labels.new_zeros(len(table))
-        for _ in range(EM_ROUNDS // 2):
-            coupling.move(coupling(-table, one_class, True).statistics, 1.0)
+        for _ in range(JOINT_ROUNDS):
+            coupling.move(coupling(-table, one_class, statistics=True).statistics, rate=1.0)
         total -= float(coupling(-table, one_class).log_sum.sum())
     return total

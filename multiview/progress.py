@@ -1,6 +1,6 @@
 """The progress of work that has several parts."""
 
-from spectrum_core.run_loop import Observer
+from spectrum_core.observer import Observer
 
 WHOLE = 100  # progress is told in percent
 

@@ -2,15 +2,27 @@
 
 import math
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from multiview.config import MultiviewConfig
-from spectrum_core.seeding import stream
+from spectrum_core.seeding import derived_seed, stream
 
 START_SAMPLES = 2048  # the batch that places the prior
 WARM_UP = 0.25  # of a modern run: the learning rate and β rise over it
+PAPER_DECAY = 0.97  # of the learning rate, each epoch
+RESNET_PEAK_RATE = 1e-3  # lower than the modern recipe's, which would undo a pretrained start
+
+
+class Recipe(NamedTuple):
+    learning_rate: float  # the peak of a modern run, and the start of the paper's
+    moment_decays: tuple[float, float]  # Adam's
+    weight_decay: float
+
+
+RECIPES = {"modern": Recipe(3e-3, (0.9, 0.99), 0.05), "paper": Recipe(1e-4, (0.5, 0.999), 0.0)}
 
 
 class Schedule:
@@ -18,10 +30,8 @@ class Schedule:
         """`rows` are the samples that are trained on."""
         self.config, self.rows = config, rows
         self.batch_size = min(config.batch_size, len(rows))
-        self.epochs, self.steps_per_epoch = (
-            config.epochs_for(len(rows)),
-            math.ceil(len(rows) / self.batch_size),
-        )
+        self.epochs = config.epochs_for(len(rows))
+        self.steps_per_epoch = math.ceil(len(rows) / self.batch_size)
         self._order: tuple[int, Tensor] | None = None
 
     def _shuffled(self, key: object) -> Tensor:
@@ -38,30 +48,42 @@ class Schedule:
         return self._order[1][index * self.batch_size : (index + 1) * self.batch_size]
 
     def noise(self, epoch: int, index: int, view: int) -> Tensor:
+        """Standard normal numbers [B, d], for the step's draw of one view's latents."""
         generator = stream(self.config.seed, "noise", epoch, index, view, device=self.rows.device)
         return torch.randn(self.batch_size, self.config.latent_dim, generator=generator, device=self.rows.device)
 
+    def seed_global_generators(self, *key: object) -> None:
+        """For code that takes no generator, such as dropout. Its draws then depend on the seed and `key` alone."""
+        seed, device = derived_seed(self.config.seed, *key), self.rows.device
+        torch.default_generator.manual_seed(seed)
+        if device.type != "cpu":
+            torch.get_device_module(device).manual_seed(seed)
+
     def _progress(self, epoch: int, index: int) -> float:
+        """The share of the run that is done, at the middle of this step."""
         return (epoch + (index + 0.5) / self.steps_per_epoch) / self.epochs
 
     def warmth(self, epoch: int, index: int) -> float:
         """The share of their full weight that the penalties have."""
         return 1.0 if self.config.recipe == "paper" else min(1.0, self._progress(epoch, index) / WARM_UP)
 
+    def learning_rate(self, epoch: int, index: int) -> float:
+        """The paper's decays each epoch. The modern one rises in a line from 0 to its peak, and falls back to 0."""
+        config, usual = self.config, RECIPES[self.config.recipe].learning_rate
+        if config.recipe == "paper":
+            return (config.learning_rate or usual) * PAPER_DECAY**epoch
+        peak = config.learning_rate or (RESNET_PEAK_RATE if config.encoder == "resnet18" else usual)
+        progress = self._progress(epoch, index)
+        rising, falling = progress / WARM_UP, (1 - progress) / (1 - WARM_UP)
+        return peak * min(rising, falling)
+
     def optimizer(self, parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
-        betas, decay = ((0.5, 0.999), 0.0) if self.config.recipe == "paper" else ((0.9, 0.99), 0.05)
-        if self.config.weight_decay is not None:
-            decay = self.config.weight_decay
-        return torch.optim.AdamW(parameters, betas=betas, weight_decay=decay, fused=True)
+        recipe, given = RECIPES[self.config.recipe], self.config.weight_decay
+        decay = recipe.weight_decay if given is None else given
+        return torch.optim.AdamW(parameters, betas=recipe.moment_decays, weight_decay=decay, fused=True)
 
     def descend(self, optimizer: torch.optim.Optimizer, epoch: int, index: int) -> None:
         """Apply the gradients at this step's learning rate, and clear them."""
-        config = self.config
-        if config.recipe == "paper":
-            rate = (config.learning_rate or 1e-4) * 0.97**epoch
-        else:
-            progress, peak = self._progress(epoch, index), 1e-3 if config.encoder == "resnet18" else 3e-3
-            rate = (config.learning_rate or peak) * min(progress / WARM_UP, (1 - progress) / (1 - WARM_UP))
-        optimizer.param_groups[0]["lr"] = rate
+        optimizer.param_groups[0]["lr"] = self.learning_rate(epoch, index)
         optimizer.step()
         optimizer.zero_grad()

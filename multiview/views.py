@@ -1,7 +1,7 @@
 """Views of an image: an occlusion, then an affine distortion, then erased pixels."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -9,10 +9,13 @@ from torch.nn import functional
 
 from mdl_tools.errors import require
 from multiview.config import Level, MultiviewConfig, parse_view
+from multiview.inputs import Array, as_tensor
 from spectrum_core.data import Split, as_float
 from spectrum_core.seeding import stream
 
 OVERLAP = 1 / 16  # of the side: how far past the middle an occlusion keeps
+DRAWING_BATCH = 1024  # images that are distorted at once. The random numbers are drawn by it, so it must stay
+AFFINE_DRAWS = 4  # for each image: its angle, its scale and its two shifts
 
 
 def draw_view(images: Tensor, name: str, generator: torch.Generator, shared: bool = False) -> Tensor:
@@ -23,23 +26,28 @@ def draw_view(images: Tensor, name: str, generator: torch.Generator, shared: boo
     sides, level = parse_view(name)
     if not sides and level is None:
         return images
-    require(images.ndim == 4, f"the view {name} needs images; features are used as they are, with no --views")
+    require(
+        images.ndim == 4,
+        f"the view {name} needs images [N, C, H, W], got {list(images.shape)}; "
+        "features are used as they are, with no --views",
+    )
     kept = _kept(sides, *images.shape[2:]).to(images.device)
-    draws = torch.rand(1 if shared else len(images), 4, generator=generator).expand(len(images), 4) * 2 - 1
+    uniform = torch.rand(1 if shared else len(images), AFFINE_DRAWS, generator=generator)
+    draws = uniform.expand(len(images), AFFINE_DRAWS) * 2 - 1
     view = torch.empty_like(images)
-    for batch, draw, into in zip(images.split(1024), draws.split(1024), view.split(1024), strict=True):
-        pixels = as_float(batch) * kept
+    for start in range(0, len(images), DRAWING_BATCH):
+        rows = slice(start, start + DRAWING_BATCH)
+        pixels = as_float(images[rows]) * kept
         if level is not None:
-            rates = level.erased * torch.rand(len(batch), 1, 1, 1, generator=generator)
-            spared = torch.rand(len(batch), 1, *batch.shape[2:], generator=generator) >= rates
-            pixels = _warp(pixels, draw.to(pixels), level) * spared.to(images.device)
-        into.copy_((pixels * 255).round() if images.dtype == torch.uint8 else pixels)
+            pixels = _erase(_warp(pixels, draws[rows].to(pixels), level), level, generator)
+        view[rows] = (pixels * 255).round() if images.dtype == torch.uint8 else pixels
     return view
 
 
-def draw_views(images: Tensor, names: Sequence[str], seed: int = 0) -> list[Tensor]:
-    """The views of new images [N, C, H, W], as a classifier takes them."""
-    return [draw_view(images, name, stream(seed, "view", k)) for k, name in enumerate(names)]
+def draw_views(images: Array, names: Sequence[str], seed: int = 0) -> list[Tensor]:
+    """The views of new images [N, C, H, W], a tensor or a NumPy array, as a classifier takes them."""
+    source = as_tensor(images, "images")
+    return [draw_view(source, name, stream(seed, "view", k)) for k, name in enumerate(names)]
 
 
 def view_of(source: Tensor, config: MultiviewConfig, k: int, draw: object) -> Tensor:
@@ -58,17 +66,44 @@ def sources_of(split: Split, config: MultiviewConfig) -> tuple[Tensor, ...]:
 
 
 def views_of(split: Split, config: MultiviewConfig, draw: object, device: torch.device) -> Split:
+    """All K views of a split, on the device."""
     split = split.to(device)
-    return Split(tuple(view_of(s, config, k, draw) for k, s in enumerate(sources_of(split, config))), split.classes)
+    views = tuple(view_of(source, config, k, draw) for k, source in enumerate(sources_of(split, config)))
+    return Split(views, split.required_labels)
+
+
+class TrainingViews:
+    """The views that each epoch trains on: always the same, or with `fresh_views` new ones after the first epoch."""
+
+    def __init__(self, config: MultiviewConfig, sources: Mapping[int, Tensor]) -> None:
+        """`sources` holds the array that view k is drawn from, for each k that this process has."""
+        self.config, self.sources = config, sources
+        self.current, self.epoch = self._drawn("train"), 0
+
+    def _drawn(self, draw: object) -> tuple[Tensor, ...]:
+        return tuple(view_of(source, self.config, k, draw) for k, source in self.sources.items())
+
+    def batch(self, epoch: int, rows: Tensor) -> tuple[Tensor, ...]:
+        if self.config.fresh_views and epoch != self.epoch:
+            self.current, self.epoch = self._drawn(epoch), epoch
+        return tuple(view[rows] for view in self.current)
 
 
 def _kept(sides: str, height: int, width: int) -> Tensor:
-    rows, columns = ((torch.arange(n) + 0.5) / n - 0.5 for n in (height, width))
-    outward = {"L": columns, "R": -columns, "U": rows[:, None], "B": -rows[:, None]}
+    """[H, W]: 1 where an occlusion keeps the pixel."""
+    rows, columns = ((torch.arange(n) + 0.5) / n - 0.5 for n in (height, width))  # from the middle, in sides
+    past_the_middle = {"L": columns, "R": -columns, "U": rows[:, None], "B": -rows[:, None]}
     kept = torch.ones(height, width)
     for side in sides:
-        kept = kept * (outward[side] <= OVERLAP)
+        kept = kept * (past_the_middle[side] <= OVERLAP)
     return kept
+
+
+def _erase(images: Tensor, level: Level, generator: torch.Generator) -> Tensor:
+    """Each image draws a rate under the level's, and loses pixels at that rate."""
+    rates = level.erased * torch.rand(len(images), 1, 1, 1, generator=generator)
+    spared = torch.rand(len(images), 1, *images.shape[2:], generator=generator) >= rates
+    return images * spared.to(images.device)
 
 
 def _warp(images: Tensor, draws: Tensor, level: Level) -> Tensor:

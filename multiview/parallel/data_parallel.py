@@ -11,14 +11,21 @@ from multiview.config import MultiviewConfig
 from multiview.parallel.group import process_group, talking
 from multiview.task import Alone, ClassifierTask
 from spectrum_core.checkpoint import Checkpoint
+from spectrum_core.data import Data
 from spectrum_core.run_loop import Observer, Store, run
 
 
 class Ranks(Alone):
+    """Each rank takes a run of the batch's rows."""
+
+    @property
+    def rank(self) -> int:
+        return distributed.get_rank()
+
     def own(self, batch: Tensor) -> Tensor:
         ranks = distributed.get_world_size()
         require(len(batch) >= ranks, f"a batch of {len(batch)} cannot be shared by {ranks} ranks")
-        return batch.tensor_split(ranks)[distributed.get_rank()]
+        return batch.tensor_split(ranks)[self.rank]
 
     def add_up(self, tensors: Sequence[Tensor]) -> None:
         flat = torch.cat([tensor.flatten() for tensor in tensors])
@@ -48,8 +55,8 @@ class FirstRankStore(Store):
             super().save(checkpoint)
 
 
-def train(config: MultiviewConfig, observer: Observer) -> Path:
+def train(config: MultiviewConfig, observer: Observer, data: Data | None = None) -> Path:
     with process_group(config) as device:
         store = FirstRankStore(config, kind="classifier")
         observer = Observer() if distributed.get_rank() else observer
-        return run(lambda dataset: ClassifierTask(store.config, dataset, device, Ranks()), store, observer)
+        return run(lambda dataset: ClassifierTask(store.config, dataset, device, Ranks()), store, observer, data)

@@ -37,15 +37,17 @@ class PartStore(Store):
         return (self.path,) if distributed.get_rank() else (self.path, self.path.with_name(FILE_NAME))
 
     def earlier(self) -> Checkpoint | None:
+        """This process's part of the latest step that every process has, whether kept or still pending."""
         kept = super().earlier()
         pending = load_checkpoint(self.pending, "part") if self.config.resume and self.pending.exists() else None
         mine = {part.step: part for part in (kept, pending) if part}
+        # One reduction finds both: the least of the latest steps, as a negative, and the latest that was kept.
         steps = torch.tensor([-max(mine, default=0), kept.step if kept else 0])
         with talking():
             distributed.all_reduce(steps, distributed.ReduceOp.MAX)
-        common = -int(steps[0])
+        common, latest_kept = -int(steps[0]), int(steps[1])
         require(
-            common >= steps[1] and (not common or common in mine),
+            common >= latest_kept and (not common or common in mine),
             f"the parts in {self.path.parent} are from different steps; restore the missing one, or use --overwrite",
         )
         if pending and pending.step == common:

@@ -1,23 +1,26 @@
 """The paper's server and clients. Rank 0 is the server, and rank k + 1 the client of view k.
 
 In a step the server sends the batch's rows and labels. A client answers with its latents, its
-tables KL and ln t, and its share of H. The server returns the latents' gradient, γ and β.
+tables KL and ln t, and its share of H. The server returns the latents' gradient, and the two attentions.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, distributed, nn
 
-from multiview.classifier import latent_of, make_head
+from multiview.classifier import ENCODING_BATCH, latent_of, make_head
+from multiview.config import MultiviewConfig
 from multiview.encoders import Encoder, mu_and_sigma
 from multiview.parallel.group import talking
-from multiview.priors import make_gpm
+from multiview.priors.couplings import make_coupling
 from multiview.priors.gaussians import Gaussians, chooser
-from multiview.priors.gpm import couple
+from multiview.priors.gpm import Rates, couple
 from multiview.schedule import Schedule
-from multiview.views import view_of
-from spectrum_core.seeding import derived_seed, stream
+from multiview.stepping import ScheduledTask
+from multiview.views import TrainingViews
+from spectrum_core.seeding import stream
 
 
 class Link:
@@ -39,120 +42,136 @@ class Link:
         return message.to(self.device)
 
 
-class RoleTask:
-    """What the server and the clients share as tasks of the run loop."""
+def _answer_widths(config: MultiviewConfig) -> list[int]:
+    """A client's answer, for each sample: its latent, KL, ln t and its share of H."""
+    return [config.latent_dim, config.components, config.components, 1]
+
+
+def _reply_widths(config: MultiviewConfig) -> list[int]:
+    """The server's reply, for each sample: the latent's gradient, and the attentions by KL and by density."""
+    return [config.latent_dim, config.components, config.components]
+
+
+class RoleTask(ScheduledTask):
+    """What the server and the clients share: each trains some parts of the model, and counts the bytes of a step."""
 
     kind = "part"
 
-    def __init__(self, schedule: Schedule, parts: dict[str, nn.Module], architecture: dict[str, Any]) -> None:
-        self.schedule, self.config, self.architecture = schedule, schedule.config, architecture
-        self.epochs, self.steps_per_epoch = schedule.epochs, schedule.steps_per_epoch
+    def __init__(
+        self, schedule: Schedule, parts: dict[str, nn.Module], architecture: dict[str, Any], links: list[Link]
+    ) -> None:
         self.parts = nn.ModuleDict(parts).to(schedule.rows.device)
-        self.optimizer = schedule.optimizer(self.parts.parameters())
-        self.step_bytes = 0
+        super().__init__(schedule, self.parts, architecture)
+        self.links, self.rates, self.step_bytes = links, Rates(*schedule.config.rates), 0
+
+    def step(self, epoch: int, index: int) -> Tensor:
+        before = sum(link.bytes for link in self.links)
+        loss = super().step(epoch, index)
+        self.step_bytes = sum(link.bytes for link in self.links) - before
+        return loss
 
     def end_epoch(self, epoch: int) -> dict[str, float]:
         return {"bytes_a_step": self.step_bytes}
 
-    def export(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        return self.architecture, self.parts.state_dict()
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"model": self.parts.state_dict(), "optimizer": self.optimizer.state_dict()}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.parts.load_state_dict(state["model"])
-        self.optimizer.load_state_dict(state["optimizer"])
+    def penalty_weight(self, epoch: int, index: int) -> float:
+        return self.config.effective_beta * self.schedule.warmth(epoch, index)
 
 
 class Server(RoleTask):
     """Holds the labels, the head and α."""
 
     def __init__(self, schedule: Schedule, labels: Tensor, classes: tuple[str, ...], links: list[Link]) -> None:
-        config, self.labels, self.links = schedule.config, labels, links
-        self.head = make_head(config, len(links), len(classes))
-        self.coupling = make_gpm(config, len(classes), len(links)).coupling
-        super().__init__(
-            schedule,
-            {"head": self.head, "coupling": self.coupling},
-            {"views": len(links), "classes": classes},
-        )
-        start = labels[schedule.start_rows()]
-        choose = chooser(start, len(classes), stream(config.seed, "centres"))
-        self._tell(start)
-        for _ in range(config.components):
-            self._tell(choose(torch.stack([link.receive(len(start)) for link in links], 1).sum(1)))
+        config, views, self.labels = schedule.config, len(links), labels
+        config.require_model_size(len(classes), views)
+        config.require_step_size(schedule.batch_size, views)
+        self.head = make_head(config, views, len(classes))
+        self.coupling = make_coupling(len(classes), views, config.components, config.coupling_rank)
+        parts: dict[str, nn.Module] = {"head": self.head, "coupling": self.coupling}
+        super().__init__(schedule, parts, {"views": views, "classes": classes}, links)
+        self._choose_centres(len(classes))
+
+    def _choose_centres(self, class_count: int) -> None:
+        """For each centre, the clients send their least distances, and the server names the sample that it drew."""
+        labels = self.labels[self.schedule.start_rows()]
+        choose = chooser(labels, class_count, stream(self.config.seed, "centres"))
+        self._tell(labels)
+        for _ in range(self.config.components):
+            self._tell(choose(self._gather(len(labels)).sum(1)))
 
     def _tell(self, message: Tensor) -> None:
         for link in self.links:
             link.send(message)
 
-    def step(self, epoch: int, index: int) -> Tensor:
-        config, before = self.config, sum(link.bytes for link in self.links)
-        rows = self.schedule.batch(epoch, index)
-        labels, sizes = self.labels[rows], [config.latent_dim, config.components, config.components, 1]
+    def _gather(self, *shape: int) -> Tensor:
+        """A message from each client, with the views along axis 1."""
+        return torch.stack([link.receive(*shape) for link in self.links], 1)
+
+    def backpropagate(self, epoch: int, index: int) -> tuple[Tensor, list[Tensor]]:
+        rows, widths = self.schedule.batch(epoch, index), _answer_widths(self.config)
+        labels = self.labels[rows]
         self._tell(torch.stack([rows, labels]))
-        answers = torch.stack([link.receive(len(rows), sum(sizes)) for link in self.links], 1)
-        latents, kl, log_t, entropy = answers.split(sizes, 2)
+        latents, kl, log_t, entropy = self._gather(len(rows), sum(widths)).split(widths, 2)
         found, statistics = couple(self.coupling, kl, log_t, entropy.sum((1, 2)), labels, statistics=True)
-        loss = nn.functional.cross_entropy(self.head(latents.requires_grad_().flatten(1)), labels)
-        loss.backward()
+        cross_entropy = nn.functional.cross_entropy(self.head(latents.requires_grad_().flatten(1)), labels)
+        cross_entropy.backward()
         assert latents.grad is not None
-        for link, reply in zip(
-            self.links, torch.cat([latents.grad, found.gamma, found.beta], 2).unbind(1), strict=True
-        ):
+        replies = torch.cat([latents.grad, found.kl_attention, found.density_attention], 2)
+        for link, reply in zip(self.links, replies.unbind(1), strict=True):
             link.send(reply)
-        self.coupling.move(statistics, config.rates[2])
-        self.schedule.descend(self.optimizer, epoch, index)
-        self.step_bytes = sum(link.bytes for link in self.links) - before
-        return loss + config.effective_beta * self.schedule.warmth(epoch, index) * found.d_est.mean()
+        return cross_entropy + self.penalty_weight(epoch, index) * found.d_est.mean(), statistics
+
+    def move_prior(self, statistics: Sequence[Tensor]) -> None:
+        self.coupling.move(statistics, self.rates.weights)
 
 
 class Client(RoleTask):
     """Holds one view, its encoder, and that view's means and variances."""
 
     def __init__(self, schedule: Schedule, source: Tensor, view: int, views: int, classes: int, link: Link) -> None:
-        config, self.source, self.view, self.views, self.link = schedule.config, source, view, views, link
-        self.samples, self.drawn_for = view_of(source, config, view, "train"), 0
+        config, self.view, self.views, self.link = schedule.config, view, views, link
+        config.require_model_size(classes, views)
+        self.training_views = TrainingViews(config, {view: source})
         self.encoder = Encoder(config, tuple(source.shape[1:]), view).eval()
         shape = (classes, 1, config.components, config.latent_dim)
         self.gaussians = Gaussians(shape, config.scale_for(views) if config.lossy else None, config.variance_floor)
-        super().__init__(
-            schedule, {"encoder": self.encoder, "gaussians": self.gaussians}, {"shape": self.encoder.shape}
-        )
-        self.encoder.prepare(self.samples[schedule.rows], config.weights)
-
-        def choose(distances: Tensor) -> Tensor:
-            link.send(distances)
-            return link.receive(classes, dtype=torch.long)
-
-        with torch.no_grad():
-            mu = torch.cat([self._encode(rows)[0] for rows in schedule.start_rows().split(256)])
-        self.gaussians.start(mu, link.receive(len(mu), dtype=torch.long), choose)
+        parts: dict[str, nn.Module] = {"encoder": self.encoder, "gaussians": self.gaussians}
+        super().__init__(schedule, parts, {"shape": self.encoder.shape}, [link])
+        self.share = view
+        (samples,) = self.training_views.current
+        self.encoder.prepare(samples[schedule.rows], config.weights)
+        self._place_centres(samples[schedule.start_rows()], classes)
         self.encoder.train()
 
-    def _encode(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        return mu_and_sigma(self.encoder(self.samples[rows])[:, None], self.config.least_sigma)
+    @torch.no_grad()
+    def _place_centres(self, samples: Tensor, class_count: int) -> None:
+        def ask_the_server(distances: Tensor) -> Tensor:
+            self.link.send(distances)
+            return self.link.receive(class_count, dtype=torch.long)
 
-    def step(self, epoch: int, index: int) -> Tensor:
-        config, schedule, before = self.config, self.schedule, self.link.bytes
-        if config.fresh_views and self.drawn_for != epoch:
-            self.samples, self.drawn_for = view_of(self.source, config, self.view, epoch), epoch
-        if config.prior_noise:
-            torch.manual_seed(derived_seed(config.seed, "prior", epoch, index))
-        rows, labels = self.link.receive(2, schedule.batch_size, dtype=torch.long)
-        mu, sigma = self._encode(rows)
-        latents = latent_of(mu, sigma, schedule.noise(epoch, index, self.view)[:, None], config)
+        mu = torch.cat([self._encode(batch)[0] for batch in samples.split(ENCODING_BATCH)])
+        self.gaussians.start(mu, self.link.receive(len(mu), dtype=torch.long), ask_the_server)
+
+    def _encode(self, samples: Tensor) -> tuple[Tensor, Tensor]:
+        """μ and σ, each [B, 1, d]."""
+        return mu_and_sigma(self.encoder(samples)[:, None], self.config.least_sigma)
+
+    def backpropagate(self, epoch: int, index: int) -> tuple[Tensor, list[Tensor]]:
+        """A client never sees the loss. It returns a stand-in that has the loss's gradient in this client's weights.
+
+        That follows from ∂D_var / ∂KL[k, j] = γ[k, j] and ∂D_prod / ∂ln t[k, j] = -β[k, j].
+        """
+        rows, labels = self.link.receive(2, self.schedule.batch_size, dtype=torch.long)
+        mu, sigma = self._encode(*self.training_views.batch(epoch, rows))
+        latents = latent_of(mu, sigma, self.schedule.noise(epoch, index, self.view)[:, None], self.config)
         kl, log_t, entropy = self.gaussians.tables(mu, sigma, labels)
         self.link.send(torch.cat([latents, kl, log_t, entropy[:, None, None]], 2))
-        sizes = [config.latent_dim, config.components, config.components]
-        gradient, gamma, beta = self.link.receive(len(rows), 1, sum(sizes)).split(sizes, 2)
-        # This has the gradient of the whole loss, in this client's weights.
-        d_est = ((gamma * kl - beta * log_t).sum((1, 2)) - entropy).mean() / 2
-        stand_in = (gradient * latents).sum() + config.effective_beta * schedule.warmth(epoch, index) * d_est
+        widths = _reply_widths(self.config)
+        gradient, kl_attention, density_attention = self.link.receive(len(rows), 1, sum(widths)).split(widths, 2)
+        d_est = ((kl_attention * kl - density_attention * log_t).sum((1, 2)) - entropy).mean() / 2
+        stand_in = (gradient * latents).sum() + self.penalty_weight(epoch, index) * d_est
         stand_in.backward()
-        statistics = self.gaussians.statistics(mu, sigma, labels, gamma, beta)
-        self.gaussians.move(statistics, config.rates, config.prior_noise, (self.view, self.views))
-        schedule.descend(self.optimizer, epoch, index)
-        self.step_bytes = self.link.bytes - before
-        return stand_in
+        return stand_in, self.gaussians.statistics(mu, sigma, labels, kl_attention, density_attention)
+
+    def move_prior(self, statistics: Sequence[Tensor]) -> None:
+        rates = self.rates.means, self.rates.variances
+        self.gaussians.move(statistics, rates, self.config.prior_noise, (self.view, self.views))

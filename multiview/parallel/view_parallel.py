@@ -14,44 +14,50 @@ from multiview.parallel.parts import PartStore
 from multiview.parallel.roles import Client, Link, Server
 from multiview.schedule import Schedule
 from multiview.views import sources_of
-from spectrum_core.data import Dataset, Split, load_data
+from spectrum_core.data import Data, Dataset, Split, as_dataset, load_data
 from spectrum_core.data.arrays import from_arrays, read_npz
 from spectrum_core.run_loop import Observer, train_task, training_data
 
 OWN_FILE = "{rank}"  # in --data: each process reads a file of its own
 
 
-def train(config: MultiviewConfig, observer: Observer) -> Path:
+def train(config: MultiviewConfig, observer: Observer, data: Data | None = None) -> Path:
     with process_group(config) as device, PartStore(config).claimed():
         rank, views = distributed.get_rank(), distributed.get_world_size() - 1
         store = PartStore(config)
         earlier = store.resume(Observer() if rank else observer)
         config = store.config
+        own_files = data is None and OWN_FILE in str(config.data)
+        if data is None:
+            dataset = _own_data(config, rank)
+        else:
+            dataset = replace(as_dataset(data, str(config.data)), from_python=True)
+        found = len(config.view_names) or (views if own_files else len(dataset.view_names))
+        require(
+            found == views > 0, f"{found} views need {found + 1} processes, one of them the server; got {views + 1}"
+        )
+        record = (dataset if rank else training_data(dataset, config)).record()
+        if own_files and not rank:
+            record["source"] = str(config.data)  # no one file holds it, so `measure` asks for --data
+        if earlier:
+            store.require_same_data(earlier, record)
         if earlier and earlier.finished:
             return store.path
-        dataset = _own_data(config, rank)
-        found = len(config.view_names) or (views if OWN_FILE in str(config.data) else len(dataset.view_names))
-        require(
-            found == views > 0,
-            f"{found} views need {found + 1} processes, one of them the server; got {views + 1}",
-        )
-        if rank:
-            client = _client(config, dataset, rank - 1, views, device)
-            train_task(client, store, earlier, dataset.record(), Observer())
-        else:
-            server = _server(config, dataset, views, device)
-            record = training_data(dataset, config).record()
-            if OWN_FILE in str(config.data):
-                record["source"] = str(config.data)  # no one file holds it, so `measure` asks for --data
-            train_task(server, store, earlier, record, observer)
-            observer.note(
-                f"A step sends {server.step_bytes:,} bytes, both ways and over all clients. "
-                f"To pool the parts into one checkpoint: spectrum-mdl merge {config.out}"
-            )
+        with torch.random.fork_rng(devices=[]):
+            if rank:
+                train_task(_client(config, dataset, rank - 1, views, device), store, earlier, record, Observer())
+            else:
+                server = _server(config, dataset, views, device)
+                train_task(server, store, earlier, record, observer)
+                observer.note(
+                    f"A step sends {server.step_bytes:,} bytes, both ways and over all clients. "
+                    f"To pool the parts into one checkpoint: spectrum-mdl merge {config.out}"
+                )
         return store.path
 
 
 def _own_data(config: MultiviewConfig, rank: int) -> Dataset:
+    """A server with a file of its own has only labels, so blanks stand in for the samples."""
     own = replace(config, data=str(config.data).replace(OWN_FILE, str(rank)))
     if rank or OWN_FILE not in str(config.data):
         return load_data(own)
@@ -62,28 +68,25 @@ def _own_data(config: MultiviewConfig, rank: int) -> Dataset:
 
 def _server(config: MultiviewConfig, dataset: Dataset, views: int, device: torch.device) -> Server:
     """The splits depend on the labels, so the server makes them, on the samples' numbers."""
-    numbered = Split((torch.arange(len(dataset.train)),), dataset.train.classes)
+    numbered = Split((torch.arange(len(dataset.train)),), dataset.train.required_labels)
     split = training_data(replace(dataset, train=numbered), config).train
-    fit, _ = split.divide(config.validation, config.seed)
+    kept_rows, (fitted_rows, _) = split.views[0], split.divide(config.validation, config.seed)
+    sizes = torch.tensor([len(numbered), len(kept_rows), len(fitted_rows), len(dataset.classes)])
     links = [Link(k + 1, device) for k in range(views)]
     for link in links:
-        for message in (
-            torch.tensor([len(numbered), len(split), len(fit), len(dataset.classes)]),
-            split.views[0],
-            fit,
-        ):
+        for message in (sizes, kept_rows, fitted_rows):
             link.send(message)
-    return Server(Schedule(config, fit.to(device)), split.classes.to(device), dataset.classes, links)
+    return Server(Schedule(config, fitted_rows.to(device)), split.required_labels.to(device), dataset.classes, links)
 
 
 def _client(config: MultiviewConfig, dataset: Dataset, view: int, views: int, device: torch.device) -> Client:
     link = Link(0, device)
-    total, kept, fitted, classes = link.receive(4, dtype=torch.long).tolist()
-    rows, fit = link.receive(kept, dtype=torch.long), link.receive(fitted, dtype=torch.long)
+    total, kept, fitted, class_count = link.receive(4, dtype=torch.long).tolist()
+    kept_rows, fitted_rows = link.receive(kept, dtype=torch.long), link.receive(fitted, dtype=torch.long)
     require(
         len(dataset.train) == total,
         f"{dataset.source} has {len(dataset.train)} samples, and the server {total} labels",
     )
     sources = sources_of(dataset.train, config)
     source = sources[view if len(sources) == views else 0]
-    return Client(Schedule(config, fit), source.to(device)[rows], view, views, classes, link)
+    return Client(Schedule(config, fitted_rows), source.to(device)[kept_rows], view, views, class_count, link)

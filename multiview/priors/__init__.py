@@ -19,7 +19,6 @@ def make_regularizer(config: MultiviewConfig, classes: int, views: int) -> Regul
 
 
 def make_gpm(config: MultiviewConfig, classes: int, views: int) -> GPMPrior:
-    """For `marginal` the weights are one product, which leaves each view to itself."""
     return GPMPrior(
         classes,
         views,
@@ -29,6 +28,6 @@ def make_gpm(config: MultiviewConfig, classes: int, views: int) -> GPMPrior:
         variance_floor=config.variance_floor,
         rates=config.rates,
         scale=config.scale_for(views),
-        joint_rank=1 if config.regularizer == "marginal" else config.joint_rank,
+        joint_rank=config.coupling_rank,
         noise=config.prior_noise,
     )

@@ -11,10 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from mdl_tools.errors import require
-from multiview.config import MAX_JOINT_WEIGHTS, require_dense_size
+from multiview.limits import MAX_JOINT_WEIGHTS, require_dense_size, require_values
 from multiview.priors.gaussians import LEAST_MASS, sum_by_class
 
 GROUPED_FROM = 2**14  # C·M^K from which a CPU is faster taking the classes one by one
+START_JITTER = 0.1  # on low-rank factors of about 1, which keeps apart products that lean toward one component
 
 
 def weight_floor(dtype: torch.dtype) -> float:
@@ -23,9 +24,9 @@ def weight_floor(dtype: torch.dtype) -> float:
 
 
 class Posterior(NamedTuple):
-    log_sum: Tensor  # [B]
-    shares: Tensor  # [B, K, M]
-    statistics: list[Tensor]
+    log_sum: Tensor  # ln Σ_j α[c, j] ∏_k e[k, j_k], [B]
+    shares: Tensor  # each j's share of that sum, summed down to each view, [B, K, M]
+    statistics: list[Tensor]  # what `move` takes, where it was asked for
 
 
 def _outer(factors: Tensor) -> Tensor:
@@ -37,11 +38,15 @@ def _outer(factors: Tensor) -> Tensor:
 
 
 def _marginals(joint: Tensor, views: int, components: int) -> list[Tensor]:
+    """[B, M^n] to its sums over all views but one, n times [B, M]."""
     return [joint.view(len(joint), components**k, components, -1).sum((1, 3)) for k in range(views)]
 
 
 class DenseWeights(nn.Module):
-    """Every α[c, j], as a matrix between the first and the second half of the views."""
+    """Every α[c, j], as a matrix between the first and the second half of the views.
+
+    With `left` and `right` the products ∏ e[k, j_k] over each half, the sum is leftᵀ · α[c] · right.
+    """
 
     weights: Tensor
 
@@ -58,22 +63,25 @@ class DenseWeights(nn.Module):
     @torch.no_grad()
     def forward(self, log_tables: Tensor, labels: Tensor, statistics: bool = False) -> Posterior:
         _, views, components = log_tables.shape
-        best, floor = log_tables.amax(2, keepdim=True), weight_floor(log_tables.dtype)
+        half, floor = views // 2, weight_floor(log_tables.dtype)
+        best = log_tables.amax(2, keepdim=True)  # taken out before exp, and put back after ln
         factors = (log_tables - best).exp()
-        left, right = _outer(factors[:, : views // 2]), _outer(factors[:, views // 2 :])
+        left, right = _outer(factors[:, :half]), _outer(factors[:, half:])
         # Groups by class change their sizes, which a GPU or a compiled step cannot afford.
         grouped = left.is_cpu and self.weights.numel() >= GROUPED_FROM and not torch.compiler.is_compiling()
         groups = self._groups(labels) if grouped else None
         to_left, to_right = self._products(left, right, labels, groups)
+        # The terms of the sum, with α + floor as the weights, summed over the other half.
         on_left = left * (to_left + floor * right.sum(1, keepdim=True))
         on_right = right * (to_right + floor * left.sum(1, keepdim=True))
         total = on_left.sum(1, keepdim=True)
-        shares = _marginals(on_left / total, views // 2, components)
-        shares += _marginals(on_right / total, views - views // 2, components)
+        shares = _marginals(on_left / total, half, components)
+        shares += _marginals(on_right / total, views - half, components)
         sums = [self._outer_sums(left / total, right, labels, groups)] if statistics else []
         return Posterior(total[:, 0].log() + best.sum((1, 2)), torch.stack(shares, 1), sums)
 
     def _groups(self, labels: Tensor) -> Sequence[Tensor]:
+        """The rows of each class."""
         return labels.argsort(stable=True).split(labels.bincount(minlength=len(self.weights)).tolist())
 
     def _in_class_slots(self, left: Tensor, labels: Tensor) -> Tensor:
@@ -87,15 +95,16 @@ class DenseWeights(nn.Module):
         """α[c] · right and left · α[c], for each sample's class c."""
         if groups is None:
             stacked = self.weights.flatten(0, 1)
-            every = (right @ stacked.T).view(len(left), len(self.weights), -1)
-            return every.take_along_dim(labels[:, None, None], 1)[:, 0], self._in_class_slots(left, labels) @ stacked
+            for_every_class = (right @ stacked.T).view(len(left), len(self.weights), -1)
+            to_left = for_every_class.take_along_dim(labels[:, None, None], 1)[:, 0]
+            return to_left, self._in_class_slots(left, labels) @ stacked
         to_left, to_right = torch.empty_like(left), torch.empty_like(right)
         for weights, rows in zip(self.weights, groups, strict=True):
             to_left[rows], to_right[rows] = right[rows] @ weights.T, left[rows] @ weights
         return to_left, to_right
 
     def _outer_sums(self, left: Tensor, right: Tensor, labels: Tensor, groups: Sequence[Tensor] | None) -> Tensor:
-        """Σ γ / α, for each class."""
+        """Σ over each class's samples of left ⊗ right. Times α, it is the sum of their posteriors."""
         if groups is None:
             return (self._in_class_slots(left, labels).T @ right).view_as(self.weights)
         sums = torch.empty_like(self.weights)
@@ -105,9 +114,10 @@ class DenseWeights(nn.Module):
 
     @torch.no_grad()
     def move(self, statistics: Sequence[Tensor], rate: float) -> None:
+        """α ← (1 - η₃)·α + η₃·α*, where α* is the sum of the posteriors, normalized within the class."""
         target = (self.weights + weight_floor(self.weights.dtype)).mul_(statistics[0])
         mass = target.sum((1, 2), keepdim=True)
-        step = (mass > 0).to(mass.dtype) * rate
+        step = (mass > 0).to(mass.dtype) * rate  # 0 for a class that the batch lacks
         self.weights.mul_(1 - step).addcmul_(target, step / mass.clamp(min=LEAST_MASS))
 
 
@@ -119,12 +129,13 @@ class LowRankWeights(nn.Module):
 
     def __init__(self, classes: int, views: int, components: int, rank: int) -> None:
         super().__init__()
+        require_values(classes * rank * views * components, "the joint weights (C·R·K·M)", "lower --joint-rank")
         factors = torch.ones(classes, rank, views, components)
         if rank > 1:
             # Equal products would stay equal. The start gives every view its j-th centre from one
             # sample, so product r leans toward the component r in all views.
             factors += torch.eye(components)[torch.arange(rank) % components, None]
-            factors += 0.1 * torch.rand(factors.shape, generator=torch.Generator().manual_seed(0))
+            factors += START_JITTER * torch.rand(factors.shape, generator=torch.Generator().manual_seed(0))
         self.register_buffer("mixing", torch.full((classes, rank), 1 / rank))
         self.register_buffer("factors", factors / factors.sum(-1, keepdim=True))
 
@@ -137,17 +148,20 @@ class LowRankWeights(nn.Module):
     @torch.no_grad()
     def forward(self, log_tables: Tensor, labels: Tensor, statistics: bool = False) -> Posterior:
         floor, best = weight_floor(log_tables.dtype), log_tables.amax(2, keepdim=True)
-        terms = (self.factors[labels] + floor).log() + (log_tables - best)[:, None]
-        products = (self.mixing[labels] + floor).log() + terms.logsumexp(3).sum(2)
-        posterior = products.softmax(1)[:, :, None, None] * terms.softmax(3)
+        log_terms = (self.factors[labels] + floor).log() + (log_tables - best)[:, None]  # ln w·e, [B, R, K, M]
+        log_products = (self.mixing[labels] + floor).log() + log_terms.logsumexp(3).sum(2)  # ln π ∏_k Σ_j w·e, [B, R]
+        posterior = log_products.softmax(1)[:, :, None, None] * log_terms.softmax(3)  # of r and j_k, [B, R, K, M]
         sums = [sum_by_class(posterior, labels, len(self.mixing))] if statistics else []
-        return Posterior(products.logsumexp(1) + best.sum((1, 2)), posterior.sum(1), sums)
+        return Posterior(log_products.logsumexp(1) + best.sum((1, 2)), posterior.sum(1), sums)
 
     @torch.no_grad()
     def move(self, statistics: Sequence[Tensor], rate: float) -> None:
-        for weights, sums in ((self.factors, statistics[0]), (self.mixing, statistics[0].sum((2, 3)))):
+        """The same update as the dense form's, for w and for π: toward the normalized sums of the posteriors."""
+        (posteriors,) = statistics
+        for weights, sums in ((self.factors, posteriors), (self.mixing, posteriors.sum((2, 3)))):
             mass = sums.sum(-1, keepdim=True)
-            weights.copy_(weights.lerp(sums / mass.clamp(min=LEAST_MASS), rate).where(mass > LEAST_MASS, weights))
+            moved = weights.lerp(sums / mass.clamp(min=LEAST_MASS), rate)
+            weights.copy_(moved.where(mass > LEAST_MASS, weights))
 
 
 Coupling = DenseWeights | LowRankWeights

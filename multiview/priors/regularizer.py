@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from mdl_tools.divergence import gaussian_kl
 from multiview.priors.gaussians import Gaussians, chooser
 
+CDVIB_RATE = 0.05  # a component averages its members over about twenty batches
+
 
 class Regularizer(nn.Module):
     """A penalty [B] on μ and σ [B, K, d], given labels [B]. This one is 0."""
@@ -27,9 +29,11 @@ class Regularizer(nn.Module):
 
     @torch.no_grad()
     def update(self, mu: Tensor, sigma: Tensor, labels: Tensor) -> None:
+        """Move the prior toward this batch. Call it after each step of the optimizer."""
         self.move(self.assess(mu, sigma, labels)[1])
 
     def distinct_components(self) -> float | None:
+        """How many centres a class has in a view, on average, or None for a prior without centres."""
         return None
 
 
@@ -50,7 +54,7 @@ class VIB(Regularizer):
 class CDVIB(Regularizer):
     """Σ_k KL to the nearest of the class's M Gaussians, which follow their members at `rate`."""
 
-    def __init__(self, classes: int, views: int, dim: int, components: int = 5, rate: float = 0.05) -> None:
+    def __init__(self, classes: int, views: int, dim: int, components: int = 5, rate: float = CDVIB_RATE) -> None:
         super().__init__()
         self.gaussians, self.rate = Gaussians((classes, views, components, dim)), rate
 
@@ -61,11 +65,12 @@ class CDVIB(Regularizer):
         self.gaussians.start(mu, labels, chooser(labels, len(self.gaussians.means), generator))
 
     def assess(self, mu: Tensor, sigma: Tensor, labels: Tensor) -> tuple[Tensor, list[Tensor]]:
-        kl = self.gaussians.tables(mu, sigma, labels)[0]
+        kl = self.gaussians.tables(mu, sigma, labels).kl
         least, nearest = kl.min(2, keepdim=True)
         members = (nearest == torch.arange(kl.shape[2], device=kl.device)).to(kl.dtype)
-        # With β = 0 the lossless statistics are the members' mean, and their variance about it.
-        return least.sum((1, 2)), self.gaussians.statistics(mu, sigma, labels, members, 0 * members)
+        # With no density attention, the lossless statistics are the members' mean, and their variance about it.
+        statistics = self.gaussians.statistics(mu, sigma, labels, members, torch.zeros_like(members))
+        return least.sum((1, 2)), statistics
 
     def move(self, statistics: Sequence[Tensor]) -> None:
         self.gaussians.move(statistics, (self.rate, self.rate))

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from mdl_tools.divergence import spiked_kl
 from mdl_tools.errors import require_interval, require_positive
+from multiview.limits import require_prior_size
 from multiview.priors.regularizer import Regularizer
 
 GAIN = 10.0  # lets the prior move further than Adam's steps would take it
@@ -21,6 +22,7 @@ class SpikedPrior(Regularizer):
         super().__init__()
         require_positive(classes=classes, views=views, dim=dim)
         require_interval(threshold, bound)
+        require_prior_size(classes, views, 1, dim)
         self.threshold, self.bound = threshold, bound
         # In deviations from the middle of [a, b], which keeps the odds of 0 and b apart from τ.
         self.offsets = nn.Parameter(torch.zeros(classes, views, dim))

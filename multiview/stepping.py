@@ -1,0 +1,53 @@
+"""The one order of a training step, which a whole model, a server and a client all follow."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor, nn
+
+from multiview.schedule import Schedule
+
+
+class ScheduledTask(ABC):
+    """A task of the run loop that trains `trained` by a `Schedule`.
+
+    Each step seeds torch's global generators from its number, so a network with dropout resumes exactly too.
+    """
+
+    kind: str
+    share = 0  # which rank or view this process has. Each draws its own dropout
+
+    def __init__(self, schedule: Schedule, trained: nn.Module, architecture: dict[str, Any]) -> None:
+        self.schedule, self.config = schedule, schedule.config
+        self.epochs, self.steps_per_epoch = schedule.epochs, schedule.steps_per_epoch
+        self.trained, self.architecture = trained, architecture
+        self.optimizer = schedule.optimizer(trained.parameters())
+
+    @abstractmethod
+    def backpropagate(self, epoch: int, index: int) -> tuple[Tensor, list[Tensor]]:
+        """Leave the step's gradients in the weights. Return its loss, and the statistics that move the prior."""
+
+    @abstractmethod
+    def move_prior(self, statistics: Sequence[Tensor]) -> None:
+        """Move this process's part of the prior, which has no gradient."""
+
+    def step(self, epoch: int, index: int) -> Tensor:
+        self.schedule.seed_global_generators("networks", epoch, index, self.share)
+        loss, statistics = self.backpropagate(epoch, index)
+        if statistics:
+            # The prior's noise must be the same in every process, whatever its networks drew.
+            self.schedule.seed_global_generators("prior", epoch, index)
+            self.move_prior(statistics)
+        self.schedule.descend(self.optimizer, epoch, index)
+        return loss
+
+    def export(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        return self.architecture, self.trained.state_dict()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"model": self.trained.state_dict(), "optimizer": self.optimizer.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.trained.load_state_dict(state["model"])
+        self.optimizer.load_state_dict(state["optimizer"])
