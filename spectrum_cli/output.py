@@ -3,6 +3,7 @@
 import base64
 import csv
 import dataclasses
+import decimal
 import io
 import json
 import math
@@ -58,6 +59,14 @@ Block = Text | Table | Plot
 
 def number(value: float | None, spec: str = ",.2f") -> str:
     return "none" if value is None else format(value, spec)
+
+
+def upper(bound: float | None, decimals: int = 2) -> str:
+    """An upper bound, rounded up, so that what is printed is still a bound."""
+    if bound is None or not math.isfinite(bound):
+        return number(bound)
+    with decimal.localcontext(rounding=decimal.ROUND_CEILING):
+        return f"{decimal.Decimal(str(bound)):z,.{decimals}f}"
 
 
 def print_blocks(blocks: Sequence[Block]) -> None:

@@ -10,10 +10,14 @@ from typing import Any
 MOVED: dict[str, tuple[str, ...]] = {
     "multiview.seeding": ("spectrum_core.seeding",),
     "multiview.studies": ("spectrum_studies",),
-    "multiview.studies.comparison": ("spectrum_studies.comparison",),
+    "multiview.studies.comparison": ("spectrum_studies.comparison", "spectrum_studies.own_records"),
     "multiview.studies.grids": ("spectrum_studies.grids",),
     "multiview.studies.published": ("spectrum_studies.published",),
-    "multiview.studies.relations": ("spectrum_studies.relations",),
+    "multiview.studies.relations": (
+        "spectrum_studies.relations",
+        "spectrum_studies.verdicts",
+        "spectrum_studies.measures",
+    ),
     "multiview.studies.reproduction": ("spectrum_studies.reproduction",),
     "multiview.studies.sweep": ("spectrum_studies.sweep",),
     "spectrum_vae.checkpoint": ("spectrum_core.checkpoint",),

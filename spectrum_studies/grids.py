@@ -2,22 +2,27 @@
 
 import hashlib
 import itertools
+import json
+import math
 import re
 import tomllib
-import types
 import typing
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
+
 from mdl_tools.errors import InputError, require, require_choice
 from spectrum_core.options import RunConfig
 from spectrum_studies.kinds import KINDS
 
 TRAINERS: dict[str, type[RunConfig]] = {kind.trainer: kind.config for kind in KINDS.values()}
-RESERVED = ("out", "resume", "overwrite", "parallel")
+RESERVED = ("out", "resume", "overwrite", "parallel")  # options that a sweep sets, or cannot honour
+UNNAMED = ("data", "device")  # these are in a folder's name only where they vary, so that a study can move
 MAX_RUNS = 100_000
+MAX_NAME_LENGTH = 150  # of a run's folder, which leaves room for a hash under file systems' 255
 
 
 @dataclass(frozen=True)
@@ -35,11 +40,8 @@ def read_study(path: Path) -> Study:
         values = tomllib.loads(path.read_text("utf-8-sig"))
     except (OSError, ValueError) as error:
         raise InputError(f"cannot read {path} as TOML in UTF-8: {error}") from None
-    trainer, seeds, grids = (
-        values.pop("trainer", "multiview"),
-        values.pop("seeds", [0]),
-        _listed(values.pop("grid", {})),
-    )
+    trainer, seeds = values.pop("trainer", "multiview"), values.pop("seeds", [0])
+    grids = _listed(values.pop("grid", {}))
     require(all(isinstance(grid, dict) for grid in grids), f"in {path}, grid must be a [grid] or [[grid]] table")
     return Study(str(trainer), _listed(seeds), [_spelled(values) | _spelled(grid) for grid in grids])
 
@@ -49,63 +51,59 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _spelled(options: Mapping[str, Any]) -> dict[str, Any]:
+    """With `--latent-dim` and `latent-dim` both as `latent_dim`."""
     return {name.lstrip("-").replace("-", "_"): value for name, value in options.items()}
 
 
 def plan(study: Study, out: Path, shared: Mapping[str, Any]) -> list[RunConfig]:
     """Every run's configuration, checked before any work. `shared` overrides the grids."""
     require_choice("trainer", study.trainer, TRAINERS)
-    kind = TRAINERS[study.trainer]
-    hints = {name: hint for name, hint in typing.get_type_hints(kind).items() if name not in RESERVED}
+    config_class = TRAINERS[study.trainer]
+    hints = {name: hint for name, hint in typing.get_type_hints(config_class).items() if name not in RESERVED}
+    too_many = f"the study has more than the limit of {MAX_RUNS:,} runs"
     configs: dict[str, RunConfig] = {}
     for grid in study.grids:
-        ranges: dict[str, Any] = {"seed": list(study.seeds)} | {
-            n: _listed(v) for n, v in (_spelled(grid) | _spelled(shared)).items()
-        }
-        require("data" in ranges, "name the data with --data")
-        for name, values in ranges.items():
-            require_choice("option", name, hints)
-            require(values, f"{name} has no values")
-            ranges[name] = [_typed(name, hints[name], value) for value in values]
+        ranges = _ranges({"seed": list(study.seeds)} | _spelled(grid) | _spelled(shared), hints)
+        require(math.prod(len(values) for values in ranges.values()) <= MAX_RUNS, too_many)
+        named = [name for name, values in ranges.items() if name not in UNNAMED or len(values) > 1]
         for combination in itertools.product(*ranges.values()):
-            require(len(configs) < MAX_RUNS, f"the study has more than the limit of {MAX_RUNS:,} runs")
             options = dict(zip(ranges, combination, strict=True))
-            name = _folder_name({n: v for n, v in options.items() if n not in ("data", "device") or len(ranges[n]) > 1})
-            config = kind(**options, out=out / name, resume=True)
+            folder = _folder_name({name: options[name] for name in named})
+            config = config_class(**options, out=out / folder, resume=True)
             require(
-                configs.setdefault(name, config) == config,
+                configs.setdefault(folder, config) == config,
                 "grids that differ only in their data need one list of it",
             )
+        require(len(configs) <= MAX_RUNS, too_many)
     return list(configs.values())
 
 
+def _ranges(options: Mapping[str, Any], hints: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """Each option's values, in the option's type."""
+    require("data" in options, "name the data with --data")
+    for name, values in options.items():
+        require_choice("option", name, hints)
+        require(_listed(values), f"{name} has no values")
+    return {name: [_typed(name, hints[name], value) for value in _listed(values)] for name, values in options.items()}
+
+
 def _typed(name: str, hint: Any, value: Any) -> Any:
-    """`value` as the option's type. Flags give text, which is read as TOML where no text is wanted."""
-    kinds = typing.get_args(hint) if typing.get_origin(hint) in (typing.Union, types.UnionType) else (hint,)
-    origins = [typing.get_origin(kind) or kind for kind in kinds]
-    if value == "None" and type(None) in origins:
+    """`value` as the option's type. Text, as flags give it, is converted. Any other value must be of that type."""
+    allowed, adapter = (hint, *typing.get_args(hint)), TypeAdapter(hint)
+    if value == "None" and type(None) in allowed:
         return None
-    if isinstance(value, str) and (str in origins or typing.Literal in origins):
-        return value
     try:
-        if isinstance(value, str):
-            value = float(value) if float in origins else tomllib.loads(f"v = {value.lower()}")["v"]
-        if type(value) in origins or (type(value) is int and float in origins):
-            return float(value) if float in origins else value
-        if isinstance(value, list) and tuple in origins:
-            return tuple(map(float, value))
-    except (ValueError, TypeError):
-        pass
-    wanted = {
-        int: "a whole number",
-        float: "a number",
-        bool: "true or false",
-        tuple: "a list of lists of numbers",
-    }
-    raise InputError(f"{name} takes {wanted.get(origins[0], 'text')}, got {value!r}")
+        if not isinstance(value, str):
+            return adapter.validate_json(json.dumps(value, default=str), strict=True)  # in JSON, a list is a tuple
+        if value.startswith("[") and str not in allowed:
+            return adapter.validate_json(value)
+        return adapter.validate_python(value)
+    except ValidationError as error:
+        raise InputError(f"{name} cannot be {value!r}. {error.errors()[0]['msg']}") from None
 
 
 def _folder_name(options: Mapping[str, Any]) -> str:
+    """The options in words. Where those must be changed or cut to make a name, a hash keeps it unique."""
     exact = "_".join(f"{name}={options[name]}" for name in sorted(options))
-    safe = re.sub(r"[^\w=.,+-]", "-", exact)[:150]
+    safe = re.sub(r"[^\w=.,+-]", "-", exact)[:MAX_NAME_LENGTH]
     return safe if safe == exact else f"{safe}-{hashlib.sha256(exact.encode()).hexdigest()[:8]}"

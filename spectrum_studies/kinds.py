@@ -6,17 +6,18 @@ Importing it loads no torch: the packages export lazily, and the functions here 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import multiview
 import spectrum_vae
 from mdl_tools.criteria import Criteria
 from mdl_tools.errors import require_choice
+from spectrum_core.observer import Observer
 from spectrum_core.options import DataOptions, RunConfig
 
 if TYPE_CHECKING:
     from spectrum_core.checkpoint import Checkpoint
-    from spectrum_core.run_loop import Observer
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,10 +42,11 @@ class Kind:
     config: type[RunConfig]
     train: Callable[[Any], Path]  # takes an instance of `config`
     load: Callable[[Path], Any]
-    measure: Callable[[Path, "Checkpoint", Request, "Observer"], Any]  # gives a report, whose `kind` is this one's
+    measure: Callable[[Path, "Checkpoint", Request, Observer], Any]  # gives a report, whose `kind` is this one's
+    record: Callable[[Any, "Checkpoint"], Any]  # what a comparison takes, from such a report
 
 
-def _measure_vae(path: Path, checkpoint: "Checkpoint", request: Request, observer: "Observer") -> Any:
+def _measure_vae(path: Path, checkpoint: "Checkpoint", request: Request, observer: Observer) -> Any:
     return spectrum_vae.measure(
         path,
         request.data,
@@ -56,7 +58,7 @@ def _measure_vae(path: Path, checkpoint: "Checkpoint", request: Request, observe
     )
 
 
-def _measure_classifier(path: Path, checkpoint: "Checkpoint", request: Request, observer: "Observer") -> Any:
+def _measure_classifier(path: Path, checkpoint: "Checkpoint", request: Request, observer: Observer) -> Any:
     return multiview.measure(
         path,
         request.data,
@@ -67,6 +69,12 @@ def _measure_classifier(path: Path, checkpoint: "Checkpoint", request: Request, 
     )
 
 
+def _own_records() -> ModuleType:
+    from spectrum_studies import own_records  # it loads torch
+
+    return own_records
+
+
 KINDS = {
     "vae": Kind(
         trainer="vae",
@@ -74,6 +82,7 @@ KINDS = {
         train=lambda config: spectrum_vae.train(config),
         load=lambda path: spectrum_vae.load(path),
         measure=_measure_vae,
+        record=lambda report, checkpoint: _own_records().vae_record(report, checkpoint),
     ),
     "classifier": Kind(
         trainer="multiview",
@@ -81,6 +90,7 @@ KINDS = {
         train=lambda config: multiview.train(config),
         load=lambda path: multiview.load(path),
         measure=_measure_classifier,
+        record=lambda report, checkpoint: _own_records().classifier_record(report, checkpoint),
     ),
 }
 

@@ -1,45 +1,25 @@
-"""Whether a measure goes with generalization across runs, and whether β alone accounts for that."""
+"""Whether a measure goes with generalization across runs, and whether β alone accounts for that.
+
+The unit is the setting: its seeds are averaged first, since they are no independent evidence.
+"""
 
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal, NamedTuple
 
 from mdl_tools.correlation import LEAST_SETTINGS, Correlation, kendall, mean_group_tau
+from spectrum_studies.measures import labels_of
+from spectrum_studies.records import Run
 
-# Each measure's name in words, and whether it needs held-out data.
-MEASURES = {
-    "pattern_count": ("pattern count", False),
-    "pattern_entropy_bits": ("pattern entropy", False),
-    "entropy_given_class_bits": ("entropy given the class", False),
-    "unseen_mass": ("Good-Turing unseen mass", False),
-    "dominant_ratio": ("dominant ratio", False),
-    "mdl_nats_per_sample": ("MDL a sample", True),
-    "beta": ("β (rival)", False),
-    "train_error": ("training error (rival)", False),
-    "latent_norm": ("latents' norm (rival)", False),
-    "weight_norm": ("weights' norm (rival)", False),
-}
-REGULARIZATION = ("regularizer", "beta")
-FITTED_ERROR = 0.1  # a run with a smaller training error has fitted its training set
+BETA = "beta"
+REGULARIZATION = ("regularizer", BETA)  # "at equal β" holds both fixed, since each regularizer has its own scale
 
-
-def measure_name(key: str) -> str:
-    return MEASURES[key][0] if key in MEASURES else f"pattern count, view {key.rpartition('_')[2]}"
-
-
-@dataclass(frozen=True)
-class Run:
-    path: str
-    gap: float
-    test_error: float
-    measures: dict[str, float]
-    options: dict[str, Any]  # all that it was trained with, but the seed
-    seed: int = 0
-    saturated: bool = False
-    collapsed: bool = False
+Outcome = Literal["gap", "test_error"]
+OUTCOMES: tuple[Outcome, ...] = ("gap", "test_error")
+Finding = Literal["too few", "none", "beta", "unchecked", "rises", "falls"]
 
 
 @dataclass(frozen=True)
@@ -48,23 +28,43 @@ class WithinOption:
     groups: int
 
 
+class Taus(NamedTuple):
+    """Kendall's τ-b between one measure and one outcome, over three choices of the pairs of settings."""
+
+    overall: Correlation
+    at_equal_beta: Correlation
+    within_option: dict[str, WithinOption]
+
+
 @dataclass(frozen=True)
 class Relation:
+    """One measure's `Taus` with both outcomes."""
+
     gap: Correlation
     test_error: Correlation
     gap_at_equal_beta: Correlation
     test_error_at_equal_beta: Correlation
     gap_within_option: dict[str, WithinOption]
     test_error_within_option: dict[str, WithinOption]
-    needs_held_out: bool
+    needs_held_out: bool | None  # None where the measure's label does not say
+    has_beta: bool = True  # whether any run that has the measure has a β. If none does, there is no τ at equal β
 
-    def finding(self, outcome: str) -> str:
-        """One of: too few, none, beta, unchecked, rises, falls."""
-        overall, controlled = getattr(self, outcome), getattr(self, f"{outcome}_at_equal_beta")
-        if overall.tau is None or not overall.sign:
-            return "too few" if overall.tau is None else "none"
-        if controlled.sign != overall.sign:
-            return "unchecked" if controlled.tau is None else "beta"
+    def taus(self, outcome: Outcome) -> Taus:
+        if outcome == "gap":
+            return Taus(self.gap, self.gap_at_equal_beta, self.gap_within_option)
+        return Taus(self.test_error, self.test_error_at_equal_beta, self.test_error_within_option)
+
+    def finding(self, outcome: Outcome) -> Finding:
+        """What the intervals show. The outcome "rises" or "falls" with the measure only if β cannot account for it."""
+        overall, at_equal_beta, _ = self.taus(outcome)
+        if overall.tau is None:
+            return "too few"
+        if not overall.sign:
+            return "none"
+        if self.has_beta and at_equal_beta.tau is None:
+            return "unchecked"
+        if self.has_beta and at_equal_beta.sign != overall.sign:
+            return "beta"
         return "rises" if overall.sign > 0 else "falls"
 
 
@@ -72,101 +72,52 @@ def by_setting(runs: Sequence[Run]) -> list[list[Run]]:
     """Runs that differ only in their seed belong together."""
     groups = defaultdict(list)
     for run in runs:
-        groups[repr(sorted(run.options.items()))].append(run)
+        groups[repr(sorted(run.setting.items()))].append(run)  # as text, since a value need not be hashable
     return list(groups.values())
 
 
 def varied_options(runs: Sequence[Run]) -> list[str]:
-    names = dict.fromkeys(name for run in runs for name in run.options)
-    return [name for name in names if len({repr(run.options.get(name)) for run in runs}) > 1]
+    """The options that are not the same in every run."""
+    settings = [run.setting for run in runs]
+    names = dict.fromkeys(name for setting in settings for name in setting)
+    return [name for name in names if len({repr(setting.get(name)) for setting in settings}) > 1]
 
 
 def relate(runs: Sequence[Run]) -> dict[str, Relation]:
+    """Each measure's relation to the outcomes, by its key."""
     settings, varied = by_setting(runs), varied_options(runs)
+    gaps = [statistics.fmean(run.gap for run in seeds) for seeds in settings]
+    test_errors = [statistics.fmean(run.test_error for run in seeds) for seeds in settings]
+    equal_beta = _groups(settings, sharing=REGULARIZATION)
+    only_one_varies = {name: _groups(settings, sharing=[other for other in varied if other != name]) for name in varied}
 
-    def sharing(names: Sequence[str]) -> list[Hashable]:
-        return [repr([seeds[0].options.get(name) for name in names]) for seeds in settings]
+    def taus(measure: list[float], outcome: list[float], has_beta: bool) -> Taus:
+        at_equal_beta = kendall(measure, outcome, equal_beta) if has_beta else Correlation()
+        within_option = {}
+        if len(settings) >= LEAST_SETTINGS:
+            for name, groups in only_one_varies.items():
+                within_option[name] = WithinOption(*mean_group_tau(measure, outcome, groups))
+        return Taus(kendall(measure, outcome), at_equal_beta, within_option)
 
-    def within(values: list[float], outcome: list[float]) -> dict[str, WithinOption]:
-        if len(settings) < LEAST_SETTINGS:
-            return {}
-        return {
-            name: WithinOption(*mean_group_tau(values, outcome, sharing([n for n in varied if n != name])))
-            for name in varied
-        }
-
-    outcomes = [
-        [statistics.fmean(getattr(r, name) for r in seeds) for seeds in settings] for name in ("gap", "test_error")
-    ]
     relations = {}
-    fullest_first = sorted(runs, key=lambda run: -len(run.measures))
-    for key in dict.fromkeys(key for run in fullest_first for key in run.measures):
-        values = [statistics.fmean(r.measures.get(key, math.nan) for r in seeds) for seeds in settings]
-        gap, error = (
-            (kendall(values, o), kendall(values, o, sharing(REGULARIZATION)), within(values, o)) for o in outcomes
-        )
+    for key, label in labels_of(runs).items():
+        # NaN marks a setting with a run that lacks the measure, which τ then leaves out.
+        measure = [statistics.fmean(run.measures.get(key, math.nan) for run in seeds) for seeds in settings]
+        has_beta = any(BETA in run.options for run in runs if key in run.measures)
+        with_gap, with_error = taus(measure, gaps, has_beta), taus(measure, test_errors, has_beta)
         relations[key] = Relation(
-            gap[0], error[0], gap[1], error[1], gap[2], error[2], MEASURES.get(key, ("", False))[1]
+            gap=with_gap.overall,
+            test_error=with_error.overall,
+            gap_at_equal_beta=with_gap.at_equal_beta,
+            test_error_at_equal_beta=with_error.at_equal_beta,
+            gap_within_option=with_gap.within_option,
+            test_error_within_option=with_error.within_option,
+            needs_held_out=label.needs_held_out,
+            has_beta=has_beta,
         )
     return relations
 
 
-def shown(correlation: Correlation) -> str:
-    if correlation.tau is None:
-        return "none"
-    return f"{correlation.tau:+.2f} [{correlation.low:+.2f}, {correlation.high:+.2f}]"
-
-
-def verdict(runs: Sequence[Run], relations: dict[str, Relation]) -> list[str]:
-    """Plain sentences on the question: do fewer patterns mean better generalization?"""
-    settings = len(by_setting(runs))
-    if settings < LEAST_SETTINGS:
-        return [
-            f"Too few runs for a τ: it takes {LEAST_SETTINGS} settings, not counting seeds, and these have {settings}."
-        ]
-    count = relations["pattern_count"]
-    sentences = [_sentence(count, "gap", "gap"), _sentence(count, "test_error", "test error")]
-    within = {name: w.tau for name, w in count.gap_within_option.items() if w.tau is not None}
-    if against := [name for name, tau in within.items() if count.gap.sign and tau * count.gap.sign <= 0]:
-        sentences.append(
-            f"The relation with the gap vanishes or reverses where only this varies: {', '.join(against)}."
-        )
-    strengths = {key: abs(r.gap.tau) for key, r in relations.items() if r.gap.tau is not None}
-    if strengths:
-        best = max(strengths, key=strengths.__getitem__)
-        sentences.append(
-            f"Of all measures, {measure_name(best)} follows the gap most closely: τ = {shown(relations[best].gap)}."
-        )
-    fitted = [run for run in runs if run.measures.get("train_error", 0) < FITTED_ERROR]
-    if LEAST_SETTINGS <= len(by_setting(fitted)) < settings:
-        sentences.append(
-            f"A run that underfits has a small gap whatever its patterns. Among the {len(fitted)} with a training "
-            f"error under {FITTED_ERROR:.0%}, {_count_among(fitted)}."
-        )
-    saturated, collapsed = sum(r.saturated for r in runs), sum(r.collapsed for r in runs)
-    if saturated or collapsed:
-        rest = _count_among([run for run in runs if not (run.saturated or run.collapsed)])
-        sentences.append(
-            f"Of {len(runs)} runs, {saturated} are saturated and {collapsed} collapsed. Without them, {rest}."
-        )
-    return sentences
-
-
-def _count_among(runs: Sequence[Run]) -> str:
-    count = relate(runs).get("pattern_count")
-    gap, error = (shown(getattr(count, outcome, Correlation())) for outcome in ("gap", "test_error"))
-    return f"τ of the count is {gap} with the gap, and {error} with the test error"
-
-
-def _sentence(relation: Relation, outcome: str, words: str) -> str:
-    overall, controlled = getattr(relation, outcome), getattr(relation, f"{outcome}_at_equal_beta")
-    tau, equal = f"τ = {shown(overall)}", f"τ = {shown(controlled)} at equal β"
-    return {
-        "too few": f"No τ with the {words}: it or the pattern count is the same in every run.",
-        "none": f"No relation is shown between the pattern count and the {words}: {tau}.",
-        "beta": f"The pattern count moves with the {words} ({tau}), but β may account for that: {equal}.",
-        "unchecked": f"The pattern count moves with the {words} ({tau}), but these runs cannot tell that from "
-        "the effect of β. Add settings that share a β.",
-        "rises": f"Fewer patterns go with a smaller {words}: {tau}, and {equal}.",
-        "falls": f"Fewer patterns go with a larger {words}: {tau}, and {equal}.",
-    }[relation.finding(outcome)]
+def _groups(settings: Sequence[Sequence[Run]], sharing: Sequence[str]) -> list[str]:
+    """A key for each setting, which is the same for those that share the values of these options."""
+    return [repr([seeds[0].options.get(name) for name in sharing]) for seeds in settings]

@@ -1,7 +1,6 @@
 """Running a published row: β is chosen on validation with the first seed, and the others follow."""
 
 import statistics
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,23 +8,22 @@ from typing import Any, cast
 
 from mdl_tools.errors import InputError, require
 from multiview.config import DEFAULT_BETAS, MultiviewConfig
-from multiview.measurement import EncodedRun
-from multiview.task import ClassifierTask
+from multiview.measurement import measure_accuracy
+from multiview.training import estimate_seconds
 from spectrum_core.checkpoint import load_checkpoint
-from spectrum_core.data import load_data
-from spectrum_core.devices import pick_device
-from spectrum_core.options import CIRCUMSTANCES
-from spectrum_core.run_loop import Observer, training_data
+from spectrum_core.observer import Observer
+from spectrum_core.options import circumstances
 from spectrum_studies.grids import Study, plan
-from spectrum_studies.published import ROWS
+from spectrum_studies.published import ROWS, Row
 from spectrum_studies.sweep import sweep
 
 VERSION = 1
-TIMED_STEPS = 8
 
 
 @dataclass(frozen=True)
 class Arm:
+    """The runs with one kind of latent and one regularizer. Its figures are estimates."""
+
     latent: str
     regularizer: str
     beta: float
@@ -80,12 +78,13 @@ def reproduce(
         if failed := sweep(configs, jobs, observer).failed:
             raise InputError(f"{len(failed)} runs failed, the first with: {next(iter(failed.values()))}")
 
+    def betas_to_try(regularizer: str) -> list[float]:
+        return [float(f"{DEFAULT_BETAS.get(regularizer, 0) * factor:.3g}") for factor in beta_factors]
+
     trials = {
-        (latent, kind): runs(
-            latent, kind, [float(f"{DEFAULT_BETAS.get(kind, 0) * f:.3g}") for f in beta_factors], seeds[:1]
-        )
+        (latent, regularizer): runs(latent, regularizer, betas_to_try(regularizer), seeds[:1])
         for latent in latents
-        for kind in regularizers
+        for regularizer in regularizers
     }
     first = [config for configs in trials.values() for config in configs]
     choosing = len(first) > len(trials)
@@ -93,26 +92,37 @@ def reproduce(
         first[0].validation or not choosing,
         "β is chosen on the validation split, so with --set validation 0 give one of --beta-factors",
     )
-    count, seconds = len(first) + len(trials) * (len(seeds) - 1), _seconds_a_run(first[-1])
+    count = len(first) + len(trials) * (len(seeds) - 1)
+    seconds = estimate_seconds(first[-1])
     observer.note(
         f"{name}: {count} runs of about {seconds / 60:.1f} min, so about {count * seconds / 60:.0f} min one at a time."
     )
     train(first)
-    chosen = {arm: runs(*arm, [max(configs, key=_validation).effective_beta], seeds) for arm, configs in trials.items()}
-    train([config for configs in chosen.values() for config in configs])
+    best_betas = {arm: max(configs, key=_validation).effective_beta for arm, configs in trials.items()}
+    chosen = [runs(latent, regularizer, [beta], seeds) for (latent, regularizer), beta in best_betas.items()]
+    train([config for configs in chosen for config in configs])
+    arms = _with_gains([_arm(configs, row.published) for configs in chosen])
+    return Reproduction(name, Path(first[0].data).name, row.views, arms, _notes(row, first[0], options, choosing))
 
-    arms = [_arm(configs, row.published) for configs in chosen.values()]
+
+def _with_gains(arms: list[Arm]) -> list[Arm]:
     plain = {arm.latent: arm.mean for arm in arms if arm.regularizer == "none"}
-    arms = [replace(a, gain=a.mean - plain[a.latent]) if a.regularizer != "none" and plain else a for a in arms]
-    beta = "β chosen on validation" if choosing else "one β, fixed in advance"
-    notes = [f"The {first[0].recipe} recipe, with {beta}. The paper chose β on the test set."]
-    if changed := {name: value for name, value in options.items() if name not in (*CIRCUMSTANCES, "recipe")}:
-        notes.append(f"Set for every run: {', '.join(f'{name} = {value}' for name, value in changed.items())}.")
-    if row.encoder == "resnet18" and first[0].weights != "imagenet":
-        notes.append(
-            f"ResNet18 started from {Path(first[0].weights).name}, not from torchvision's weights as in the paper."
-        )
-    return Reproduction(name, Path(first[0].data).name, row.views, arms, notes)
+    if not plain:
+        return arms
+    return [arm if arm.regularizer == "none" else replace(arm, gain=arm.mean - plain[arm.latent]) for arm in arms]
+
+
+def _notes(row: Row, config: MultiviewConfig, options: Mapping[str, Any], chose_beta: bool) -> list[str]:
+    """How these runs differ from the paper's."""
+    beta = "β chosen on validation" if chose_beta else "one β, fixed in advance"
+    notes = [f"The {config.recipe} recipe, with {beta}. The paper chose β on the test set."]
+    unremarkable = circumstances(config) | {"recipe"}
+    if changed := [f"{name} = {value}" for name, value in options.items() if name not in unremarkable]:
+        notes.append(f"Set for every run: {', '.join(changed)}.")
+    if row.encoder == "resnet18" and config.weights != "imagenet":
+        start = Path(config.weights).name
+        notes.append(f"ResNet18 started from {start}, not from torchvision's weights as in the paper.")
+    return notes
 
 
 def _validation(config: MultiviewConfig) -> float:
@@ -120,7 +130,7 @@ def _validation(config: MultiviewConfig) -> float:
 
 
 def _arm(configs: list[MultiviewConfig], published: dict[str, float]) -> Arm:
-    found, config = [EncodedRun(c.out, c, c.device).accuracy for c in configs], configs[0]
+    found, config = [measure_accuracy(c.out, c, c.device) for c in configs], configs[0]
     tests = [accuracy.test for accuracy in found]
     return Arm(
         latent=config.latent,
@@ -133,16 +143,3 @@ def _arm(configs: list[MultiviewConfig], published: dict[str, float]) -> Arm:
         gain=None,
         published=published.get(config.regularizer),
     )
-
-
-def _seconds_a_run(config: MultiviewConfig) -> float:
-    """An estimate, from a few steps on a few samples."""
-    dataset = training_data(load_data(config), config)
-    samples = round(len(dataset.train) * (1 - config.validation))
-    few = dataset.subset(min(len(dataset.train), 2 * config.batch_size), 0)
-    task, times = ClassifierTask(config, few, pick_device(config.device)), []
-    for _ in range(TIMED_STEPS):
-        start = time.perf_counter()
-        float(task.step(0, 0))
-        times.append(time.perf_counter() - start)
-    return statistics.median(times) * config.epochs_for(samples) * -(-samples // task.schedule.batch_size)

@@ -1,12 +1,14 @@
 """A classifier's measurement."""
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import torch
 
 from multiview.measurement import ClassifierReport
-from spectrum_cli.output import Block, Plot, Table, Text, number
+from multiview.schedule import START_SAMPLES
+from spectrum_cli.output import Block, Plot, Table, Text, number, upper
 from spectrum_cli.reports.drawing import literal, panels, sample_rows
 from spectrum_cli.reports.vae import pattern_rows
 
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 SHOWN_PATTERNS = 40
+SHOWN_CLASSES = 100  # past as many, their names could not be read
 CAVEAT = (
     "These bounds need held-out latents, so they explain a gap, and do not predict one. One run stands in "
     "for an expectation. A vacuous bound allows an error no better than guessing."
@@ -21,31 +24,54 @@ CAVEAT = (
 
 
 def ranked(reports: Sequence[ClassifierReport]) -> list[ClassifierReport]:
-    return sorted(reports, key=lambda report: report.mdl_nats.joint / report.bounds.n)
+    return sorted(reports, key=_nats_a_sample)
+
+
+def _nats_a_sample(report: ClassifierReport) -> float:
+    return report.mdl_nats.joint / (2 * report.bounds.n)
 
 
 def blocks(reports: Sequence[ClassifierReport]) -> list[Block]:
+    ranking: list[Block] = [_ranking(reports), Text("")] if len(reports) > 1 else []
+    return [*ranking, *(block for report in reports for block in _one(report))]
+
+
+def _ranking(reports: Sequence[ClassifierReport]) -> Table:
+    header = ["checkpoint", "nats a sample (upper bound)", "test accuracy", "gap", "patterns"]
     rows = [
-        [
-            r.path,
-            number(r.mdl_nats.joint / (2 * r.bounds.n)),
-            f"{r.accuracy.test:.4f}",
-            f"{r.gap:.4f}",
-            f"{r.patterns.count:,}",
-        ]
+        [r.path, upper(_nats_a_sample(r)), f"{r.accuracy.test:.4f}", f"{r.gap:.4f}", f"{r.patterns.count:,}"]
         for r in reports
     ]
-    header = ["checkpoint", "nats a sample", "test accuracy", "gap", "patterns"]
-    ranking: list[Block] = [Table("Ranking by MDL", header, rows), Text("")] if len(reports) > 1 else []
-    return [
-        *ranking,
-        *(block for report in reports for block in _one(report)),
-    ]
+    return Table("Ranking by MDL", header, rows)
 
 
 def _one(report: ClassifierReport) -> list[Block]:
-    accuracy, mdl, pooled = report.accuracy, report.mdl_nats, 2 * report.bounds.n
-    figures = [
+    summary = (
+        f"{report.path} has a test accuracy of {report.accuracy.test:.4f}, a gap of {report.gap:.4f}, "
+        f"and {report.patterns.count:,} patterns."
+    )
+    names = [f"{k}: {view.name}" for k, view in enumerate(report.views, 1)]
+    examples = dict(zip(names, report.evidence.examples, strict=True))
+    curves = f"Learning curves. Training accuracy is on at most {START_SAMPLES:,} samples."
+    return [
+        Text(summary, strong=True),
+        *map(Text, report.notes),
+        _figures(report),
+        _views(report),
+        _bounds(report),
+        Text(CAVEAT),
+        Plot("views", "The views of a few training samples.", lambda: sample_rows(examples)),
+        Plot("learning", curves, lambda: _curves(report)),
+        Plot("classes", "The share of each class on each of the commonest joint patterns.", lambda: _by_class(report)),
+        Text(""),
+    ]
+
+
+def _figures(report: ClassifierReport) -> Table:
+    accuracy, mdl = report.accuracy, report.mdl_nats
+    each = f"{upper(_nats_a_sample(report))} for each of {2 * report.bounds.n:,} samples"
+    credit, distinct = f"{mdl.redundancy_credit:,.0f} nats", number(report.distinct_components, ".1f")
+    rows = [
         [
             "Training accuracy",
             f"{accuracy.train:.4f}",
@@ -55,82 +81,41 @@ def _one(report: ClassifierReport) -> list[Block]:
         ["Validation accuracy", number(accuracy.validation, ".4f"), "estimate", "for choosing settings"],
         ["Test accuracy", f"{accuracy.test:.4f}", "estimate", ""],
         *pattern_rows(report.patterns),
-        [
-            "Joint MDL",
-            f"{mdl.joint:,.0f} nats",
-            "upper bound",
-            f"{mdl.joint / pooled:.2f} for each of {pooled:,} samples",
-        ],
-        ["Marginal MDL", f"{mdl.marginal:,.0f} nats", "upper bound", "with each view's weights on their own"],
-        [
-            "Credit for redundancy",
-            f"{mdl.redundancy_credit:,.0f} nats",
-            "estimate",
-            "what joint weights save, beyond chance",
-        ],
-        [
-            "Distinct components",
-            number(report.distinct_components, ".1f"),
-            "exact",
-            "of the trained prior, for a class and view",
-        ],
+        ["Joint MDL", f"{upper(mdl.joint, 0)} nats", "upper bound", each],
+        ["Marginal MDL", f"{upper(mdl.marginal, 0)} nats", "upper bound", "with each view's weights on their own"],
+        ["Credit for redundancy", credit, "estimate", "what joint weights save, beyond chance"],
+        ["Distinct components", distinct, "exact", "of the trained prior, for a class and view"],
     ]
-    views = [
+    return Table("All views together", ["figure", "value", "kind", "meaning"], rows)
+
+
+def _views(report: ClassifierReport) -> Table:
+    rows = [
         [v.name, f"{v.patterns.count:,}", number(v.patterns.dominant_ratio), number(v.patterns.entropy_bits)]
         for v in report.views
     ]
-    examples = {
-        f"{k + 1}: {v.name}": x for k, (v, x) in enumerate(zip(report.views, report.evidence.examples, strict=True))
-    }
-    summary = (
-        f"{report.path} has a test accuracy of {accuracy.test:.4f}, a gap of {report.gap:.4f}, "
-        f"and {report.patterns.count:,} patterns."
-    )
-    return [
-        Text(summary, strong=True),
-        *map(Text, report.notes),
-        Table("All views together", ["figure", "value", "kind", "meaning"], figures),
-        Table("Each view", ["view", "patterns", "dominant ratio", "entropy, bits"], views),
-        _bounds(report),
-        Text(CAVEAT),
-        Plot("views", "The views of a few training samples.", lambda: sample_rows(examples)),
-        Plot(
-            "learning",
-            "Learning curves. Training accuracy is on at most 2,048 samples.",
-            lambda: _curves(report),
-        ),
-        Plot(
-            "classes",
-            "The share of each class on each of the commonest joint patterns.",
-            lambda: _by_class(report),
-        ),
-        Text(""),
-    ]
+    return Table("Each view", ["view", "patterns", "dominant ratio", "entropy, bits"], rows)
 
 
 def _bounds(report: ClassifierReport) -> Table:
-    bounds, lossy = report.bounds, report.bounds.lossy
+    bounds, lossy, trivial = report.bounds, report.bounds.lossy, report.bounds.predicted_class
     listed = {
         "square_root": ("Square root (Theorem 2)", bounds.square_root, "in expectation"),
         "fast_rate": ("Fast rate (Theorem 3)", bounds.fast_rate, "in expectation"),
         "tail": ("Tail (Theorem 5)", bounds.tail, "with probability 0.95"),
-        "predicted_class": (
-            "Tail, trivial case",
-            bounds.predicted_class.tail,
-            "with the predicted class as the pattern",
-        ),
+        "predicted_class": ("Tail, trivial case", trivial.tail, "with the predicted class as the pattern"),
     }
     if lossy:
         decomposition = f"a decomposition, of which {lossy.distortion:+.4f} is measured distortion"
         listed["lossy_square_root"] = "Lossy square root", lossy.square_root, decomposition
         listed["lossy_fast_rate"] = "Lossy fast rate", lossy.fast_rate, decomposition
     rows = [
-        [name, number(gap, ".4f"), "VACUOUS" if bounds.vacuous[key] else "", how]
-        for key, (name, gap, how) in listed.items()
+        [name, upper(gap, 4), "VACUOUS" if bounds.vacuous[key] else "", how] for key, (name, gap, how) in listed.items()
     ]
     title = (
-        f"Upper bounds on the gap (n = {bounds.n:,}; one draw errs on {bounds.train_error:.4f} of training "
-        f"and {bounds.held_out_error:.4f} of held-out samples)"
+        f"Upper bounds on the gap, for n = {bounds.n:,} training and as many test samples, which are "
+        f"{bounds.test_share:.1%} of the test set. One draw errs on {bounds.train_error:.4f} and "
+        f"{bounds.held_out_error:.4f} of them"
     )
     return Table(title, ["bound", "gap", "", "holds"], rows)
 
@@ -147,13 +132,14 @@ def _curves(report: ClassifierReport) -> "Figure":
 
 
 def _by_class(report: ClassifierReport) -> "Figure":
-    patterns, labels, classes = report.evidence.joint, report.evidence.labels, len(report.classes)
+    patterns, classes = report.evidence.joint, report.classes
     shown = min(SHOWN_PATTERNS, len(patterns))
-    counts = torch.zeros(classes, shown + 1).index_put_((labels, patterns.index.clamp(max=shown)), torch.ones(()), True)
-    figure, (axis,) = panels(size=(8, 1.5 + 0.2 * min(classes, 100)))
-    figure.colorbar(
-        axis.imshow((counts / counts.sum(1, keepdim=True))[:, :shown].numpy(), aspect="auto", cmap="Blues", vmin=0)
-    )
-    axis.set_yticks(range(classes), [literal(name) for name in report.classes], fontsize=8)
+    columns = patterns.index.clamp(max=shown)  # the last column gathers all rarer patterns
+    counts = torch.zeros(len(classes), shown + 1).index_put_((report.labels, columns), torch.ones(()), accumulate=True)
+    shares = counts[:, :shown] / counts.sum(1, keepdim=True)
+    figure, (axis,) = panels(size=(8, 1.5 + 0.2 * min(len(classes), SHOWN_CLASSES)))
+    figure.colorbar(axis.imshow(shares.numpy(), aspect="auto", cmap="Blues", vmin=0))
+    named = range(0, len(classes), math.ceil(len(classes) / SHOWN_CLASSES))
+    axis.set_yticks(named, [literal(classes[label]) for label in named], fontsize=8)
     axis.set_xlabel("pattern, commonest first")
     return figure

@@ -1,14 +1,22 @@
 """The tables of a comparison, and of a reproduced row."""
 
+import math
 import statistics
 from collections.abc import Sequence
 from typing import Any
 
-from spectrum_cli.output import Block, Table, Text, number
+from spectrum_cli.output import Block, Table, Text, number, upper
 from spectrum_cli.reports import study_plots
 from spectrum_studies.comparison import Comparison
-from spectrum_studies.relations import Run, by_setting, measure_name, shown, varied_options
+from spectrum_studies.measures import MDL, MEASURES, PATTERN_COUNT, VIEW_COUNT
+from spectrum_studies.own_records import VAERun
+from spectrum_studies.records import Run
+from spectrum_studies.relations import OUTCOMES, Outcome, by_setting, varied_options
 from spectrum_studies.reproduction import Reproduction
+from spectrum_studies.verdicts import in_words, shown
+
+RUN_COLUMNS = ("path", "seed", "gap", "test_error", "validation_accuracy", "saturated", "collapsed")
+SIGNIFICANT_DIGITS = 4  # of a measure whose scale we do not know
 
 
 def comparison_blocks(result: Comparison) -> list[Block]:
@@ -17,71 +25,86 @@ def comparison_blocks(result: Comparison) -> list[Block]:
     if result.runs:
         blocks += [*study_plots.classifier_plots(result), *_correlations(result), _settings(result)]
     if result.vae_runs:
-        header = [
-            "run",
-            "gates",
-            "N",
-            "δ",
-            "compatible",
-            "certified bits",
-            "held out within ε/2",
-            "on a known pattern",
-        ]
-        rows = [
-            [
-                *(
-                    r.path,
-                    r.gates,
-                    f"{r.samples:,}",
-                    number(r.dominant_ratio),
-                    "yes" if r.compatible else "no",
-                ),
-                *(
-                    number(r.certified_bits),
-                    f"{r.held_out.within_half_epsilon:.2%}",
-                    f"{r.held_out.known_pattern:.2%}",
-                ),
-            ]
-            for r in result.vae_runs
-        ]
-        blocks += [study_plots.hypotheses_plot(result.vae_runs), Table("VAEs", header, rows)]
+        blocks += [study_plots.hypotheses_plot(result.vae_runs), _vaes(result.vae_runs)]
     return blocks
 
 
-def _correlations(result: Comparison) -> list[Block]:
-    relations = result.correlations
-    if all(relation.gap.tau is None for relation in relations.values()):
-        return []
+def _vaes(runs: Sequence[VAERun]) -> Table:
+    header = ["run", "gates", "N", "δ", "compatible", "certified bits", "held out within ε/2", "on a known pattern"]
     rows = [
         [
-            measure_name(key),
-            shown(r.gap),
-            shown(r.gap_at_equal_beta),
-            shown(r.test_error),
-            "yes" if r.needs_held_out else "no",
+            run.path,
+            run.gates,
+            f"{run.samples:,}",
+            number(run.dominant_ratio),
+            _yes_or_no(run.compatible),
+            upper(run.certified_bits),
+            f"{run.held_out.within_half_epsilon:.2%}",
+            f"{run.held_out.known_pattern:.2%}",
         ]
-        for key, r in relations.items()
+        for run in runs
     ]
-    header = ["measure", "gap", "gap, at equal β", "test error", "needs held-out data"]
-    blocks: list[Block] = [Table("Kendall's τ over settings (estimates, with 95% bootstrap intervals)", header, rows)]
-    for outcome in ("gap", "test_error"):
-        within = {key: getattr(relation, f"{outcome}_within_option") for key, relation in relations.items()}
-        names = [name for name in varied_options(result.runs) if any(w[name].groups for w in within.values())]
-        rows = [[measure_name(key), *(number(w[name].tau, "+.2f") for name in names)] for key, w in within.items()]
-        if names:
-            blocks.append(
-                Table(
-                    f"Mean τ with the {outcome.replace('_', ' ')}, where one option alone varies",
-                    ["measure", *names],
-                    rows,
-                )
-            )
-    return blocks
+    return Table("VAEs", header, rows)
 
 
-def _spread(values: Sequence[float], spec: str) -> str:
-    mean = format(statistics.fmean(values), spec)
-    return f"{mean} ± {statistics.stdev(values):{spec}}" if len(values) > 1 else mean
+def _yes_or_no(answer: bool | None) -> str:
+    return "unstated" if answer is None else "yes" if answer else "no"
+
+
+def _correlations(result: Comparison) -> list[Table]:
+    relations, labels = result.correlations.values(), [result.labels[key] for key in result.correlations]
+    if all(relation.gap.tau is None for relation in relations):
+        return []
+    columns = {
+        "measure": [label.name for label in labels],
+        "kind": [label.standing for label in labels],
+        "gap": [shown(relation.gap) for relation in relations],
+        "gap, at equal β": [shown(relation.gap_at_equal_beta) for relation in relations],
+        "test error": [shown(relation.test_error) for relation in relations],
+        "needs held-out data": [_yes_or_no(label.needs_held_out) for label in labels],
+    }
+    if not any(relation.has_beta for relation in relations):
+        del columns["gap, at equal β"]
+    title = "Kendall's τ over settings (estimates, with 95% bootstrap intervals)"
+    overall = Table(title, list(columns), list(zip(*columns.values(), strict=True)))
+    return [overall, *(table for outcome in OUTCOMES for table in _within_options(result, outcome))]
+
+
+def _within_options(result: Comparison, outcome: Outcome) -> list[Table]:
+    by_measure = {key: relation.taus(outcome).within_option for key, relation in result.correlations.items()}
+    options = [name for name in varied_options(result.runs) if any(taus[name].groups for taus in by_measure.values())]
+    rows = [
+        [result.labels[key].name, *(number(taus[name].tau, "+.2f") for name in options)]
+        for key, taus in by_measure.items()
+    ]
+    title = f"Mean τ with the {in_words(outcome)}, where one option alone varies"
+    return [Table(title, ["measure", *options], rows)] if options else []
+
+
+def _spread(values: Sequence[float], decimals: int, standing: str = "estimate") -> str:
+    """The mean ± the deviation. A mean of bounds is rounded away from the truth, so that it is still a bound."""
+    if not all(map(math.isfinite, values)):
+        return "none"
+    mean, unit = statistics.fmean(values), 10**decimals
+    if standing == "lower bound":
+        mean = math.floor(mean * unit) / unit
+    text = upper(mean, decimals) if standing == "upper bound" else f"{mean:,.{decimals}f}"
+    return f"{text} ± {statistics.stdev(values):,.{decimals}f}" if len(values) > 1 else text
+
+
+def _listed_measures(result: Comparison) -> dict[str, tuple[str, int]]:
+    """The heading and the decimals of each measure in the table of settings: two of ours, and all that are not ours."""
+    ours = {PATTERN_COUNT: ("patterns", 0), MDL: ("MDL, nats (upper bound)", 1)}
+    listed = {}
+    for key, label in result.labels.items():
+        is_ours = label == MEASURES.get(key) or key.startswith(VIEW_COUNT)
+        if not is_ours:
+            sizes = [abs(run.measures.get(key, 0)) for run in result.runs]
+            largest = max((size for size in sizes if 0 < size < math.inf), default=1)
+            listed[key] = label.name, max(0, SIGNIFICANT_DIGITS - 1 - math.floor(math.log10(largest)))
+        elif key in ours:
+            listed[key] = ours[key]
+    return listed
 
 
 def _flags(runs: Sequence[Run]) -> str:
@@ -89,32 +112,46 @@ def _flags(runs: Sequence[Run]) -> str:
 
 
 def _settings(result: Comparison) -> Table:
-    varied = varied_options(result.runs)
-    rows = [
-        [
-            *(str(seeds[0].options[name]) for name in varied),
+    varied, measures = varied_options(result.runs), _listed_measures(result)
+
+    def row(seeds: Sequence[Run]) -> list[str]:
+        measured = [
+            _spread([run.measures.get(key, math.nan) for run in seeds], decimals, result.labels[key].standing)
+            for key, (_, decimals) in measures.items()
+        ]
+        return [
+            *(str(seeds[0].options.get(name, "")) for name in varied),
             str(len(seeds)),
-            _spread([1 - run.test_error for run in seeds], ".4f"),
-            _spread([run.gap for run in seeds], ".4f"),
-            _spread([run.measures["pattern_count"] for run in seeds], ",.0f"),
-            _spread([run.measures["mdl_nats_per_sample"] for run in seeds], ",.1f"),
+            _spread([1 - run.test_error for run in seeds], 4),
+            _spread([run.gap for run in seeds], 4),
+            *measured,
             _flags(seeds),
         ]
-        for seeds in by_setting(result.runs)
-    ]
-    title = f"Settings (mean ± deviation over seeds; patterns among {result.samples_counted:,} training samples)"
-    return Table(title, [*varied, "runs", "test accuracy", "gap", "patterns", "MDL, nats", ""], rows)
+
+    counted = f"; patterns among {result.samples_counted:,} training samples" if result.samples_counted else ""
+    header = [*varied, "runs", "test accuracy", "gap", *(heading for heading, _ in measures.values()), ""]
+    rows = [row(seeds) for seeds in by_setting(result.runs)]
+    return Table(f"Settings (mean ± deviation over seeds{counted})", header, rows)
 
 
 def csv_rows(result: Comparison) -> list[dict[str, Any]]:
-    varied = varied_options(result.runs)
-    plain = ("path", "seed", "gap", "test_error", "validation_accuracy", "saturated", "collapsed")
-    rows = [
-        {name: getattr(r, name) for name in plain} | {n: r.options[n] for n in varied} | r.measures for r in result.runs
-    ]
-    for run in result.vae_runs:
-        shares = {f"held_out_{name}": value for name, value in vars(run.held_out).items() if name != "intervals"}
-        rows.append({name: value for name, value in vars(run).items() if name != "held_out"} | shares)
+    """A row for each run. An option or a measure whose name another column has is prefixed with what it is."""
+    runs = result.runs
+
+    def option_column(name: str) -> str:
+        other_measure = any(name in run.measures and run.measures[name] != run.options.get(name) for run in runs)
+        return f"option:{name}" if name in RUN_COLUMNS or other_measure else name
+
+    options = {name: option_column(name) for name in varied_options(runs)}
+    rows = []
+    for run in runs:
+        row = {name: getattr(run, name, None) for name in RUN_COLUMNS}
+        row |= {column: run.options.get(name) for name, column in options.items()}
+        row |= {f"measure:{key}" if key in RUN_COLUMNS else key: value for key, value in run.measures.items()}
+        rows.append(row)
+    for vae in result.vae_runs:
+        shares = {f"held_out_{name}": value for name, value in vars(vae.held_out).items() if name != "intervals"}
+        rows.append({name: value for name, value in vars(vae).items() if name != "held_out"} | shares)
     return rows
 
 
@@ -125,7 +162,7 @@ def reproduction_blocks(result: Reproduction) -> list[Block]:
             a.regularizer,
             f"{a.beta:g}",
             str(len(a.accuracies)),
-            _spread(a.accuracies, ".4f"),
+            _spread(a.accuracies, 4),
             f"{a.gap:.4f}",
             number(a.gain, "+.4f"),
             number(a.published, ".3f"),

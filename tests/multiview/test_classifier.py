@@ -137,7 +137,9 @@ def step_inputs(task):
     return batch.views, batch.labels, torch.randn(16, len(batch.views), 8), torch.tensor(1.0)
 
 
-@pytest.mark.parametrize("options", [{"batch_encoders": True}, {"joint_rank": 3}, {"regularizer": "spiked"}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{"batch_encoders": True}, {"joint_rank": 3}, {"regularizer": "spiked", "encoder": "mlp"}], ids=str
+)
 def test_the_step_is_one_graph_with_no_read_back(digits, options):
     task, plain = (
         ClassifierTask(config(views="L,R,U", **options | more), digits.subset(200, 0), torch.device("cpu"))

@@ -11,7 +11,15 @@ from spectrum_core.checkpoint import load_checkpoint
 
 # Adam turns rounding in a gradient near 0 into a whole step, so the rate is small.
 TRAIN = ["train-multiview", "--latent-dim", 8, "--batch-size", 65, "--learning-rate", 1e-4, "--device", "cpu"]
-DIGITS = ["--data", "digits", "--views", "light,L,R+heavy"]
+
+
+@pytest.fixture
+def three_views(digits, tmp_path):
+    """The digits as a file, which spares each process the import of scikit-learn."""
+    splits = {"train": digits.train, "test": digits.test}
+    images = {f"x_{name}": split.samples[:, 0] for name, split in splits.items()}
+    np.savez(tmp_path / "digits.npz", **images, **{f"y_{name}": split.labels for name, split in splits.items()})
+    return ["--data", tmp_path / "digits.npz", "--views", "light,L,R+heavy"]
 
 
 @pytest.fixture
@@ -39,17 +47,15 @@ def assert_alike(first, second):
     torch.testing.assert_close(one.weights, other.weights, atol=1e-4, rtol=1e-3)
 
 
-def test_two_ranks_equal_one_process(cli, launch, tmp_path):
-    assert cli(*TRAIN, *DIGITS, "--epochs", 1, "--out", tmp_path / "one").code == 0
-    assert exit_codes(launch(2, *DIGITS, "--epochs", 1, "--parallel", "data", "--out", tmp_path / "two")) == [
-        0,
-        0,
-    ]
+def test_two_ranks_equal_one_process(cli, launch, tmp_path, three_views):
+    options = *three_views, "--epochs", 1
+    assert cli(*TRAIN, *options, "--out", tmp_path / "one").code == 0
+    assert exit_codes(launch(2, *options, "--parallel", "data", "--out", tmp_path / "two")) == [0, 0]
     assert_alike(tmp_path / "one", tmp_path / "two")
 
 
-def test_a_killed_client_stops_the_others_and_the_run_resumes(cli, launch, tmp_path):
-    options = [*DIGITS, "--epochs", 4, "--train-size", 360, "--resume"]
+def test_a_killed_client_stops_the_others_and_the_run_resumes(cli, launch, tmp_path, three_views):
+    options = [*three_views, "--epochs", 4, "--train-size", 360, "--resume"]
     options += ["--prior-noise", 0.002, "--least-sigma", 0.1, "--fresh-views"]
     assert cli(*TRAIN, *options, "--out", tmp_path / "one").code == 0
     options += ["--parallel", "views", "--out", tmp_path / "run"]
@@ -66,7 +72,7 @@ def test_a_killed_client_stops_the_others_and_the_run_resumes(cli, launch, tmp_p
     assert f"{sent:,} bytes" in (tmp_path / "0.log").read_text()
     assert cli("merge", tmp_path / "run").code == 0
     assert_alike(tmp_path / "one", tmp_path / "run")
-    assert "differs" not in " ".join(cli("measure", tmp_path / "run", "--json").json["notes"])
+    assert "differs" not in " ".join(cli("measure", tmp_path / "run", "--components", 1, "--json").json["notes"])
 
 
 def test_each_process_needs_only_its_own_file(cli, launch, tmp_path, digits):
@@ -75,18 +81,14 @@ def test_each_process_needs_only_its_own_file(cli, launch, tmp_path, digits):
     for rank, arrays in enumerate([{"y_train": labels}, {"x_train": features[:, :20]}, {"x_train": features[:, 20:]}]):
         np.savez(tmp_path / f"own{rank}.npz", **arrays)
     assert cli(*TRAIN, "--data", tmp_path / "all.npz", "--epochs", 2, "--out", tmp_path / "one").code == 0
-    options = (
-        "--data",
-        tmp_path / "own{rank}.npz",
-        "--epochs",
-        2,
-        "--parallel",
-        "views",
-        "--out",
-        tmp_path / "run",
-    )
+    options = ["--data", tmp_path / "own{rank}.npz", "--epochs", 2, "--parallel", "views"]
+    options += ["--out", tmp_path / "run", "--resume"]
     assert exit_codes(launch(3, *options)) == [0] * 3
     assert cli("merge", tmp_path / "run").code == 0
     assert_alike(tmp_path / "one", tmp_path / "run")
     cli("measure", tmp_path / "run").refuses("--data")
-    assert cli("measure", tmp_path / "run", "--data", tmp_path / "all.npz").code == 0
+    assert cli("measure", tmp_path / "run", "--data", tmp_path / "all.npz", "--components", 1).code == 0
+
+    np.savez(tmp_path / "own2.npz", x_train=1 - features[:, 20:])
+    assert exit_codes(launch(3, *options)) == [2] * 3
+    assert "the data differs" in (tmp_path / "2.log").read_text()

@@ -9,7 +9,8 @@ from mdl_tools import InputError
 from multiview import MultiviewConfig
 from spectrum_studies.grids import Study, plan, read_study
 from spectrum_studies.published import ROWS
-from spectrum_studies.relations import Run, relate, verdict
+from spectrum_studies.relations import Run, relate
+from spectrum_studies.verdicts import verdict
 
 STUDIES = Path(__file__).parents[2] / "benchmarks" / "studies"
 
@@ -47,6 +48,16 @@ def test_a_relation_that_beta_explains_is_not_claimed():
     assert set(findings(by_beta, betas=12, sizes=1)) == {"unchecked"}
 
 
+@pytest.mark.parametrize(("slope", "winners"), [(0, 0), (3, 1)])
+def test_a_measure_wins_only_if_its_interval_leaves_out_zero(slope, winners):
+    runs = made_up(lambda beta, x, y: (x, slope * x + y), 0)
+    relations = relate(runs)
+    assert (relations["pattern_count"].gap.low > 0) == bool(winners)
+    sentences = verdict(runs, relations)
+    assert sum("follows the gap most closely" in sentence for sentence in sentences) == winners
+    assert sum("no winner" in sentence for sentence in sentences) == 1 - winners
+
+
 def test_too_few_settings_give_no_tau():
     runs = made_up(lambda beta, x, y: (beta, beta), 0, betas=3, sizes=1, seeds=9)
     assert relate(runs)["pattern_count"].gap.tau is None
@@ -65,11 +76,27 @@ def test_a_file_and_flags_plan_the_same_runs(tmp_path):
 
 @pytest.mark.parametrize(
     "grid",
-    [{"betta": 1}, {"beta": "much"}, {"epochs": 1.5}, {"beta": []}, {"threshold": [1, 9]}, {"views": 3}],
+    [
+        *({"betta": 1}, {"beta": "much"}, {"epochs": 1.5}, {"beta": []}, {"threshold": [1, 9]}, {"views": 3}),
+        *({"epochs": True}, {"lossy": "maybe"}, {"rates": [0.1, 0.2, 0.3]}, {"rates": "[1, 1]"}, {"latent": "cubic"}),
+    ],
 )
 def test_a_wrong_grid_is_refused_before_any_work(grid):
     with pytest.raises(InputError, match=next(iter(grid))):
         plan(Study(grids=[grid]), Path(), {"data": "digits"})
+
+
+def test_text_becomes_each_type_of_option():
+    text = {"rates": "[1, 0.5, 0]", "beta": "None", "epochs": "3", "views": "clean", "batch_encoders": "true"}
+    (config,) = plan(Study(), Path(), {"data": "[1].npz", **text})
+    assert [getattr(config, name) for name in text] == [(1, 0.5, 0), None, 3, "clean", True]
+    assert config.out.name.startswith("batch_encoders=True_beta=None_epochs=3_rates=-1.0,-0.5,-0.0-_seed=0")
+
+
+def test_too_many_runs_are_refused_before_any_is_planned():
+    many = list(range(1, 1001))
+    with pytest.raises(InputError, match="100,000"):
+        plan(Study(grids=[{"epochs": many, "batch_size": many, "bound": 0.1}]), Path(), {"data": "digits"})
 
 
 def test_the_presets_and_the_studies_are_valid():

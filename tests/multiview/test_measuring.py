@@ -1,0 +1,97 @@
+"""What a classifier's report claims, and what measuring costs."""
+
+import re
+from dataclasses import asdict
+from fractions import Fraction
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import multiview
+from mdl_tools import InputError
+from multiview import MultiviewConfig
+from spectrum_cli.output import print_blocks
+from spectrum_cli.reports.classifier import blocks
+
+
+def trained(folder, train_counts, test_counts, **options):
+    rng, arrays = np.random.default_rng(0), {}
+    for split, counts in (("train", train_counts), ("test", test_counts)):
+        labels = np.repeat(np.arange(len(counts)), counts)
+        arrays |= {f"x_{split}": rng.normal(size=(len(labels), 8)) + 2 * labels[:, None], f"y_{split}": labels}
+    np.savez(folder / "data.npz", **arrays)
+    options = {"latent_dim": 2, "epochs": 1, "validation": 0, "regularizer": "none", "device": "cpu"} | options
+    return multiview.train(MultiviewConfig(data=str(folder / "data.npz"), out=folder, **options))
+
+
+@pytest.mark.parametrize(
+    ("train", "test", "n", "warning"),
+    [
+        ([1000, 1000, 5], [100] * 3, 205, "205 of the 300 test samples (68.3%), with 5 of the 100 in the class 2"),
+        ([50] * 19 + [1], [20] * 20, 381, "with 1 of the 20 in the class 19"),
+        ([40] * 3, [100] * 3, 120, "120 of the 300 test samples (40.0%)"),
+        ([100] * 3, [100] * 3, 300, None),
+    ],
+)
+def test_the_bounds_say_how_much_of_the_test_set_they_are_about(cli, tmp_path, train, test, n, warning):
+    path = trained(tmp_path, train, test, head="patterns")
+    report, printed = cli("measure", path, "--json").json, cli("measure", path).out
+    assert (report["bounds"]["n"], report["bounds"]["test_share"]) == (n, n / sum(test))
+    assert f"{n / sum(test):.1%} of the test set" in printed
+    warnings = [note for note in report["notes"] if "whole test set" in note]
+    assert [warning in note and note in printed for note in warnings] == ([True] if warning else [])
+
+
+def test_printed_bounds_are_still_bounds(classifier_path, capsys):
+    report = multiview.measure(classifier_path, components=1)
+    print_blocks(blocks([report]))
+    printed, bounds, mdl = capsys.readouterr().out, asdict(report.bounds), asdict(report.mdl_nats)
+    exact = {
+        "Joint MDL": mdl["joint"],
+        "nats +upper bound": mdl["joint"] / (2 * bounds["n"]),
+        "Marginal MDL": mdl["marginal"],
+        r"\(Theorem 2\)": bounds["square_root"],
+        r"\(Theorem 3\)": bounds["fast_rate"],
+        r"\(Theorem 5\)": bounds["tail"],
+        "trivial case": bounds["predicted_class"]["tail"],
+        "Lossy square root": bounds["lossy"]["square_root"],
+        "Lossy fast rate": bounds["lossy"]["fast_rate"],
+    }
+    for name, value in exact.items():
+        text = re.search(name + r" +(-?[\d,.]+)", printed)[1].replace(",", "")
+        last_digit = Fraction(1, 10 ** len(text.partition(".")[2]))
+        assert 0 <= Fraction(text) - Fraction(str(value)) < last_digit, name
+
+
+class LargestTensor(TorchDispatchMode):
+    values = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        if isinstance(result, torch.Tensor):
+            self.values = max(self.values, result.numel())
+        return result
+
+
+def test_many_classes_never_need_every_probability_at_once(tmp_path):
+    path = trained(tmp_path, [18] * 1000, [1] * 1000, head="patterns", batch_size=2000)
+    with LargestTensor() as largest:
+        multiview.measure(path)
+    assert largest.values < 18_000 * 1000
+
+
+def test_the_fitted_prior_has_a_limit(tmp_path):
+    with pytest.raises(InputError, match="the fitted prior"):
+        multiview.measure(trained(tmp_path, [1] * 100, [1] * 100, latent_dim=200), components=1000)
+
+
+def test_probabilities_in_parts_are_those_of_the_whole(classifier_path, digits, monkeypatch):
+    model, views = multiview.load(classifier_path), [digits.test.samples] * 2
+    mu, sigma = model.encode(views)
+    draws = model.draws(mu, sigma + 1)
+    monkeypatch.setattr("multiview.classifier.MOST_PROBABILITIES", 70)
+    torch.testing.assert_close(model.probabilities(views), model.draws(mu, sigma).mean(0))
+    assert model.drawn_labels(mu, sigma + 1, 5).equal(draws.argmax(2))
+    assert model.accuracy(mu, sigma + 1, draws.mean(0).argmax(1)) == 1

@@ -1,0 +1,51 @@
+import contextlib
+import multiprocessing
+import os
+import signal
+import time
+
+import numpy as np
+import pytest
+
+# Run in a process of its own. Whatever that starts inherits its stdout, and joins its process group.
+SWEEP = "import os; from spectrum_cli.main import main; os.setsid(); os.dup2(pipe.fileno(), 1); main(arguments)"
+
+
+def save(path, seed):
+    np.savez(path, x_train=np.random.default_rng(seed).normal(size=(40, 3)), y_train=np.arange(40) % 2)
+    return path
+
+
+def test_a_finished_folder_refuses_other_or_missing_data(cli, tmp_path):
+    data, out = save(tmp_path / "a.npz", 0), tmp_path / "study"
+    assert cli("train-multiview", "--data", data, "--epochs", 1, "--out", out / "epochs=1_seed=0").code == 0
+    sweep = "sweep", "--out", out, "--grid", "epochs", 1, "--json"
+    assert len(cli(*sweep, "--data", save(tmp_path / "moved.npz", 0)).json["skipped"]) == 1
+    cli(*sweep, "--data", save(tmp_path / "b.npz", 1)).refuses("the data differs")
+    cli(*sweep, "--data", save(data, 1), "--seeds", 1, 0).refuses("the data differs")
+    assert [folder.name for folder in out.iterdir()] == ["epochs=1_seed=0"]
+    cli(*sweep, "--data", tmp_path / "none.npz").refuses("none.npz")
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGKILL"])
+def test_a_killed_sweep_leaves_no_worker(tmp_path, name):
+    """Every process of the sweep holds one end of a pipe, which closes only when the last of them has ended."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["spectrum_cli.commands", "torch._dynamo"])
+    data, (watched, held) = save(tmp_path / "a.npz", 0), context.Pipe(duplex=False)
+    arguments = ["sweep", "--data", str(data), "--out", str(tmp_path), "--grid", "epochs", "1000000"]
+    sweep = context.Process(target=exec, args=(SWEEP, {"pipe": held, "arguments": arguments}))
+    sweep.start()
+    held.close()
+    try:
+        while sweep.is_alive() and not any(tmp_path.glob("*/ckpt.pt")):
+            time.sleep(0.02)
+        os.kill(sweep.pid, getattr(signal, name))
+        sweep.join()
+        assert sweep.exitcode == -getattr(signal, name)
+        assert watched.poll(timeout=20), "a worker trains on"
+        assert os.read(watched.fileno(), 1) == b""
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(sweep.pid, signal.SIGKILL)
