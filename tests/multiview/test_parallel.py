@@ -11,15 +11,7 @@ from spectrum_core.checkpoint import load_checkpoint
 
 # Adam turns rounding in a gradient near 0 into a whole step, so the rate is small.
 TRAIN = ["train-multiview", "--latent-dim", 8, "--batch-size", 65, "--learning-rate", 1e-4, "--device", "cpu"]
-
-
-@pytest.fixture
-def three_views(digits, tmp_path):
-    """The digits as a file, which spares each process the import of scikit-learn."""
-    splits = {"train": digits.train, "test": digits.test}
-    images = {f"x_{name}": split.samples[:, 0] for name, split in splits.items()}
-    np.savez(tmp_path / "digits.npz", **images, **{f"y_{name}": split.labels for name, split in splits.items()})
-    return ["--data", tmp_path / "digits.npz", "--views", "light,L,R+heavy"]
+DIGITS = ["--data", "digits", "--views", "light,L,R+heavy"]
 
 
 @pytest.fixture
@@ -47,15 +39,15 @@ def assert_alike(first, second):
     torch.testing.assert_close(one.weights, other.weights, atol=1e-4, rtol=1e-3)
 
 
-def test_two_ranks_equal_one_process(cli, launch, tmp_path, three_views):
-    options = *three_views, "--epochs", 1
+def test_two_ranks_equal_one_process(cli, launch, tmp_path):
+    options = *DIGITS, "--epochs", 1
     assert cli(*TRAIN, *options, "--out", tmp_path / "one").code == 0
     assert exit_codes(launch(2, *options, "--parallel", "data", "--out", tmp_path / "two")) == [0, 0]
     assert_alike(tmp_path / "one", tmp_path / "two")
 
 
-def test_a_killed_client_stops_the_others_and_the_run_resumes(cli, launch, tmp_path, three_views):
-    options = [*three_views, "--epochs", 4, "--train-size", 360, "--resume"]
+def test_a_killed_client_stops_the_others_and_the_run_resumes(cli, launch, tmp_path):
+    options = [*DIGITS, "--epochs", 4, "--train-size", 360, "--resume"]
     options += ["--prior-noise", 0.002, "--least-sigma", 0.1, "--fresh-views"]
     assert cli(*TRAIN, *options, "--out", tmp_path / "one").code == 0
     options += ["--parallel", "views", "--out", tmp_path / "run"]

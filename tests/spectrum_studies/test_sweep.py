@@ -1,5 +1,4 @@
 import contextlib
-import multiprocessing
 import os
 import signal
 import time
@@ -8,7 +7,16 @@ import numpy as np
 import pytest
 
 # Run in a process of its own. Whatever that starts inherits its stdout, and joins its process group.
-SWEEP = "import os; from spectrum_cli.main import main; os.setsid(); os.dup2(pipe.fileno(), 1); main(arguments)"
+SWEEP = """
+import multiprocessing, os
+from spectrum_cli.main import main
+
+os.setsid()
+os.dup2(pipe.fileno(), 1)
+context = multiprocessing.get_context(start_method)
+multiprocessing.get_context = lambda _: context
+main(arguments)
+"""
 
 
 def save(path, seed):
@@ -28,14 +36,16 @@ def test_a_finished_folder_refuses_other_or_missing_data(cli, tmp_path):
 
 
 @pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
-@pytest.mark.parametrize("name", ["SIGTERM", "SIGKILL"])
-def test_a_killed_sweep_leaves_no_worker(tmp_path, name):
-    """Every process of the sweep holds one end of a pipe, which closes only when the last of them has ended."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["spectrum_cli.commands", "torch._dynamo"])
-    data, (watched, held) = save(tmp_path / "a.npz", 0), context.Pipe(duplex=False)
+@pytest.mark.parametrize(("name", "start_method"), [("SIGKILL", "forkserver"), ("SIGTERM", "fork")])
+def test_a_killed_sweep_leaves_no_worker(forkserver, tmp_path, name, start_method):
+    """Every process of the sweep holds one end of a pipe, which closes only when the last of them has ended.
+
+    A sweep's own forkserver takes seconds to import torch, so only one of the cases waits for that.
+    """
+    data, (watched, held) = save(tmp_path / "a.npz", 0), forkserver.Pipe(duplex=False)
     arguments = ["sweep", "--data", str(data), "--out", str(tmp_path), "--grid", "epochs", "1000000"]
-    sweep = context.Process(target=exec, args=(SWEEP, {"pipe": held, "arguments": arguments}))
+    names = {"pipe": held, "arguments": arguments, "start_method": start_method}
+    sweep = forkserver.Process(target=exec, args=(SWEEP, names))
     sweep.start()
     held.close()
     try:
