@@ -8,15 +8,17 @@ from contextlib import contextmanager
 from rich import progress
 from rich.console import Console
 
-from spectrum_core.run_loop import Observer
+from spectrum_core.observer import Observer
 
-LOG_SECONDS = 10
+QUIET_SECONDS = 3  # a log hears nothing of quicker work, but for its last figures
+LOG_SECONDS = 10  # between later lines
 
 
 class _Bar(Observer):
     def __init__(self, bar: progress.Progress, label: str) -> None:
-        self.bar, self.label, self.logged = bar, label, time.monotonic()
+        self.bar, self.label = bar, label
         self.task = bar.add_task(label, total=None, figures="")
+        self.next_line = time.monotonic() + QUIET_SECONDS
 
     def note(self, message: str) -> None:
         self.bar.console.print(message, markup=False, emoji=False, highlight=False, soft_wrap=True)
@@ -26,9 +28,10 @@ class _Bar(Observer):
             f"{name.replace('_', ' ')} {value:.4g}" for name, value in figures.items() if name != "seconds"
         )
         self.bar.update(self.task, completed=done, total=total, figures=text)
-        if self.bar.disable and (done == total or time.monotonic() - self.logged > LOG_SECONDS):
-            self.logged = time.monotonic()
-            self.note(f"{self.label} {done}/{total} {text}")
+        has_last_figures = done == total and bool(figures)
+        if self.bar.disable and (has_last_figures or time.monotonic() >= self.next_line):
+            self.next_line = time.monotonic() + LOG_SECONDS
+            self.note(f"{self.label} {done}/{total} {text}".rstrip())
 
 
 @contextmanager
@@ -36,6 +39,7 @@ def progress_bar(label: str) -> Iterator[Observer]:
     columns = (
         "{task.description}",
         progress.BarColumn(20),
+        progress.TaskProgressColumn(),
         progress.TimeRemainingColumn(),
         "{task.fields[figures]}",
     )

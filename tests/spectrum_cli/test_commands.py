@@ -1,9 +1,12 @@
 import csv
 import json
+import re
 import shutil
 import subprocess
 import sys
+from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -137,6 +140,42 @@ def test_data_that_moved_or_changed(cli, tmp_path, monkeypatch):
     np.savez("b.npz", x_train=x + 1)
     assert "differs" in cli("measure", "ckpt.pt", "--data", "b.npz").out
     cli("measure", "ckpt.pt", "--data", "digits").refuses("1×8×8")
+
+
+@pytest.mark.parametrize("offset", [1e3, 1e7, 1.7e9])
+def test_compress_keeps_its_promise_against_the_users_own_values_or_refuses(cli, tmp_path, monkeypatch, offset):
+    """float32 moves a value near 1e7 by up to 0.5, and one near 1.7e9 by up to 64."""
+    monkeypatch.chdir(tmp_path)
+    table = np.random.default_rng(0).normal(scale=30, size=(200, 3)) + np.array([offset, 0, 0])
+    np.savez("exact.npz", x_train=table)
+    np.savez("rounded.npz", x_train=table.astype(np.float32))
+    assert cli("train-vae", "--data", "rounded.npz", "--epochs", 1, "--epsilon", 300, "--out", "run").code == 0
+    result = cli("compress", "run", "--data", "exact.npz", "--epsilon", 3.6, "--out", "a.smdl")
+    if offset > 1e9:
+        result.refuses("float32")
+        assert not Path("a.smdl").exists()
+    else:
+        assert "within ε = 3.6" in cli("decompress", "run", "a.smdl", "--out", "a.npy").out, result.err
+        assert np.linalg.norm(np.load("a.npy") - table, axis=1).max() <= 3.6
+
+
+def test_slow_work_shows_its_progress_and_quick_work_does_not(cli, tmp_path, monkeypatch):
+    fixtures = ROOT / "tests" / "fixtures"
+    vae = fixtures / "v1-vae.pt"
+    decompress = "decompress", vae, fixtures / "v1-entropy.smdl", "--out", tmp_path / "a.npy", "--overwrite"
+    monkeypatch.setattr("spectrum_cli.progress.time", SimpleNamespace(monotonic=lambda: 0))
+    assert cli(*decompress).err.strip() == ""
+    monkeypatch.setattr("spectrum_cli.progress.time", SimpleNamespace(monotonic=count(step=60).__next__))
+    for label, command in [
+        ("Decompressing", decompress),
+        ("Compressing", ("compress", vae, "--data", "digits", "--out", tmp_path / "a.smdl")),
+        ("Measuring", ("measure", vae)),
+        ("Measuring", ("measure", fixtures / "v1-classifier-low-rank.pt", "--components", 1)),
+    ]:
+        shares = [int(done) / int(total) for done, total in re.findall(rf"{label} (\d+)/(\d+)", cli(*command).err)]
+        assert shares == sorted(shares)
+        assert shares[-1] == 1
+        assert label != "Measuring" or len(set(shares)) > 2
 
 
 def test_users_text_stays_text_and_collapse_is_named(cli, tmp_path):
