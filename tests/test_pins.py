@@ -1,0 +1,22 @@
+"""Each lower pin allows only versions that have what the code uses."""
+
+import tomllib
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+
+PROJECT = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text("utf-8"))["project"]
+PINS = {pin.name: pin.specifier for pin in map(Requirement, PROJECT["dependencies"])}
+
+
+def test_every_dependency_has_a_lower_pin_and_no_other():
+    assert {name: [clause.operator for clause in pin] for name, pin in PINS.items()} == {name: [">="] for name in PINS}
+
+
+@pytest.mark.parametrize(
+    ("name", "too_old", "lacks"),
+    [("networkx", "3.2.1", "hide_ticks"), ("pillow", "10.0.1", "has_transparency_data")],
+)
+def test_a_version_that_lacks_what_we_use_is_shut_out(name, too_old, lacks):
+    assert too_old not in PINS[name], f"{name} {too_old} has no {lacks}"
