@@ -153,7 +153,7 @@ def _one_draw(model: Classifier, pool: Encoded, nats: float) -> _Bounded:
     return _bounded(model.drawn_labels(pool.mu, pool.sigma, ERROR_DRAWS), pool.labels, nats, len(model.classes))
 
 
-def _lossy(model: Classifier, pool: Encoded, gap: float, components: int, observer: Observer | None) -> Lossy:
+def lossy_bounds(model: Classifier, pool: Encoded, gap: float, components: int, observer: Observer | None) -> Lossy:
     """Equations 17 and 37, for the encoder that adds noise of variance s / 2 + f to u.
 
     That perturbation is the paper's, fixed in advance. Tuned, it would return the observed `gap`.
@@ -185,7 +185,7 @@ def measure_bounds(
 ) -> Bounds:
     """For a `matched_pool` and its MDL. `test_samples` is the size of the test set that the pool was taken from."""
     n, own, trivial = len(pool.labels) // 2, _one_draw(model, pool, mdl.joint), _trivial(model, pool)
-    lossy = _lossy(model, pool, own.gap, components, observer) if model.config.head == "latents" else None
+    lossy = lossy_bounds(model, pool, own.gap, components, observer) if model.config.head == "latents" else None
 
     guessing_error = 1 - int(pool.labels.bincount().max()) / (2 * n)
     gaps = dict(vars(own.gaps))

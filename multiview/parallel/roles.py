@@ -60,8 +60,7 @@ class RoleTask(ScheduledTask):
     def __init__(
         self, schedule: Schedule, parts: dict[str, nn.Module], architecture: dict[str, Any], links: list[Link]
     ) -> None:
-        self.parts = nn.ModuleDict(parts).to(schedule.rows.device)
-        super().__init__(schedule, self.parts, architecture)
+        super().__init__(schedule, nn.ModuleDict(parts).to(schedule.rows.device), architecture)
         self.links, self.rates, self.step_bytes = links, Rates(*schedule.config.rates), 0
 
     def step(self, epoch: int, index: int) -> Tensor:

@@ -102,8 +102,8 @@ class Gaussians(nn.Module):
         latents = mu[:, :, None], sigma[:, :, None] ** 2
         components = self.means[labels], self.variances[labels]
         if self.scale is None:
-            return _lossless_tables(*latents, *components)
-        return _lossy_tables(*latents, *components, self.scale, self.floor)
+            return lossless_tables(*latents, *components)
+        return lossy_tables(*latents, *components, self.scale, self.floor)
 
     @torch.no_grad()
     def statistics(
@@ -168,7 +168,7 @@ class Gaussians(nn.Module):
         return float(counts.float().mean())
 
 
-def _lossless_tables(mu: Tensor, variance: Tensor, means: Tensor, variances: Tensor) -> Tables:
+def lossless_tables(mu: Tensor, variance: Tensor, means: Tensor, variances: Tensor) -> Tables:
     """With sums over the d dimensions, and for H over the views too:
 
     KL = ½ Σ ((σ² + (μ − m)²) / v − 1 − ln(σ² / v))
@@ -180,7 +180,7 @@ def _lossless_tables(mu: Tensor, variance: Tensor, means: Tensor, variances: Ten
     return Tables(gaussian_kl(mu, variance, means, variances).sum(-1), log_t, entropy)
 
 
-def _lossy_tables(mu: Tensor, variance: Tensor, means: Tensor, variances: Tensor, scale: float, floor: float) -> Tables:
+def lossy_tables(mu: Tensor, variance: Tensor, means: Tensor, variances: Tensor, scale: float, floor: float) -> Tables:
     """A component's mean and variance share one index, as in equations 54 and 55:
 
     KL = ‖μ − m‖² / s + ½ Σ (r − 1 − ln r),   r = (σ² + f) / (v + f)

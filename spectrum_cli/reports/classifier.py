@@ -69,15 +69,11 @@ def _one(report: ClassifierReport) -> list[Block]:
 
 def _figures(report: ClassifierReport) -> Table:
     accuracy, mdl = report.accuracy, report.mdl_nats
+    trained_on = f"on {report.samples:,} samples, with five seeded draws"
     each = f"{upper(_nats_a_sample(report))} for each of {2 * report.bounds.n:,} samples"
     credit, distinct = f"{mdl.redundancy_credit:,.0f} nats", number(report.distinct_components, ".1f")
     rows = [
-        [
-            "Training accuracy",
-            f"{accuracy.train:.4f}",
-            "exact",
-            f"on {report.samples:,} samples, with five seeded draws",
-        ],
+        ["Training accuracy", f"{accuracy.train:.4f}", "exact", trained_on],
         ["Validation accuracy", number(accuracy.validation, ".4f"), "estimate", "for choosing settings"],
         ["Test accuracy", f"{accuracy.test:.4f}", "estimate", ""],
         *pattern_rows(report.patterns),
