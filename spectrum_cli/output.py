@@ -63,9 +63,18 @@ def number(value: float | None, spec: str = ",.2f") -> str:
 
 def upper(bound: float | None, decimals: int = 2) -> str:
     """An upper bound, rounded up, so that what is printed is still a bound."""
+    return _rounded(bound, decimals, decimal.ROUND_CEILING)
+
+
+def lower(bound: float | None, decimals: int = 2) -> str:
+    """A lower bound, rounded down."""
+    return _rounded(bound, decimals, decimal.ROUND_FLOOR)
+
+
+def _rounded(bound: float | None, decimals: int, direction: str) -> str:
     if bound is None or not math.isfinite(bound):
         return number(bound)
-    with decimal.localcontext(rounding=decimal.ROUND_CEILING):
+    with decimal.localcontext(rounding=direction):
         return f"{decimal.Decimal(str(bound)):z,.{decimals}f}"
 
 

@@ -14,7 +14,7 @@ from spectrum_vae.portraits import Portrait, mean_samples, portray
 from spectrum_vae.progress import Progress
 from spectrum_vae.reconstruction import decode
 
-CURVE_FACTORS = (0.5, 0.75, 1.0, 1.5, 2.0, 3.0)  # of ε
+CURVE_FACTORS = (0.5, 0.75, 0.9, 1.0, 1.1, 1.25, 1.5, 2.0, 3.0)  # of ε; close near 1, where the held-out share moves
 EXAMPLES = 6
 DRAWN_PATTERNS = 128  # the commonest get a mean sample and a count of their classes
 PORTRAITS = 32  # the commonest get a portrait, which costs a decoding for each of their dimensions

@@ -6,29 +6,40 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from mdl_tools.errors import require
+from mdl_tools.errors import require, require_positive
 from mdl_tools.intervals import as_tensor, ends_at, plain_ends, require_inside
-from spectrum_vae.autoencoder import Autoencoder, masks_of, placement
+from spectrum_vae.autoencoder import Autoencoder, evaluating, masks_of, placement
 from spectrum_vae.inputs import Values, as_spectra
+from spectrum_vae.reconstruction import BATCH, decode
+
+NEIGHBOURS = 12  # few enough to be of one type even in a mixed pattern, and enough that a draw copies none of them
 
 
 def sample_spectra(
-    model: Autoencoder, pattern: Sequence[int] | Values, count: int, spectra: Values | None = None, *, seed: int = 0
+    model: Autoencoder,
+    pattern: Sequence[int] | Values,
+    count: int,
+    spectra: Values | None = None,
+    *,
+    neighbours: int = NEIGHBOURS,
+    seed: int = 0,
 ) -> Tensor:
     """Draw spectra [count, d] in one pattern's box. `model.decoder` turns them into samples.
 
-    Without `spectra`, the draws are uniform in the box, of which real samples fill only a small part. With them, the
-    draws are Gaussian, with the mean z̄ and the covariance of the n spectra z_i that have this pattern,
+    Without `spectra`, the draws are uniform in the box, of which real samples fill only a small part. With them, a
+    draw picks one that has this pattern, and takes the n whose decoded samples lie nearest to its own. It is Gaussian,
+    with the mean z̄ and the covariance of those n,
 
         z = z̄ + Σ_i g_i (z_i - z̄) / √n,    g_i ~ N(0, 1),
 
-    and are then clipped to the box.
+    and is then clipped to the box.
 
     Arguments:
         pattern: A bool mask [d], such as `z > 0` of one spectrum, or the spiking dimensions, as in `report.grids`.
         spectra: [N, d], such as `model.encode(x)`. Those of other patterns are left out.
+        neighbours: n. As many as there are spectra give one Gaussian for the whole pattern.
     """
-    require(count >= 1, f"count must be at least 1, got {count}")
+    require_positive(count=count, neighbours=neighbours)
     given = None if spectra is None else as_spectra(spectra, _latent_dim(model)).detach().cpu()
     mask = _as_mask(pattern, _latent_dim(model) if given is None else given.shape[1])
     _require_known(model, mask[None])
@@ -40,9 +51,25 @@ def sample_spectra(
         members = given[((given > 0) == mask).all(1)].float()
         require(len(members), f"none of the {len(given):,} spectra has this pattern; give some that do, or none")
         _require_spectra(model, members)
-        mean, gains = members.mean(0), torch.randn(count, len(members), generator=generator)
-        draws = mean + gains @ (members - mean) / math.sqrt(len(members))
+        draws = _local_gaussians(model, members, count, min(neighbours, len(members)), generator)
     return draws.clamp(low, high).to(*placement(model.decoder))
+
+
+def _local_gaussians(
+    model: Autoencoder, members: Tensor, count: int, neighbours: int, generator: torch.Generator
+) -> Tensor:
+    # Distances between spectra would mislead: every dimension spans [a, b], however little it moves the output.
+    with evaluating(model):
+        decoded = torch.cat([decode(model.decoder, batch).cpu() for batch in members.split(BATCH)])
+    decoded -= decoded.mean(0)  # or `cdist` would lose samples that lie far from 0 to rounding
+    draws = []
+    for picked in torch.randint(len(members), (count,), generator=generator).split(BATCH):
+        nearest = torch.cdist(decoded[picked], decoded).topk(neighbours, largest=False).indices
+        gains = torch.randn(nearest.shape, generator=generator) / math.sqrt(neighbours)
+        # The formula, as weights on the members that sum to 1.
+        weights = 1 / neighbours + gains - gains.mean(1, keepdim=True)
+        draws.append(torch.zeros(len(picked), len(members)).scatter_(1, nearest, weights) @ members)
+    return torch.cat(draws)
 
 
 def blend_spectra(

@@ -21,7 +21,7 @@ from spectrum_vae.autoencoder import Autoencoder, epsilon_for, evaluating, in_fl
 from spectrum_vae.evidence import CURVE_FACTORS, EXAMPLES, Encoded, Evidence, gather
 from spectrum_vae.progress import Progress, stages
 from spectrum_vae.reconstruction import decoding_errors, describe, errors_of, reconstruct
-from spectrum_vae.tolerance import RESOLUTION, rounding_notes, triviality_notes
+from spectrum_vae.tolerance import RESOLUTION, largest_rounding, rounding_notes, triviality_notes
 
 _RELEASED_HERE = CURVE_FACTORS, EXAMPLES, decoding_errors  # programs may still import these from this module
 
@@ -33,6 +33,7 @@ NEGLIGIBLE = 1e-5  # of ε/2: a decoder whose float32 output may be off by more 
 class Errors:
     mean: float
     max: float
+    rounding: float = 0.0  # the most that float32 moved a sample. Errors include it, and are then upper bounds
 
 
 @dataclass(frozen=True)
@@ -166,7 +167,7 @@ def measure_autoencoder(
         compatible=verdict.compatible,
         failed_conditions=verdict.failed_conditions,
         smallest_epsilon=verdict.smallest_epsilon,
-        error=Errors(float(train.errors.mean()), float(train.errors.max())),
+        error=Errors(float(train.errors.mean()), float(train.errors.max()), largest_rounding(dataset.train)),
         patterns=summary,
         bits=description.bits,
         slack=description.slack,
@@ -176,7 +177,7 @@ def measure_autoencoder(
         notes=(
             *dataset.notes,
             *summary.warnings,
-            *rounding_notes(dataset.train.rounding, epsilon),
+            *rounding_notes(dataset.train, epsilon),
             *triviality_notes(train.samples, epsilon),
         ),
         evidence=page,

@@ -13,7 +13,7 @@ from spectrum_vae.reconstruction import BATCH, decode
 SHOWN = 5  # samples of each sort, and steps of a walk
 WALKS = 2
 WALK_RANGE = 0.02, 0.98  # the quantiles of a dimension's values between which a walk runs
-STUDIED = 1024  # at most this many of a pattern's samples, evenly spaced, give its typical ones, walks and draws
+STUDIED = 512  # at most this many of a pattern's samples, evenly spaced, give its typical ones, walks and draws
 
 
 @dataclass(frozen=True)

@@ -29,24 +29,29 @@ def choose_epsilon(wanted: float | None, split: Split, observer: Observer) -> fl
         "give a larger --epsilon",
     )
     # A model's output is float32, and no float32 lies nearer to the user's sample than its own rounding does.
-    lost = 0.0 if split.rounding is None else float(split.rounding.max())
+    lost = largest_rounding(split)
     require(
         lost < epsilon / 2,
         f"rounding to float32 moves a sample by {lost:.4g}, so none can be within ε/2 = {epsilon / 2:g}; "
         + ROUNDING_REMEDY,
     )
     observer.note(f"ε = {epsilon:g}" + ("" if wanted else ", chosen for this data (see --epsilon)"))
-    for note in (*rounding_notes(split.rounding, epsilon), *triviality_notes(samples, epsilon)):
+    for note in (*rounding_notes(split, epsilon), *triviality_notes(samples, epsilon)):
         observer.note(note)
     return epsilon
 
 
-def rounding_notes(rounding: Tensor | None, epsilon: float) -> list[str]:
+def largest_rounding(split: Split) -> float:
+    return 0.0 if split.rounding is None else float(split.rounding.max())
+
+
+def rounding_notes(split: Split, epsilon: float) -> list[str]:
     """A warning, where float32 took more of the user's values than training leaves room for."""
-    if rounding is None or float(rounding.max()) <= (1 - PASSING) * epsilon / 2:
+    lost = largest_rounding(split)
+    if lost <= (1 - PASSING) * epsilon / 2:
         return []
     return [
-        f"Rounding to float32 moves a sample by up to {float(rounding.max()):.4g}. Measuring adds that to the errors, "
+        f"Rounding to float32 moves a sample by up to {lost:.4g}. Measuring adds that to the errors, "
         f"which are then upper bounds, and may pass ε/2 for that alone. To avoid it, {ROUNDING_REMEDY}."
     ]
 

@@ -2,18 +2,18 @@
 
 from pathlib import Path
 
-from spectrum_cli.output import Block, Text, number
+from spectrum_cli.output import Block, Text, number, upper
 from spectrum_vae.codec import Compressed
 
 
 def coded_blocks(path: Path, coded: Compressed) -> list[Block]:
     lines = [
         f"{path}: {coded.samples:,} samples in {len(coded.data):,} bytes, or {coded.bits_each:,.2f} bits each. "
-        f"Every one decodes to within ε = {coded.epsilon:g}."
+        f"Every one decodes to within ε = {coded.epsilon:.15g}."
     ]
     if fixed := coded.fixed_length:
         lines.append(
             f"The fixed-length code holds {fixed.covered:,}, at {number(fixed.bits_each)} bits each "
-            f"({fixed.certified_bits:,.2f} certified). The other {fixed.escaped:,} take the entropy code."
+            f"({upper(fixed.certified_bits)} certified). The other {fixed.escaped:,} take the entropy code."
         )
     return list(map(Text, lines))

@@ -1,12 +1,19 @@
 """What the plots share."""
 
+import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+import torch
 from torch import Tensor
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+BLUE, ORANGE, GREY, INK = "#2a62b8", "#d9730d", "#7a8494", "#1c2330"
+TILE_FEATURES = 25  # more than 5×5 could not be told apart in a small cell
+TILE_QUANTILE = 0.98  # of the distances from the mean: colours saturate there, or one outlier would bleach all
 
 
 def literal(text: str) -> str:
@@ -26,6 +33,11 @@ def panels(columns: int = 1, rows: int = 1, size: tuple[float, float] = (5.0, 3.
     return figure, axes
 
 
+def pixels(image: Tensor) -> np.ndarray:
+    """An image [C, H, W] as `imshow` takes it: in colour where it has three channels or more."""
+    return (image[:3].permute(1, 2, 0) if len(image) >= 3 else image[0]).clamp(0, 1).numpy()
+
+
 def sample_rows(rows: Mapping[str, Tensor]) -> "Figure":
     """One labelled row of images, or of feature vectors, for each entry."""
     columns = len(next(iter(rows.values())))
@@ -35,8 +47,60 @@ def sample_rows(rows: Mapping[str, Tensor]) -> "Figure":
             if sample.ndim == 1:
                 axis.plot(sample.numpy(), linewidth=0.6)
             else:
-                pixels = sample[:3].permute(1, 2, 0) if len(sample) >= 3 else sample[0]
-                axis.imshow(pixels.clamp(0, 1).numpy(), cmap="gray", vmin=0, vmax=1)
+                axis.imshow(pixels(sample), cmap="gray", vmin=0, vmax=1)
             axis.set(xticks=[], yticks=[])
         axes[row * columns].set_ylabel(literal(label), fontsize=7)
     return figure
+
+
+class Sheet:
+    """Many small samples on one axis, each in a cell 1 wide, with y running down.
+
+    Images are drawn as they are. A feature vector is a square of colours, one for each of the features that vary most
+    among the `reference` samples: red above their mean and blue below it, on one scale for the whole sheet.
+    """
+
+    def __init__(self, axis: Any, reference: Tensor) -> None:
+        self.axis, self.images = axis, reference.ndim == 4
+        self.height = reference.shape[2] / reference.shape[3] if self.images else 1.0
+        if not self.images:
+            self.centre = reference.mean(0)
+            distances = (reference - self.centre).abs()
+            self.features = distances.square().sum(0).argsort(descending=True)[:TILE_FEATURES].sort().values
+            self.reach = float(distances[:, self.features].quantile(TILE_QUANTILE)) or 1.0
+
+    def _tiles(self, samples: Tensor) -> Tensor:
+        """Feature vectors as RGB images. Places that no feature fills are grey."""
+        from matplotlib import colormaps
+
+        side = math.ceil(math.sqrt(len(self.features)))
+        values = torch.full((len(samples), side * side), math.nan)
+        values[:, : len(self.features)] = 0.5 + (samples - self.centre)[:, self.features] / (2 * self.reach)
+        colours = colormaps["RdBu_r"].with_extremes(bad="lightgrey")(values.view(-1, side, side).numpy())
+        return torch.from_numpy(colours).permute(0, 3, 1, 2)
+
+    def strip(self, samples: Tensor, left: float, top: float, outline: str | None = None) -> None:
+        """Samples side by side."""
+        from matplotlib.patches import Rectangle
+
+        count, bottom = len(samples), top + self.height
+        joined = pixels(torch.cat(list(samples if self.images else self._tiles(samples)), dim=2))
+        extent = left, left + count, bottom, top
+        self.axis.imshow(joined, cmap="gray", vmin=0, vmax=1, extent=extent, interpolation="nearest", zorder=3)
+        if count > 1:
+            between = "white" if self.images else INK
+            self.axis.vlines(left + np.arange(1, count), top, bottom, color=between, linewidth=1.2, zorder=5)
+        if outline:
+            self.axis.add_patch(Rectangle((left, top), count, self.height, fill=False, color=outline, lw=1.5, zorder=6))
+
+    def frame(self, left: float, right: float, top: float, bottom: float) -> None:
+        self.axis.set(xlim=(left, right), ylim=(bottom, top), aspect="equal")
+
+
+def sheet(reference: Tensor, width: float, rows: float, margins: float, cell: float) -> tuple["Figure", Sheet]:
+    """A bare `Sheet` that is `width` cells wide, and holds `rows` of samples and `margins` more, at `cell` inches."""
+    figure, (axis,) = panels()
+    made = Sheet(axis, reference)
+    figure.set_size_inches(width * cell, (rows * made.height + margins) * cell)
+    axis.set_axis_off()
+    return figure, made

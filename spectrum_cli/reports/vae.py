@@ -1,33 +1,31 @@
-"""A VAE's measurement, with the verdict first."""
+"""A VAE's measurement, with the verdict first. Each printed bound is rounded outward, and so is still a bound."""
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from functools import partial
 
-import networkx as nx
+from mdl_tools.patterns import PatternSummary
+from spectrum_cli.output import Block, Plot, Table, Text, lower, number, upper
+from spectrum_cli.reports import vae_curves, vae_page
+from spectrum_cli.reports.vae_patterns import patterns_picture, short
+from spectrum_vae.evidence import Evidence
+from spectrum_vae.measurement import VAEReport
 
-from mdl_tools.graphs import containment_graph
-from mdl_tools.patterns import Patterns, PatternSummary
-from spectrum_cli.output import Block, Plot, Table, Text, number
-from spectrum_cli.reports.drawing import panels, sample_rows
-from spectrum_vae.measurement import Evidence, VAEReport
+__all__ = ["blocks", "pattern_rows", "patterns_picture", "ranked"]
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-LISTED = 12
+LISTED = 24  # patterns in the table
+LISTED_CLASSES = 3  # for each of them
+HAIR = 1e-9  # bits: the logarithms' own rounding, which must not print 2 bits as 2.01
 
 
 def ranked(reports: Sequence[VAEReport]) -> list[VAEReport]:
     """Bits compare only at one ε, so ε comes first; then compatible models, by certified bits."""
-    return sorted(
-        reports,
-        key=lambda r: (
-            r.epsilon,
-            not r.compatible,
-            math.inf if r.bits.certified is None else r.bits.certified,
-        ),
-    )
+
+    def rank(report: VAEReport) -> tuple[float, bool, float]:
+        bits = math.inf if report.bits.certified is None else report.bits.certified
+        return report.epsilon, not report.compatible, bits
+
+    return sorted(reports, key=rank)
 
 
 def blocks(reports: Sequence[VAEReport]) -> list[Block]:
@@ -37,178 +35,173 @@ def blocks(reports: Sequence[VAEReport]) -> list[Block]:
     ]
 
 
-def _upper(bits: float | None) -> str:
-    """Rounded up, so that a printed bound is still a bound."""
-    return number(None if bits is None else math.ceil(bits * 100 - 1e-9) / 100)
+def _upper_bits(bits: float | None) -> str:
+    return upper(None if bits is None else bits - HAIR)
+
+
+def _upper_digits(value: float, digits: int) -> str:
+    """Rounded up to this many significant digits, with no zeros at the end and no commas, so it can be typed in."""
+    if not 0 < value < math.inf:
+        return f"{value:g}"
+    rounded = upper(value, max(0, digits - 1 - math.floor(math.log10(value))))
+    return f"{float(rounded.replace(',', '')):.15g}"
 
 
 def _ranking(reports: Sequence[VAEReport]) -> list[Block]:
-    best = {r.epsilon: r for r in reversed(reports) if r.compatible and r.bits.certified is not None}
-    verdicts = [
-        f"At ε = {epsilon:g} the best of these is {r.path}, with {_upper(r.bits.certified)} bits. "
-        "That is an upper bound on the MDL, and not the minimum."
-        for epsilon, r in sorted(best.items())
-    ]
+    verdicts: list[Block] = []
+    for epsilon in sorted({report.epsilon for report in reports}):
+        rivals = [r for r in reports if r.epsilon == epsilon and r.compatible and r.bits.certified is not None]
+        if rivals:
+            best = f"At ε = {epsilon:.15g} the best of these is {rivals[0].path}, with "
+            best += (
+                f"{_upper_bits(rivals[0].bits.certified)} bits. That is an upper bound on the MDL, and not the minimum."
+            )
+            verdicts += [Text(best, strong=True), *_share_caution(rivals)]
+    header = ["", "checkpoint", "ε", "compatible", "certified bits", "held out within ε/2", "held-out mean code"]
     rows = [
         [
-            r.path,
-            f"{r.epsilon:g}",
-            "yes" if r.compatible else "no",
-            _upper(r.bits.certified),
-            f"{r.held_out.within_half_epsilon:.2%}",
+            str(rank),
+            report.path,
+            f"{report.epsilon:g}",
+            "yes" if report.compatible else "no",
+            _upper_bits(report.bits.certified),
+            f"{report.held_out.within_half_epsilon:.2%}",
+            number(report.held_out.mean_code),
         ]
-        for r in reports
+        for rank, report in enumerate(reports, 1)
     ]
-    header = ["checkpoint", "ε", "compatible", "certified bits", "held out within ε/2"]
+    caption = (
+        "Each model's held-out share, with its 95% interval, against its certified bits. "
+        "A model beats another only if it lies to the left of it and no lower."
+    )
+    certified = any(report.bits.certified is not None for report in reports)
     return [
-        *(Text(v, strong=True) for v in verdicts or ["None of these is compatible."]),
+        *(verdicts or [Text("None of these is compatible, with a certificate.", strong=True)]),
         Table("Ranking", header, rows),
+        *([Plot("ranking", caption, partial(vae_curves.across_models, reports))] if certified else []),
         Text(""),
     ]
 
 
+def _share_caution(rivals: Sequence[VAEReport]) -> list[Block]:
+    """A model saves bits by letting more unseen samples miss, so bits compare only at one held-out share."""
+    by_share = sorted((report.held_out for report in rivals), key=lambda held_out: held_out.within_half_epsilon)
+    least, most = by_share[0], by_share[-1]
+    if least.within_half_epsilon == most.within_half_epsilon:
+        return []
+    text = (
+        f"Their held-out shares within ε/2 differ, from {least.within_half_epsilon:.2%} to "
+        f"{most.within_half_epsilon:.2%}, so their bits do not compare: a model saves bits by missing more samples."
+    )
+    if rivals[0].held_out.within_half_epsilon == most.within_half_epsilon:
+        text += " The best has the highest share too."
+    if least.intervals["within_half_epsilon"][1] >= most.intervals["within_half_epsilon"][0]:
+        text += " The shares' 95% intervals overlap, so the difference may be chance."
+    return [Text(text)]
+
+
 def _verdict(report: VAEReport) -> list[Block]:
-    start = f"{report.path} is {'' if report.compatible else 'NOT '}compatible at ε = {report.epsilon:g}"
+    start = f"{report.path} is {'' if report.compatible else 'NOT '}compatible at ε = {report.epsilon:.15g}"
     if report.compatible and report.bits.certified is None:
         return [Text(f"{start}, but has no certificate: {report.refusal}.", strong=True)]
     if report.compatible:
         claim = f"provably bring each of its {report.samples:,} training samples within ε"
-        return [Text(f"{start}: {_upper(report.bits.certified)} bits {claim}.", strong=True)]
+        return [Text(f"{start}: {_upper_bits(report.bits.certified)} bits {claim}.", strong=True)]
     remedy = "No ε would pass: train on more samples, or with fewer patterns."
     if report.smallest_epsilon is not None:
-        step = 10 ** (math.floor(math.log10(report.smallest_epsilon)) - 3)
-        remedy = f"The smallest ε that would pass is {math.ceil(report.smallest_epsilon / step) * step:.4g}."
-    failures = [Text(f"Failed on {condition}.") for condition in report.failed_conditions]
+        remedy = f"The smallest ε that would pass is {_upper_digits(report.smallest_epsilon, 4)}."
     return [
         Text(f"{start}, so the bits below are no description length.", strong=True),
-        *failures,
+        *(Text(f"Failed on {condition}.") for condition in report.failed_conditions),
         Text(remedy),
+        *([Text(f"It has no certificate: {report.refusal}.")] if report.refusal else []),
     ]
 
 
 def pattern_rows(patterns: PatternSummary) -> list[list[str]]:
+    agreement = number(patterns.adjusted_mutual_information, ".3f")
     return [
         ["Spiking patterns", f"{patterns.count:,}", "exact", "distinct sets of spiking dimensions"],
-        [
-            "Dominant ratio δ",
-            number(patterns.dominant_ratio),
-            "exact",
-            "N / δ random samples show every pattern",
-        ],
-        [
-            "Pattern entropy",
-            f"{patterns.entropy_bits:.2f} bits",
-            "exact",
-            "of the training samples' patterns",
-        ],
+        ["Dominant ratio δ", number(patterns.dominant_ratio), "exact", "N / δ random samples show every pattern"],
+        ["Pattern entropy", f"{patterns.entropy_bits:.2f} bits", "exact", "of the training samples' patterns"],
         ["Unseen mass", f"{patterns.unseen_mass:.2%}", "estimate", "Good-Turing's chance of a new pattern"],
-        [
-            "Agreement with labels",
-            number(patterns.adjusted_mutual_information, ".3f"),
-            "exact",
-            "adjusted mutual information; 0 is chance",
-        ],
+        ["Agreement with labels", agreement, "exact", "adjusted mutual information; 0 is chance"],
     ]
 
 
 def _one(report: VAEReport) -> list[Block]:
-    bits, held_out = report.bits, report.held_out
-    lower = None if bits.lower is None else math.floor(bits.lower * 100 + 1e-9) / 100
+    return [
+        *_verdict(report),
+        *map(Text, report.notes),
+        _training_table(report),
+        _held_out_table(report),
+        *([_pattern_table(report)] if report.grids else []),
+        *(vae_page.plots(report, report.evidence) if report.evidence else []),
+        Text(""),
+    ]
+
+
+def _has_remainder(report: VAEReport) -> bool:
+    return bool(report.remainder.train or report.remainder.held_out)
+
+
+def _training_table(report: VAEReport) -> Table:
+    bits, error = report.bits, report.error
+    least, error_kind = None if bits.lower is None else bits.lower + HAIR, "upper bound" if error.rounding else "exact"
     figures = [
-        ["Certified bits", _upper(bits.certified), "upper bound", "a sample, in a fixed-length code"],
+        ["Certified bits", _upper_bits(bits.certified), "upper bound", "a sample, in a fixed-length code"],
         ["Estimated bits", number(bits.estimated), "estimate", "by a gradient search; no guarantee"],
-        ["Lower bits", number(lower), "lower bound", "this model can do no better"],
-        ["Mean code", _upper(bits.mean_code), "upper bound", "bits, with shorter codes for common patterns"],
+        ["Lower bits", lower(least), "lower bound", "this model can do no better"],
+        ["Mean code", _upper_bits(bits.mean_code), "upper bound", "bits, with shorter codes for common patterns"],
         ["Slack", number(report.slack, ".3f"), "estimate", "the certificate's caution; 1 is tight"],
-        ["Mean error", f"{report.error.mean:.4g}", "exact", "L2, over a whole sample"],
-        ["Worst error", f"{report.error.max:.5g}", "exact", f"must be at most ε/2 = {report.epsilon / 2:g}"],
+        ["Mean error", _upper_digits(error.mean, 4), error_kind, "L2, over a whole sample"],
+        ["Worst error", _upper_digits(error.max, 5), error_kind, f"must be at most ε/2 = {report.epsilon / 2:.15g}"],
         *pattern_rows(report.patterns),
     ]
+    if _has_remainder(report):
+        figures.append(["In the remainder", f"{report.remainder.train:.2%}", "exact", "samples that the kinds miss"])
+    return Table(f"On {report.samples:,} training samples", ["figure", "value", "kind", "meaning"], figures)
+
+
+def _held_out_table(report: VAEReport) -> Table:
+    held_out = report.held_out
     names = {
         "within_half_epsilon": "Within ε/2",
         "known_pattern": "On a pattern seen in training",
         "within_epsilon_quantized": "Within ε on a certified grid",
     }
-    shares = [
-        [names[k], f"{getattr(held_out, k):.2%}", f"{low:.2%} to {high:.2%}"]
-        for k, (low, high) in held_out.intervals.items()
+    rows = [
+        [names[key], f"{getattr(held_out, key):.2%}", f"{lower(100 * low)}% to {upper(100 * high)}%"]
+        for key, (low, high) in held_out.intervals.items()
     ]
-    grids = [
-        [str(row), f"{g.count:,}", f"{len(g.dims):,}", f"{sum(q > 1 for q in g.levels):,}", _upper(g.bits)]
-        for row, g in enumerate(report.grids[:LISTED])
+    if _has_remainder(report):
+        rows.append(["In the remainder", f"{report.remainder.held_out:.2%}", ""])
+    if held_out.mean_code is not None:
+        rows.append(["Mean code, of those within ε/2 on a known pattern", f"{held_out.mean_code:,.2f} bits", ""])
+    return Table(f"On {held_out.samples:,} held-out samples (estimates)", ["figure", "value", "95% interval"], rows)
+
+
+def _pattern_table(report: VAEReport) -> Table:
+    header = ["pattern", "samples", "dimensions", "with several levels", "certified bits"]
+    rows = [
+        [
+            f"{row} (remainder)" if grid.remainder else str(row),
+            f"{grid.count:,}",
+            f"{len(grid.dims):,}",
+            f"{sum(levels > 1 for levels in grid.levels):,}",
+            _upper_bits(grid.bits),
+        ]
+        for row, grid in enumerate(report.grids[:LISTED])
     ]
-    return [
-        *_verdict(report),
-        *map(Text, report.notes),
-        Table(f"On {report.samples:,} training samples", ["figure", "value", "kind", "meaning"], figures),
-        Table(
-            f"On {held_out.samples:,} held-out samples (estimates)",
-            ["samples", "share", "95% interval"],
-            shares,
-        ),
-        Table(
-            "The commonest patterns",
-            ["pattern", "samples", "dimensions", "with several levels", "certified bits"],
-            grids,
-        ),
-        *(_plots(report, report.evidence) if report.evidence else []),
-        Text(""),
-    ]
+    if report.evidence and report.evidence.by_class is not None:
+        header.append("commonest classes")
+        for row, cells in enumerate(rows):
+            cells.append(_commonest_classes(report.evidence, row))
+    return Table("The commonest patterns", header, rows)
 
 
-def _plots(report: VAEReport, evidence: Evidence) -> list[Block]:
-    rows = {"sample": evidence.originals, "decoded": evidence.reconstructed}
-    rows |= {} if evidence.quantized is None else {"quantized": evidence.quantized}
-    return [
-        Plot(
-            "samples",
-            "The training samples with the worst errors (left half), and the first ones (right half).",
-            lambda: sample_rows(rows),
-        ),
-        Plot(
-            "frequencies",
-            "How often each pattern occurs, commonest first.",
-            lambda: _frequencies(evidence.patterns),
-        ),
-        Plot(
-            "containment",
-            "An arrow leads from a pattern to the smallest that contain it. Area shows frequency.",
-            lambda: _containment(evidence.patterns),
-        ),
-        Plot(
-            "bits",
-            "Certified bits of this model at other ε. Where it is not compatible, they bound nothing.",
-            lambda: _curve(report, evidence),
-        ),
-    ]
-
-
-def _frequencies(patterns: Patterns) -> "Figure":
-    figure, (axis,) = panels(size=(6, 2.8))
-    if len(patterns) <= 64:
-        axis.bar(range(len(patterns)), patterns.counts.tolist())
-    else:
-        axis.loglog(range(1, len(patterns) + 1), patterns.counts.tolist())
-    axis.set(xlabel="pattern", ylabel="samples")
-    return figure
-
-
-def _containment(patterns: Patterns) -> "Figure":
-    graph = containment_graph(patterns)
-    figure, (axis,) = panels(size=(8, 3))
-    places = {row: (node["size"], row) for row, node in graph.nodes.items()}
-    areas = [80 + 300 * node["count"] / int(patterns.counts[0]) for node in graph.nodes.values()]
-    nx.draw_networkx(graph, places, ax=axis, node_size=areas, node_color="#b9d0f0", font_size=8, hide_ticks=False)
-    axis.set(xlabel="spiking dimensions", yticks=[])
-    return figure
-
-
-def _curve(report: VAEReport, evidence: Evidence) -> "Figure":
-    figure, (axis,) = panels()
-    points = {epsilon: bits for epsilon, bits in evidence.bits_by_epsilon.items() if bits is not None}
-    passing = {e: bits for e, bits in points.items() if e >= (report.smallest_epsilon or math.inf)}
-    axis.plot(list(points), list(points.values()), "o:", color="grey", fillstyle="none", label="not compatible")
-    axis.plot(list(passing), list(passing.values()), "o-", label="compatible")
-    axis.set(xlabel="ε", ylabel="certified bits a sample")
-    axis.legend(frameon=False)
-    return figure
+def _commonest_classes(evidence: Evidence, row: int) -> str:
+    assert evidence.by_class is not None
+    shares = evidence.by_class[row] / evidence.by_class[row].sum()
+    commonest = shares.argsort(descending=True, stable=True)[:LISTED_CLASSES].tolist()
+    return ", ".join(f"{short(evidence.classes[c])} ({shares[c]:.0%})" for c in commonest if shares[c] >= 0.005)

@@ -88,7 +88,7 @@ def test_measuring_a_vae(cli, example, vae_path):
     assert (report["compatible"], report["failed_conditions"], report["samples"]) == (True, [], 1437)
     assert set(report["bits"]) == {"certified", "estimated", "lower", "mean_code"}
     assert sum(grid["count"] for grid in report["grids"]) == 1437
-    assert (example("measure a VAE").folder / "r.html").read_text().count("data:image/png") == 4
+    assert (example("measure a VAE").folder / "r.html").read_text().count("data:image/png") == 7
     failed = cli("measure", vae_path, "--epsilon", 1)
     assert (failed.code, "NOT compatible" in failed.out.splitlines()[0]) == (0, True)
     assert "smallest ε that would pass is 1.6" in failed.out

@@ -107,6 +107,7 @@ def test_the_remainder_is_counted_and_marked():
     torch.testing.assert_close(report.evidence.means[1], Planes(1200).points[::4].mean(0))
     page = output.to_page("", vae.blocks([report])).decode()
     assert "&lt;b&gt;toy&lt;/b&gt; is compatible" in page
+    assert ("1 (remainder)" in page, page.count("data:image/png")) == (True, 6)
     assert '"remainder": {"train": 0.25, "held_out": 0.325}' in output.to_json(report)
 
 
@@ -154,8 +155,15 @@ def test_draws_follow_the_patterns_samples():
     line = 1.8 + 0.1 * torch.randn(500, 1)
     spectra = torch.cat([line * torch.tensor([1, 0, 1.2, 0]), Planes(100).points[::4] * torch.tensor([0, 1, 0, 1])])
     draws = sample_spectra(Toy(), (0, 2), 4000, spectra.numpy())
-    torch.testing.assert_close(draws.mean(0), spectra[:500].mean(0), atol=0.01, rtol=0)
-    torch.testing.assert_close(draws.T.cov(), spectra[:500].T.cov(), atol=1e-3, rtol=0)
+    for some in (draws, sample_spectra(Toy(), (0, 2), 4000, spectra, neighbours=500)):
+        torch.testing.assert_close(some.mean(0), spectra[:500].mean(0), atol=0.01, rtol=0)
+        torch.testing.assert_close(some.T.cov(), spectra[:500].T.cov(), atol=1e-4, rtol=0.12)
+    assert not torch.isin(draws[:20, 0], spectra).any()
+    # Two clumps in one pattern: no draw falls between them.
+    clumps = torch.cat([spectra[:500] * 0.8, spectra[:500] * 1.1]).clamp(max=3)[
+        (line - 1.8).abs().repeat(2, 1)[:, 0] < 0.05
+    ]
+    assert (sample_spectra(Toy(), (0, 2), 200, clumps)[:, 0] - 1.7).abs().min() > 0.15
     assert draws.equal(sample_spectra(Toy(), spectra[0] > 0, 4000, spectra))
 
     uniform = sample_spectra(Able(), [1, 3], 4000, seed=1)
@@ -163,7 +171,7 @@ def test_draws_follow_the_patterns_samples():
     torch.testing.assert_close(
         uniform[:, 1].quantile(torch.linspace(0, 1, 5)), torch.linspace(1, 3, 5), atol=0.06, rtol=0
     )
-    wide = sample_spectra(Toy(), [1, 3], 500, spectra)[:, 1::2]
+    wide = sample_spectra(Toy(), [1, 3], 500, spectra, neighbours=25)[:, 1::2]
     assert (wide.min(), wide.max()) == (1, 3)
     for arguments, words in (
         ((Able(), [0, 1], 1), "never gives"),

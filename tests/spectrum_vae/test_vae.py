@@ -1,4 +1,5 @@
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,12 +9,15 @@ from hypothesis import strategies as st
 
 import spectrum_vae
 from mdl_tools import InputError, complexity, worst_deviation
-from spectrum_core.data import as_float
+from spectrum_core.data import Split, as_float
 from spectrum_core.run_loop import Observer
 from spectrum_vae import VAEConfig, spike
-from spectrum_vae.box.objective import certified_bits
+from spectrum_vae.box.objective import certified_bits, loss_terms
+from spectrum_vae.box.phases import plan
 from spectrum_vae.box.training import VAETask
 from spectrum_vae.subspace import principal_frame
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 @given(st.floats(width=32, allow_nan=False))
@@ -29,6 +33,11 @@ def test_spike_backward_passes_in_a_window():
     for threshold, bound in ((0, 1), (2, 2)):
         with pytest.raises(InputError):
             spike(u, threshold, bound)
+
+
+def test_spike_is_one_graph():
+    compiled = torch.compile(lambda u: spike(u, 1.0, 3), fullgraph=True, backend="eager")
+    assert compiled(torch.tensor([0.5, 2, 4])).tolist() == [0, 2, 3]
 
 
 def test_the_objective_is_the_least_bits_and_has_their_gradient():
@@ -87,24 +96,65 @@ def test_free_gates(tmp_path, digits):
     assert reports[1].patterns.entropy_bits < reports[0].patterns.entropy_bits - 1
 
 
-def test_conv_is_certified_and_never_worse(tmp_path, digits):
-    options = {"data": "digits", "epochs": 3, "latent_dim": 16, "epsilon": 3.2}
-    affine, conv = (
-        spectrum_vae.measure(spectrum_vae.train(VAEConfig(out=tmp_path / d, decoder=d, **options)))
-        for d in ("affine", "conv")
-    )
-    assert conv.compatible
-    assert conv.bits.certified <= affine.bits.certified
+def trained(task):
+    """Yields after each epoch."""
+    for epoch in range(task.epochs):
+        for index in range(task.steps_per_epoch):
+            task.step(epoch, index)
+        yield task.end_epoch(epoch)
 
-    task = VAETask(VAEConfig(out=tmp_path, decoder="conv", **options), digits.train, torch.device("cpu"), Observer())
-    task._add_path()
-    task.box.path.last.weight.data *= 10
-    model, x = task._one_box(), as_float(digits.train.samples[:50])
-    errors = (model(x) - x).flatten(1).norm(dim=1)
-    torch.testing.assert_close(errors, task._all_errors()[:50] * 1.6, atol=1e-3, rtol=0)
-    torch.testing.assert_close(errors, model.error_on(model.project(x), 0), atol=1e-3, rtol=0)
-    found = complexity(model.decoder, range(16), latent_dim=16, threshold=1, bound=3, tolerance=1.6)
-    assert found.slack >= 1
+
+def test_the_path_learns_and_is_certified(tmp_path):
+    """Images on a parabola: one coefficient tells where, and only a nonlinear path can add the bend."""
+    place = torch.linspace(-1, 1, 64)[:, None, None, None]
+    x = 0.5 + 0.3 * place * torch.tensor([1, -1, 1, -1]) + 0.15 * place**2 * torch.ones(4, 4)
+    config = VAEConfig(data="", out=tmp_path, decoder="conv", latent_dim=1, epsilon=0.5, epochs=2, validation=0)
+    task = VAETask(config, Split((x,), None), torch.device("cpu"), Observer())
+    models = [task.best for _ in trained(task)]
+    affine, conv = models[config.epochs - 1], models[-1]
+    assert (affine.architecture.conv, conv.architecture.conv) == (False, True)
+    affine_errors, errors = ((model(x) - x).flatten(1).norm(dim=1) for model in (affine, conv))
+    assert errors.max() <= 0.25 < 0.35 < affine_errors.max()
+
+    # The loss, the encoder and the decoder each have their own form of the error.
+    box = task._one_box()
+    errors = (box(x) - x).flatten(1).norm(dim=1)
+    torch.testing.assert_close(errors, task._all_errors() * 0.25, atol=1e-3, rtol=0)
+    torch.testing.assert_close(errors, box.error_on(box.project(x), 0), atol=1e-3, rtol=0)
+    assert complexity(conv.decoder, [0], latent_dim=1, threshold=1, bound=3, tolerance=0.25).slack >= 1
+
+    # A path is kept only where it is better: here it costs bits, and both models pass.
+    for model in (affine, conv):
+        model.epsilon = task.epsilon = 1.0
+    task.tolerance = 0.5
+    assert task._better(affine, conv) is affine
+
+
+def test_the_loss_has_its_terms():
+    bits, squares = torch.tensor(10.0, requires_grad=True), torch.tensor([0.5, 1.0, 2.0])
+    terms = loss_terms(bits, torch.tensor(1.0), squares, margin=torch.tensor(0.9), weight=torch.tensor(0.5))
+    assert terms.hinge.item() == pytest.approx(0.5 * (10 + 1 + 5) * (0.19 + 1.19))
+    assert terms.total.item() == pytest.approx(11 + terms.hinge.item())
+    assert torch.autograd.grad(terms.total, bits) == (1,)
+
+
+def test_each_phase_is_one_cycle():
+    phases = plan(VAEConfig(data="", out="", epochs=10, decoder="conv"), validates=True)
+    assert [(p.name, p.start, p.end) for p in phases] == [("search", 0, 6), ("fit", 6, 10), ("path", 10, 14)]
+    assert [(p.name, p.end) for p in plan(VAEConfig(data="", out="", epochs=10), validates=False)] == [("fit", 10)]
+
+
+def test_a_new_buffer_orphans_no_file():
+    for name, coded in (("vae", "entropy"), ("vae-conv", "conv-fixed")):
+        model = spectrum_vae.load(FIXTURES / f"v1-{name}.pt")
+        released = list(model.state_dict().values())
+        model.decoder.register_buffer("later", torch.ones(3))
+        fingerprints = [model.fingerprint()]
+        assert fingerprints[0] in (FIXTURES / f"v1-{coded}.smdl").read_bytes()
+        for tensor in released:
+            tensor += 1
+            fingerprints.append(model.fingerprint())
+        assert len(set(fingerprints)) == 1 + len(released)
 
 
 def test_too_few_dimensions_is_a_result(tmp_path):
