@@ -4,6 +4,7 @@ import base64
 import csv
 import dataclasses
 import decimal
+import functools
 import io
 import json
 import math
@@ -39,17 +40,21 @@ class Table:
 
 @dataclass(frozen=True)
 class Plot:
-    """Drawn only when a page or a file needs it."""
+    """Drawn only when a page or a file needs it, and then once."""
 
     name: str
     caption: str
     draw: Callable[[], "Figure"]
     _rendered: dict[str, bytes] = dataclasses.field(default_factory=dict, init=False, repr=False, compare=False)
 
+    @functools.cached_property
+    def _figure(self) -> "Figure":
+        return self.draw()
+
     def render(self, kind: str) -> bytes:
         if kind not in self._rendered:
             buffer = io.BytesIO()
-            self.draw().savefig(buffer, format=kind, dpi=150)
+            self._figure.savefig(buffer, format=kind, dpi=150)
             self._rendered[kind] = buffer.getvalue()
         return self._rendered[kind]
 

@@ -54,7 +54,7 @@ def run(make_task: Callable[[Dataset], Task], store: Store, observer: Observer, 
         make_task: Builds the task. It must read `store.config`, which by then holds a resumed run's own defaults.
         data: What `as_dataset` takes. With it, the configuration's `data` is only a name.
     """
-    with store.claimed():
+    with store.claimed(reads_files=data is None):
         earlier = store.resume(observer)
         config = store.config
         source = load_data(config) if data is None else replace(as_dataset(data, str(config.data)), from_python=True)

@@ -30,11 +30,15 @@ class Store(Generic[Config]):
         return (self.path,)
 
     @contextmanager
-    def claimed(self) -> Iterator[None]:
-        """Held from before `resume` to the last `save`, so that a second run on the same folder is refused."""
+    def claimed(self, reads_files: bool = True) -> Iterator[None]:
+        """Held from before `resume` to the last `save`, so that a second run on the same folder is refused.
+
+        `reads_files` is false where a program passed the data, and the configuration's `data` is only a name.
+        """
         folder = self.path.parent
-        for output in (folder, self.path):
-            require_apart(output, files_of(self.config.data, self.config.data_root))
+        if reads_files:
+            for output in (folder, self.path):
+                require_apart(output, files_of(self.config.data, self.config.data_root))
         require(folder.is_dir() or not folder.exists(), f"--out takes a folder, and {folder} is a file")
         with ExitStack() as locks:
             for path in self.claims:

@@ -22,7 +22,7 @@ OWN_FILE = "{rank}"  # in --data: each process reads a file of its own
 
 
 def train(config: MultiviewConfig, observer: Observer, data: Data | None = None) -> Path:
-    with process_group(config) as device, PartStore(config).claimed():
+    with process_group(config) as device, PartStore(config).claimed(reads_files=data is None):
         rank, views = distributed.get_rank(), distributed.get_world_size() - 1
         store = PartStore(config)
         earlier = store.resume(Observer() if rank else observer)

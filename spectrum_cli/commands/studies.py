@@ -1,5 +1,6 @@
 """`sweep`, `compare` and `reproduce`."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ from spectrum_core.data.sources import files_of
 from spectrum_core.files import claimed, require_apart
 from spectrum_studies import comparison, grids, reproduction
 from spectrum_studies.sweep import sweep as run_sweep
+
+RESULT, TABLE, PAGE = "comparison.json", "runs.csv", "index.html"  # what `compare` writes, beside its figures
 
 
 def sweep(options: Sweep) -> None:
@@ -38,26 +41,32 @@ def compare(options: Compare) -> None:
     require(options.folders, "name the runs' folders, as in: spectrum-mdl compare study --out comparison")
     out = options.out
     _require_results_folder(out, options.data)
-    with claimed(out / "comparison.json"):
+    _require_no_input(options, [RESULT, TABLE, PAGE])
+    with claimed(out / RESULT):
         with progress_bar("Measuring") as observer:
             result = comparison.compare(options.folders, options.data_options, options.device, observer)
         blocks = study.comparison_blocks(result)
         files = _comparison_files(result, blocks)
-        for name in files:
-            require_apart(out / name, options.folders)
-            require_apart(out / name, files_of(options.data) if options.data else [])
+        _require_no_input(options, files)  # now that the figures' names are known
         for name, content in files.items():
             output.write_bytes(out / name, content)
-    output.show(options.json, result, [*blocks, Text(f"\nThe page, with its figures: {out / 'index.html'}")])
+    output.show(options.json, result, [*blocks, Text(f"\nThe page, with its figures: {out / PAGE}")])
+
+
+def _require_no_input(options: Compare, names: Iterable[str]) -> None:
+    for name in names:
+        require_apart(options.out / name, options.folders)
+        if options.data:
+            require_apart(options.out / name, files_of(options.data))
 
 
 def _comparison_files(result: comparison.Comparison, blocks: list[Block]) -> dict[str, bytes]:
     plots = [block for block in blocks if isinstance(block, Plot)]
     return {
-        "comparison.json": output.to_json(result).encode(),
-        "runs.csv": output.to_csv(study.csv_rows(result)),
+        RESULT: output.to_json(result).encode(),
+        TABLE: output.to_csv(study.csv_rows(result)),
         **{f"{plot.name}.{kind}": plot.render(kind) for plot in plots for kind in ("pdf", "png")},
-        "index.html": output.to_page("Patterns and generalization", blocks),
+        PAGE: output.to_page("Patterns and generalization", blocks),
     }
 
 

@@ -82,7 +82,9 @@ class CtrlC(Observer):
         ),
         (
             multiview.train,
-            multiview.MultiviewConfig(data="digits", out="", epochs=2, regularizer="cdvib"),
+            multiview.MultiviewConfig(
+                data="digits", out="", epochs=2, regularizer="cdvib", train_size=200, batch_size=16
+            ),
             (3, 14),
         ),
     ],
@@ -142,7 +144,7 @@ def test_a_users_attribute_named_module_is_no_wrapper(tmp_path, vae_path):
         torch.testing.assert_close(loaded.state_dict(), saved, rtol=0, atol=0)
 
 
-def test_bad_checkpoints_say_which(tmp_path, vae_path, classifier_path):
+def test_bad_checkpoints_say_which(tmp_path, vae_path):
     class Payload:
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "ran"),)
@@ -169,7 +171,7 @@ def test_bad_checkpoints_say_which(tmp_path, vae_path, classifier_path):
             spectrum_vae.load(path)
     assert not (tmp_path / "ran").exists()
     with pytest.raises(InputError, match="holds a classifier"):
-        spectrum_vae.load(classifier_path)
+        spectrum_vae.load(FIXTURES / "v1-classifier.pt")
 
 
 def test_files_of_version_1_still_open(digits):
