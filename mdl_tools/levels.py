@@ -6,6 +6,7 @@ Everything here is in units of the budget. With a Gram matrix G, a grid is feasi
 
 import itertools
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -13,6 +14,12 @@ from torch import Tensor
 CORNER_DIMS = 10  # up to here, all corners are enumerated
 EXHAUSTIVE_DIMS, EXHAUSTIVE_POINTS = 4, 2000  # up to here, all grids are too
 MAX_LEVEL = 2.0**50  # whole numbers past this are too coarse in float64
+
+
+def total_bits(bits: Sequence[float] | Tensor) -> float:
+    """log₂ Σ 2^bits, which needs no 2^bits: that overflows a float."""
+    nats = torch.as_tensor(bits, dtype=torch.float64) * math.log(2)
+    return float(nats.logsumexp(0)) / math.log(2)
 
 
 def levels_at_price(weights: Tensor, price: Tensor) -> Tensor:
@@ -92,9 +99,9 @@ def dominating_diagonal(gram: Tensor, levels: Tensor | None = None) -> Tensor:
     return shape * torch.linalg.eigvalsh(gram * root * root[:, None])[-1].clamp(min=0)
 
 
-def certified_levels(gram: Tensor) -> Tensor:
-    """Feasible levels for G [n, n], as few as the search finds."""
-    diagonal = dominating_diagonal(gram)
+def certified_levels(gram: Tensor, diagonal: Tensor | None = None) -> Tensor:
+    """Feasible levels for G [n, n], as few as the search finds. `diagonal` is `dominating_diagonal(G)`, if known."""
+    diagonal = dominating_diagonal(gram) if diagonal is None else diagonal
     best = levels = separable_levels(diagonal)
     if (diagonal > 1.0001 * gram.diagonal()).any():
         for _ in range(3):

@@ -1,20 +1,28 @@
-"""The t-complexity of one pattern: the fewest grid points that keep the decoder within t."""
+"""The t-complexity of one pattern: the fewest grid points that keep the decoder within t.
+
+Half-widths α are qualified when ‖dec(z) - dec(z′)‖₂ ≤ t for all z and z′ in the pattern's box with
+|z_k - z′_k| ≤ α_k. They give Q_k = ⌊(b - a) / 2α_k⌋ + 1 levels, and |P|_t is the least ∏ Q_k
+(Zhang and Liu, section 3).
+"""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
 
-from mdl_tools import levels, robustness
-from mdl_tools.certificates import RefusalError, enclose
+from mdl_tools import robustness
+from mdl_tools.boxes import Box
+from mdl_tools.certificates import RefusalError
+from mdl_tools.certificates.proofs import MARGIN, Proof, prove
 from mdl_tools.errors import require_positive
 from mdl_tools.grids import Grid, grid_bits
-from mdl_tools.robustness import Box
+from mdl_tools.intervals import Ends
+from mdl_tools.precision import measuring
+from mdl_tools.progress import Advance, Progress, reporter, silent, stage
 
-Progress = Callable[[int, int], None]
-MARGIN = 1e-6  # outward, on the deviation: covers float64 rounding, and the half-widths' hair
+__all__ = ["MARGIN", "Complexity", "box_complexity", "budget_gram", "certify", "complexity", "examine"]
 
 
 @dataclass(frozen=True)
@@ -31,67 +39,107 @@ class Complexity:
     refusal: str | None  # why there is no certificate
 
 
+@measuring()
 def complexity(
     decoder: nn.Module,
     pattern: Sequence[int],
     *,
     latent_dim: int,
-    threshold: float,
-    bound: float,
+    threshold: Ends,
+    bound: Ends,
     tolerance: float,
     progress: Progress | None = None,
 ) -> Complexity:
     """Bound and estimate log₂ |P|_t, the least log₂ ∏ Q_k over qualified half-widths.
 
     Arguments:
-        decoder: Any module from spectra [N, d]. A copy is measured, in eval mode and float64.
+        decoder: Any module from spectra [N, d] to one tensor. A copy is measured, in eval mode and float64.
         pattern: P, the spiking dimensions, counted from 0.
         latent_dim: d.
-        threshold: a.
-        bound: b.
+        threshold: a, as one number or one for each of the d dimensions.
+        bound: b, likewise.
         tolerance: t, an L2 distance between two outputs.
+        progress: Is called with (done, total) as the work advances.
     """
     require_positive(tolerance=tolerance)
-    found = box_complexity(Box.of(decoder, pattern, latent_dim, threshold, bound), tolerance)
-    if progress:
-        progress(1, 1)
+    box = Box.of(decoder, pattern, latent_dim, threshold, bound)
+    advance = reporter(progress)
+    found = box_complexity(box, tolerance, advance)
+    advance(1)
     return found
 
 
-def budget_gram(box: Box, tolerance: float, low: Tensor | None = None) -> tuple[Tensor, bool]:
-    """G in the units of `mdl_tools.levels`, and whether it is exact, as for an affine decoder."""
-    enclosure = enclose(box, low)
-    gram = enclosure.gram() * (box.width / 2 / tolerance) ** 2
-    if not gram.abs().max() * len(gram) ** 2 < levels.MAX_LEVEL**2:
-        raise RefusalError("the decoder's bound is not finite, or too large for a grid in float64")
-    return gram, enclosure.exact
-
-
-def certify(box: Box, tolerance: float) -> tuple[Grid, float | None]:
-    """The certified grid and, for an affine decoder, a lower bound in bits."""
-    if not box.dims:
-        return Grid((), (), box.threshold, box.bound), 0.0
-    gram, exact = budget_gram(box, tolerance)
-    found = levels.certified_levels(gram * (1 + MARGIN) ** 2)
-    grid = Grid(box.dims, tuple(found.long().tolist()), box.threshold, box.bound)
-    return grid, float(levels.lower_bits(gram.diagonal())) if exact else None
-
-
-def box_complexity(box: Box, tolerance: float) -> Complexity:
-    grid, lower, refusal = None, None, None
+def box_complexity(box: Box, tolerance: float, advance: Advance = silent) -> Complexity:
+    searching = stage(advance, 0.4, 1)
     try:
-        grid, lower = certify(box, tolerance)
-        start = torch.tensor(grid.half_widths, dtype=torch.float64)
+        proof = prove(box, advance=stage(advance, 0, 0.4))
+        grid = proof.grid(tolerance)
     except RefusalError as error:
-        refusal = str(error)
-        start = robustness.jacobian_half_widths(box, tolerance)
+        return replace(examine(box, tolerance, None, advance=searching), refusal=str(error))
+    return examine(box, tolerance, grid, proof, advance=searching)
+
+
+def examine(
+    box: Box,
+    tolerance: float,
+    grid: Grid | None,
+    proof: Proof | None = None,
+    thorough: bool = True,
+    advance: Advance = silent,
+) -> Complexity:
+    """Search the real decoder, for the estimate, the lower bound and the slack. A refuted grid is withdrawn.
+
+    Arguments:
+        grid: The certified one. Without it, the search starts from the Jacobian at the box's centre.
+        proof: Where it is exact, the search and the lower bound work on its G, at little cost.
+        thorough: Otherwise there is one short search, the estimate is in proportion to it, and the lower bound is 0.
+    """
     if not box.dims:
         return Complexity(grid, 0.0, 0.0, math.inf, None)
-    if not (start > 0).all():
-        return Complexity(None, math.inf, 0.0, None, "the decoder's output is not finite")
-    if lower is None:
-        lower = grid_bits(robustness.half_width_caps(box, tolerance).tolist(), box.width)
-    found = robustness.search_deviation(box, start)
-    widest = robustness.widest_unbroken(box, start, found, tolerance)
-    slack = None if grid is None else tolerance / found if found else math.inf
-    return Complexity(grid, max(lower, grid_bits(widest.tolist(), box.width)), lower, slack, refusal)
+    if grid is None:
+        start = robustness.jacobian_half_widths(box, tolerance)
+    else:
+        start = torch.tensor(grid.half_widths, dtype=torch.float64)
+
+    lower, widest = None, None
+    if proof is not None and proof.exact:
+        pairs, lower = robustness.search_affine(box, start, proof.grams[0]), proof.lower_bits(tolerance)
+    elif thorough:
+        pairs = robustness.search(box, start, advance=stage(advance, 0, 0.5))
+        if pairs.worst < math.inf:
+            widest = robustness.widest_unbroken(box, start, pairs, tolerance, stage(advance, 0.5, 0.8))
+            lower = float(robustness.least_levels(box, tolerance, stage(advance, 0.8, 1)).log2().sum())
+    else:
+        pairs = robustness.search(box, start, robustness.FEWEST_STARTS, advance=advance)
+    if widest is None:
+        widest = start * robustness.proportional_scale(pairs.worst, tolerance)
+    lower = lower or 0.0
+    estimate = max(lower, grid_bits(widest.tolist(), box.width))
+
+    if grid is None:
+        return Complexity(None, estimate, lower, None, None)
+    if pairs.worst > tolerance or lower > grid.bits + 1e-9:
+        return Complexity(None, estimate, lower, None, refutation(pairs.worst, tolerance))
+    slack = tolerance / pairs.worst if pairs.worst else math.inf
+    return Complexity(grid, min(estimate, grid.bits), min(lower, grid.bits), slack, None)
+
+
+def refutation(deviation: float, tolerance: float) -> str:
+    evidence = "it lies under the lower bound"
+    if deviation > tolerance:
+        evidence = f"a search moved the output by {deviation:.4g}, past the tolerance of {tolerance:.4g}"
+    return f"the certificate is refuted, and withdrawn: {evidence}. Is the bound of a registered rule too small?"
+
+
+@measuring()
+def certify(box: Box, tolerance: float) -> tuple[Grid, float | None]:
+    """The certified grid, with no search, and for an affine decoder a lower bound in bits."""
+    proof = prove(box)
+    return proof.grid(tolerance), proof.lower_bits(tolerance)
+
+
+@measuring()
+def budget_gram(box: Box, tolerance: float, low: Tensor | None = None) -> tuple[Tensor, bool]:
+    """The enclosure's G in the units of `mdl_tools.levels`, and whether it is exact, as for an affine decoder."""
+    proof = prove(box, low, effort=0)
+    return proof.budgets(tolerance)[0].gram / (1 + MARGIN) ** 2, proof.exact

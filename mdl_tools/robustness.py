@@ -1,142 +1,201 @@
 """Searches for pairs of spectra that a decoder pulls far apart. They can refute, never certify."""
 
-import copy
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mdl_tools.errors import require, require_interval
+from mdl_tools.boxes import Box
+from mdl_tools.errors import InputError, require
+from mdl_tools.intervals import Ends, as_tensor
+from mdl_tools.levels import MAX_LEVEL
+from mdl_tools.precision import measuring
+from mdl_tools.progress import Advance, nth, silent
+
+BATCH = 64  # pairs that are decoded at once
+FEWEST_STARTS, MOST_STARTS = 12, 128
+START_DIMS = 2048  # starts times dimensions: in many dimensions, all starts end about as high
+STEPS = 20  # in each round of a search
+PATIENCE = 6  # steps without a better pair, after which a round ends
+# The first round moves pairs that are this many times too far apart. They feel how the slope changes across
+# the box, which a close pair on one linear piece of a ReLU network does not.
+BLUR = 8.0
+BROKEN = 1 + 1e-9  # a pair breaks the tolerance when it is this far past it, which rounding cannot explain
+CLOSE = 0.005  # an estimate's half-widths are scaled until they are within this share of breaking it
 
 
-@dataclass(frozen=True)
-class Box:
-    """A decoder on the spectra with z_k in [a, b] for k in `dims`, and 0 elsewhere."""
+class Pairs(NamedTuple):
+    """Pairs of spectra in a box, each as its place and its direction, both in [-1, 1]ⁿ."""
 
-    decoder: nn.Module
-    dims: tuple[int, ...]
-    latent_dim: int
-    threshold: float
-    bound: float
-
-    @classmethod
-    def of(cls, decoder: nn.Module, pattern: Sequence[int], latent_dim: int, threshold: float, bound: float) -> "Box":
-        """Work on a copy, on the CPU, in float64 and eval mode, so the user's module is untouched."""
-        require_interval(threshold, bound)
-        dims = tuple(int(k) for k in pattern)
-        require(
-            len(set(dims)) == len(dims) and all(0 <= k < latent_dim for k in dims),
-            f"a pattern lists distinct dimensions from 0 to {latent_dim - 1}, got {list(dims)}",
-        )
-        # deepcopy refuses tensors with a history, such as the weight that `weight_norm` caches.
-        cached = [t for m in decoder.modules() for t in vars(m).values() if isinstance(t, Tensor)]
-        private = copy.deepcopy(decoder, {id(t): _as_double(t) for t in cached})
-        private = private.cpu().double().eval().requires_grad_(False)
-        return cls(private, dims, latent_dim, threshold, bound)
+    coordinates: Tensor  # [2, N, n]
+    deviations: Tensor  # [N]
 
     @property
-    def width(self) -> float:
-        return self.bound - self.threshold
+    def worst(self) -> float:
+        return float(self.deviations.max())
 
-    def spectra(self, offsets: Tensor) -> Tensor:
-        """The spectra [N, d] at offsets [N, |P|] from the box's centre."""
-        spectra = offsets.new_zeros(len(offsets), self.latent_dim)
-        values = offsets + (self.threshold + self.bound) / 2
-        spectra[:, list(self.dims)] = values.clamp(self.threshold, self.bound)
-        return spectra
-
-    def deviation(self, place: Tensor, step: Tensor) -> Tensor:
-        """‖dec(z) - dec(z + step)‖ [N], with the pair slid across the box by `place` in [-1, 1]."""
-        middle = place * (self.width - step.abs()) / 2
-        outputs = self.decoder(self.spectra(torch.cat([middle - step / 2, middle + step / 2])))
-        first, second = outputs.reshape(2, len(step), -1)
-        return (first - second).norm(dim=1)
+    def best(self, count: int) -> Tensor:
+        return self.coordinates[:, self.deviations.argsort(descending=True, stable=True)[:count]]
 
 
-def _as_double(tensor: Tensor) -> Tensor:
-    return tensor.detach().to("cpu", torch.float64 if tensor.is_floating_point() else None, copy=True)
-
-
+@measuring()
 def worst_deviation(
     decoder: nn.Module,
     pattern: Sequence[int],
-    half_widths: Sequence[float],
+    half_widths: Sequence[float] | np.ndarray | Tensor,
     *,
     latent_dim: int,
-    threshold: float,
-    bound: float,
+    threshold: Ends,
+    bound: Ends,
 ) -> float:
     """A lower bound on max ‖dec(z) - dec(z′)‖ over the box, with |z_k - z′_k| ≤ α_k.
 
-    Half-widths for which this is above t are not qualified at t.
+    Half-widths for which this is above t are not qualified at t. `threshold` and `bound` are each a
+    number, or one for each of the `latent_dim` dimensions.
     """
-    require(len(half_widths) == len(pattern), "give one half-width for each dimension of the pattern")
-    box = Box.of(decoder, pattern, latent_dim, threshold, bound)
-    return search_deviation(box, torch.tensor(half_widths, dtype=torch.float64))
+    alphas = as_tensor(half_widths, "half_widths").detach().cpu().double()
+    require(alphas.shape == (len(pattern),), "give one half-width for each dimension of the pattern")
+    require((alphas >= 0).all(), f"no half-width is negative or NaN, got {alphas.tolist()}")
+    return search_deviation(Box.of(decoder, pattern, latent_dim, threshold, bound), alphas)
 
 
-@torch.enable_grad()
-def search_deviation(box: Box, half_widths: Tensor, starts: int = 12, steps: int = 40) -> float:
-    """Projected ascent along the gradient's sign, from seeded random corners."""
-    reach = half_widths.clamp(max=box.width)
+def search_deviation(box: Box, half_widths: Tensor, starts: int | None = None, steps: int = STEPS) -> float:
+    return search(box, half_widths, starts, steps).worst if box.dims else 0.0
+
+
+def search(
+    box: Box, half_widths: Tensor, starts: int | None = None, steps: int = STEPS, advance: Advance = silent
+) -> Pairs:
+    """Three rounds of ascent from seeded random corners. Each goes on with the best pairs, in smaller steps."""
+    starts = starts or min(max(START_DIMS // len(box.dims), FEWEST_STARTS), MOST_STARTS)
+    coordinates = _uniform(torch.Generator().manual_seed(0), 2, starts, len(box.dims))
+    coordinates[1] = coordinates[1].sign()
+    blurred = half_widths.maximum((BLUR * half_widths).minimum(box.width / 2))
+    # A pair that was never blurred keeps a narrow peak which blurring would average away.
+    wide, plain = coordinates.chunk(2, dim=1)
+    wide = _ascend(box, blurred, wide, steps // 2, 0.4, nth(advance, 0, 3)).coordinates
+    pairs = _ascend(box, half_widths, torch.cat([wide, plain], dim=1), steps, 0.3, nth(advance, 1, 3))
+    return _ascend(box, half_widths, pairs.best(max(starts // 8, 2)), steps, 0.08, nth(advance, 2, 3))
+
+
+def search_affine(box: Box, half_widths: Tensor, gram: Tensor) -> Pairs:
+    """For a decoder with ‖dec(z) - dec(z′)‖² = δᵀGδ: find the worst corners on G, and decode only those."""
+    reach = half_widths.minimum(box.width)
+    scaled = gram * torch.outer(reach, reach)
+    coupling = scaled - torch.diag(scaled.diagonal())  # the diagonal is the same at every corner
     seeded = torch.Generator().manual_seed(0)
-    pair = torch.rand(2, starts, len(reach), generator=seeded, dtype=torch.float64) * 2 - 1
-    pair[1] = pair[1].sign()
-    worst, stalled = 0.0, 0
+    places, directions = _uniform(seeded, 2, FEWEST_STARTS, len(reach))
+    for _ in range(STEPS):
+        pull = directions @ coupling
+        directions = (directions + pull / pull.abs().mean(1, keepdim=True).clamp(min=1e-300) / 2).clamp(-1, 1)
+    corners = torch.where(directions @ scaled < 0, -1.0, 1.0).double()
+    return Pairs(torch.stack([places, corners]), _deviations(box, places, corners * reach))
+
+
+def _ascend(box: Box, half_widths: Tensor, coordinates: Tensor, steps: int, rate: float, advance: Advance) -> Pairs:
+    """Projected ascent along the gradient's sign. Each pair's best position is kept."""
+    reach, seeded = half_widths.minimum(box.width), torch.Generator().manual_seed(1)
+    best = Pairs(coordinates, coordinates.new_full(coordinates.shape[1:2], -1.0))
+    stalled = 0
     for step in range(steps):
-        found = box.deviation(pair.requires_grad_()[0], pair[1] * reach)
-        largest = float(found.detach().max())
-        stalled = 0 if largest > worst * (1 + 1e-9) else stalled + 1
-        worst = max(worst, largest)
-        if stalled == 8 or not found.requires_grad:
+        parts = [_with_gradient(box, part, reach) for part in coordinates.split(BATCH, dim=1)]
+        found = torch.cat([deviations for deviations, _ in parts])
+        stalled = 0 if found.max() > best.worst * BROKEN else stalled + 1
+        better = found > best.deviations
+        best = Pairs(coordinates.where(better[:, None], best.coordinates), found.maximum(best.deviations))
+        if stalled == PATIENCE:
             break
-        (gradient,) = torch.autograd.grad(found.sum(), pair)
-        rates = pair.new_tensor([0.4, 2.0]).view(2, 1, 1) * 0.9**step
-        pair = (pair.detach() + rates * gradient.sign()).clamp(-1, 1)
-    return worst
+        # The worst direction is a corner, so a direction may cross the cube in one step.
+        rates = coordinates.new_tensor([rate, min(2.0, 8 * rate)]).view(2, 1, 1) * 0.9**step
+        gradients = [gradient for _, gradient in parts if gradient is not None]
+        if len(gradients) == len(parts):
+            coordinates = (coordinates + rates * torch.cat(gradients, dim=1).sign()).clamp(-1, 1)
+        else:  # try a random move from each pair's best position, in about two coordinates of each half
+            moves = _uniform(seeded, *coordinates.shape)
+            coordinates = (best.coordinates + 2 * rates * moves.sign() * (moves.abs() * len(reach) < 2)).clamp(-1, 1)
+        advance((step + 1) / steps)
+    return best
 
 
-def widest_unbroken(box: Box, half_widths: Tensor, found: float, tolerance: float) -> Tensor:
-    """Scale half-widths, at which the search finds `found`, until it just breaks the tolerance."""
-    passing, failing, scale = 0.0, float("inf"), 1.0
-    for _ in range(12):
-        if found <= tolerance:
+def _with_gradient(box: Box, coordinates: Tensor, reach: Tensor) -> tuple[Tensor, Tensor | None]:
+    """The pairs' deviations, and their gradient where the decoder has one that is not 0."""
+    coordinates = coordinates.detach().requires_grad_()
+    # Autograd saves copies, since a decoder may go on to change a tensor in place, as in `h += skip`.
+    saving_copies = torch.autograd.graph.saved_tensors_hooks(
+        lambda t: t.detach().clone() if t.requires_grad else t, lambda t: t
+    )
+    try:
+        with torch.enable_grad(), saving_copies:
+            found = box.deviation(coordinates[0], coordinates[1] * reach)
+            (gradient,) = torch.autograd.grad(found.sum(), coordinates)
+    except (InputError, RuntimeError):  # as with `.numpy()`, `no_grad` or a reentrant checkpoint
+        return _deviations(box, coordinates[0], coordinates[1] * reach), None
+    gradient = gradient.nan_to_num()
+    return found.detach().nan_to_num(math.inf, math.inf), gradient if gradient.any() else None
+
+
+@torch.no_grad()
+def _deviations(box: Box, places: Tensor, steps: Tensor) -> Tensor:
+    """An output that is not finite is infinitely far from any other."""
+    batches = zip(places.expand_as(steps).split(BATCH), steps.split(BATCH), strict=True)
+    return torch.cat([box.deviation(place, step) for place, step in batches]).nan_to_num(math.inf, math.inf)
+
+
+def _uniform(generator: torch.Generator, *shape: int) -> Tensor:
+    return torch.rand(shape, generator=generator, dtype=torch.float64) * 2 - 1
+
+
+def proportional_scale(found: float, tolerance: float) -> float:
+    """The factor on the half-widths that would just meet the tolerance, if the deviation were proportional to them."""
+    return (1 - CLOSE / 5) * tolerance / max(found, 1e-300)
+
+
+def widest_unbroken(box: Box, half_widths: Tensor, pairs: Pairs, tolerance: float, advance: Advance = silent) -> Tensor:
+    """Scale half-widths, at which a search found `pairs`, until a search from those just breaks the tolerance."""
+    passing, failing, scale, rounds = 0.0, math.inf, 1.0, 12
+    for number in range(rounds):
+        if pairs.worst <= tolerance:
             passing = scale
-            if found > 0.995 * tolerance or scale * half_widths.min() > box.width / 2:
+            if pairs.worst > (1 - CLOSE) * tolerance or (scale * half_widths > box.width / 2).all():
                 break
         else:
             failing = scale
-        if failing < 1.005 * passing:
+        if failing < (1 + CLOSE) * passing:
             break
-        guess = scale * min(0.999 * tolerance / max(found, 1e-300), 1e3)
+        guess = scale * min(proportional_scale(pairs.worst, tolerance), 1e3)
         scale = guess if passing < guess < failing else (passing + failing) / 2
-        found = search_deviation(box, half_widths * scale)
+        pairs = _ascend(box, half_widths * scale, pairs.coordinates, STEPS, 0.2, nth(advance, number, rounds))
     return half_widths * (passing or scale)
 
 
 def jacobian_half_widths(box: Box, tolerance: float) -> Tensor:
-    """Equal shares of the tolerance, from finite differences at the box's centre."""
-    steps = torch.eye(len(box.dims), dtype=torch.float64) * box.width / 100
-    slopes = torch.cat([box.deviation(0 * s, s) for s in steps.split(128)]) * 100 / box.width
-    return (tolerance / len(steps) ** 0.5 / slopes).clamp(max=box.width)
+    """Equal shares of the tolerance, α_k = t / (√n ‖J_k‖), from finite differences at the box's centre."""
+    step = box.width / 100
+    slopes = _deviations(box, torch.zeros_like(step), torch.diag(step)) / step
+    return (tolerance / len(step) ** 0.5 / slopes).minimum(box.width)
 
 
-def half_width_caps(box: Box, tolerance: float) -> Tensor:
-    """For each k, a step in k alone that breaks the tolerance, or b - a where none is found."""
-    size = len(box.dims)
-    seeded = torch.Generator().manual_seed(0)
-    axes = torch.eye(size, dtype=torch.float64)
-    caps = torch.full((size,), box.width, dtype=torch.float64)
-    for place in torch.rand(4, size, generator=seeded, dtype=torch.float64) * 2 - 1:
-        for rows in torch.arange(size).split(128):
-            high = caps[rows].clamp(max=box.width / 2)  # a wider cap would still allow Q = 1
-            broken = box.deviation(place, axes[rows] * high[:, None]) > tolerance * (1 + 1e-9)
-            rows, high = rows[broken], high[broken]
-            low = torch.zeros_like(high)
-            for _ in range(20 if len(rows) else 0):
-                middle = (low + high) / 2
-                broken = box.deviation(place, axes[rows] * middle[:, None]) > tolerance * (1 + 1e-9)
-                low, high = low.where(broken, middle), middle.where(broken, high)
-            caps[rows] = high
-    return caps
+def least_levels(box: Box, tolerance: float, advance: Advance = silent) -> Tensor:
+    """For each k, a level count that every qualified grid reaches.
+
+    If a step of (b - a) / 2Q in k alone breaks the tolerance, then α_k is less than that, and Q_k > Q.
+    """
+    size, places, rounds = len(box.dims), 4, 8
+    axes = torch.diag(box.width / 2)
+    refuted = torch.zeros(size, dtype=torch.float64)
+    for number, place in enumerate(_uniform(torch.Generator().manual_seed(0), places, size)):
+        trial, unbroken = refuted + 1, torch.full_like(refuted, MAX_LEVEL)
+        for _ in range(rounds):
+            rows = (refuted + 1 < unbroken).nonzero()[:, 0]
+            if not len(rows):
+                break
+            excess = _deviations(box, place, axes[rows] / trial[rows, None]) / (tolerance * BROKEN)
+            refuted[rows] = trial[rows].where(excess > 1, refuted[rows])
+            unbroken[rows] = unbroken[rows].where(excess > 1, trial[rows])
+            # The next trial is the last Q that would break it, if the deviation were proportional to the step.
+            trial[rows] = (trial[rows] * excess).floor().clamp(refuted[rows] + 1, unbroken[rows] - 1)
+        advance((number + 1) / places)
+    return refuted + 1

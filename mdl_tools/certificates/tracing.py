@@ -1,160 +1,91 @@
-"""Run a decoder once, and carry an enclosure through every torch call that its forward makes."""
+"""From a module to an enclosure of its output: record it, check the record, and apply a rule to each step."""
 
-import functools
-import inspect
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch import Tensor
 
+from mdl_tools.boxes import Box
+from mdl_tools.certificates import checks
 from mdl_tools.certificates.enclosure import Enclosure, RefusalError
+from mdl_tools.certificates.program import Program, Step
+from mdl_tools.certificates.recording import Recorder
+from mdl_tools.certificates.registry import MaxMin, register_rule
 from mdl_tools.certificates.rules import RULES
-from mdl_tools.robustness import Box
+from mdl_tools.errors import InputError
+from mdl_tools.precision import measuring
+from mdl_tools.progress import Advance, silent
 
-Layer = TypeVar("Layer", bound=nn.Module)
-_LIPSCHITZ: dict[type, Callable[[Any, torch.Size], float]] = {}
+__all__ = ["MaxMin", "Trace", "apply_rule", "enclose", "register_rule", "trace"]
 
-# These read a tensor's layout, never its values.
-_METADATA = frozenset(
-    {"shape", "size", "dim", "ndim", "len", "numel", "dtype", "device", "is_cuda", "is_floating_point"}
-    | {"new_zeros", "new_ones", "zeros_like", "ones_like"}
-)
+FIRST_BATCH = 3  # enough rows for the first, the last and another to differ
 
 
-def register_rule(layer: type[Layer], lipschitz: Callable[[Layer, torch.Size], float]) -> None:
-    """Certify modules of exactly this type, from one tensor to one tensor, by a Lipschitz bound.
+@dataclass(frozen=True)
+class Trace:
+    """A decoder on one box, as a checked program of a single spectrum."""
 
-    `lipschitz(module, input_shape)` must give an L with ‖f(x) - f(y)‖₂ ≤ L ‖x - y‖₂ for all x and
-    y. It is trusted: a wrong L gives a wrong certificate.
-    """
-    _LIPSCHITZ[layer] = lipschitz
-
-
-class MaxMin(nn.Module):
-    """Sorts each channel of the first half with its partner in the second. It is 1-Lipschitz."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        first, second = x.chunk(2, dim=1)
-        return torch.cat([first.maximum(second), first.minimum(second)], dim=1)
+    program: Program
+    spectrum: Enclosure  # of z itself
+    output: Enclosure
+    rounding: float  # how far casts to float32 were seen to move the output
 
 
-register_rule(MaxMin, lambda module, shape: 1.0)
+def trace(box: Box, low: Tensor | None = None, advance: Advance = silent) -> Trace:
+    """Record the decoder on a batch, and then on one spectrum. `low` [|P|] lowers the box's floor from a."""
+    floor = box.low if low is None else low.double()
+    points, spectrum = checks.probe_points(box, floor), _spectrum(box, floor)
+    batch, first = points[:FIRST_BATCH], Recorder(earlier=None)
+    try:
+        batch_program, batch_output = first.record(box, batch)
+        checks.require_separate_rows(batch_program, batch)
+        program, _ = Recorder(earlier=first).record(box, points[:1])
+        output = _carry(spectrum, program, advance)
+        checks.require_same_constants(batch_program, program)
+        checks.require_agreement(box, program, points, batch_output.reshape(FIRST_BATCH, -1))
+    except (InputError, RuntimeError) as error:
+        box.decode(batch)  # a decoder that fails by itself is a mistake in the input, and no matter for a refusal
+        raise RefusalError(f"the decoder cannot be traced: {error}") from None
+    return Trace(program, spectrum, output, checks.rounding_effect(program, points))
 
 
-class _Tracer(TorchFunctionMode):
-    """The forward runs on real tensors, and each that depends on z has its enclosure here.
-
-    Those tensors require a gradient and nothing else does. So one that was computed out of our
-    sight, as in TorchScript, is recognized, and never taken for a constant.
-    """
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.known: dict[int, tuple[Tensor, Enclosure, int]] = {}
-        self.layers: list[str] = []
-        self.paused = False
-
-    def track(self, tensor: Tensor, enclosure: Enclosure) -> None:
-        self.known[id(tensor)] = tensor, enclosure, tensor._version
-
-    def lookup(self, tensor: Tensor) -> Enclosure | Tensor:
-        if id(tensor) not in self.known:
-            if tensor.requires_grad:
-                raise RefusalError("a tensor was computed by code that cannot be traced")
-            return tensor
-        _, enclosure, version = self.known[id(tensor)]
-        if tensor._version != version:
-            raise RefusalError("a tensor was changed in place through a view of it")
-        return enclosure
-
-    def __torch_function__(
-        self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        named = function.__self__ if function.__name__ == "__get__" else function
-        name = named.__name__.strip("_")
-        if self.paused or name in _METADATA:
-            return function(*args, **kwargs)
-        where = f"{name} in {self.layers[-1]}"
-        try:
-            operands, options = tree_map_only(Tensor, self.lookup, (args, kwargs))
-            if not any(isinstance(leaf, Enclosure) for leaf in tree_leaves((operands, options))):
-                return function(*args, **kwargs)
-            options.pop("inplace", None)
-            if name not in RULES:
-                raise RefusalError("it is not among the supported operations")
-            try:
-                inspect.signature(RULES[name]).bind(function, *operands, **options)
-            except TypeError as error:
-                raise RefusalError(f"these arguments are not supported ({error})") from None
-            enclosed = RULES[name](function, *operands, **options)
-        except RefusalError as error:
-            raise RefusalError(f"no rule for {where}: {error}") from None
-        result = function(*args, **kwargs)
-        for tensor, enclosure in zip(tree_leaves(result), tree_leaves(enclosed), strict=True):
-            if isinstance(enclosure, Enclosure):
-                self.track(tensor, enclosure)
-        return result
-
-    def call(self, module: nn.Module, label: str, forward: Any, *args: Any, **kwargs: Any) -> Any:
-        """Stands in for a module's forward: notes its name, and applies a registered rule."""
-        self.layers.append(label)
-        if type(module) in _LIPSCHITZ and not self.paused:
-            self.paused = True
-            result = self._by_lipschitz(module, forward, *args, **kwargs)
-            self.paused = False
-        else:
-            result = forward(*args, **kwargs)
-        self.layers.pop()
-        return result
-
-    def _by_lipschitz(self, module: nn.Module, forward: Any, *args: Any, **kwargs: Any) -> Tensor:
-        if len(args) != 1 or kwargs:
-            raise RefusalError(f"the rule for {self.layers[-1]} covers one positional tensor only")
-        x = self.lookup(args[0])
-        result = forward(args[0])
-        if isinstance(x, Enclosure):
-            gram = x.gram() * float(_LIPSCHITZ[type(module)](module, x.centre.shape)) ** 2
-            radius, centre = (x.reach @ gram.abs() @ x.reach).sqrt(), result.detach().clone()
-            low, high = centre - radius, centre + radius
-            if type(module) is MaxMin:  # sorting is monotone
-                x = x.narrowed()
-                low, high = forward(x.low), forward(x.high)
-            self.track(result, x.opaque(centre, low, high, gram))
-        return result
+def _spectrum(box: Box, floor: Tensor) -> Enclosure:
+    """The enclosure of z, as a batch of one."""
+    axes = box.embed(torch.eye(len(box.dims), dtype=torch.float64))[:, None]
+    lowest, highest = box.embed(floor[None]), box.embed(box.high[None])
+    return Enclosure((lowest + highest) / 2, lowest, highest, axes, (box.high - floor) / 2)
 
 
-@torch.enable_grad()
+def _carry(spectrum: Enclosure, program: Program, advance: Advance) -> Enclosure:
+    """The enclosure of the output. It also proves that each test, such as z > 0, has one answer on the box."""
+    done = itertools.count()
+
+    def evaluate(step: Step, args: Sequence[Any], kwargs: dict[str, Any]) -> Enclosure | None:
+        advance(next(done) / len(program.steps))
+        return apply_rule(step, args, kwargs)
+
+    output = program.run(spectrum, evaluate)
+    return output if isinstance(output, Enclosure) else spectrum.constant(output)
+
+
+def apply_rule(step: Step, args: Sequence[Any], kwargs: dict[str, Any]) -> Enclosure | None:
+    """The enclosure of a step's result, or None for a test."""
+    try:
+        result = RULES[step.name](step.function, *args, **kwargs)
+    except RefusalError as error:
+        raise RefusalError(f"no rule for {step.place}: {error}") from None
+    except (TypeError, RuntimeError) as error:
+        raise RefusalError(f"no rule for {step.place} with these arguments: {error}") from None
+    # Past an infinite interval, NaN could make a later activation look linear.
+    if result is not None and not (result.high - result.low).isfinite().all():
+        raise RefusalError(f"the bound on {step.place} is not finite")
+    return result
+
+
+@measuring()
 def enclose(box: Box, low: Tensor | None = None) -> Enclosure:
     """The enclosure of the decoder's output. `low` [|P|] lowers the box's floor from a."""
-    dims = list(box.dims)
-    floor, ceiling = torch.zeros(2, 1, box.latent_dim, dtype=torch.float64)
-    floor[0, dims], ceiling[0, dims] = box.threshold if low is None else low, box.bound
-    centre = (floor + ceiling) / 2
-    axes = torch.eye(box.latent_dim, dtype=torch.float64)[dims, None]
-    pair = centre.repeat(2, 1)
-    if not box.decoder(pair.clone()).nan_to_num().equal(box.decoder(pair.clone()).nan_to_num()):
-        raise RefusalError("the decoder is random: two calls on one spectrum differ")
-
-    tracer = _Tracer()
-    spectrum = centre.clone().requires_grad_().clone()
-    tracer.track(spectrum, Enclosure(centre, floor, ceiling, axes, (ceiling - centre)[0, dims]))
-    tracer.layers.append(type(box.decoder).__name__)
-    modules = dict(box.decoder.named_modules())
-    if any(isinstance(module, torch.jit.ScriptModule) for module in modules.values()):
-        raise RefusalError("no rule for TorchScript: pass the module as it was before scripting")
-    originals = {name: module.forward for name, module in modules.items()}
-    try:
-        for name, module in modules.items():
-            label = type(module).__name__ + (f" (layer {name!r})" if name else "")
-            module.forward = functools.partial(tracer.call, module, label, originals[name])
-        with tracer:
-            output = box.decoder(spectrum)
-    finally:
-        for name, module in modules.items():
-            module.forward = originals[name]
-    result = tracer.lookup(output)
-    return result if isinstance(result, Enclosure) else tracer.known[id(spectrum)][1].constant(result)
+    return trace(box, low).output

@@ -27,6 +27,15 @@ def test_known_values(values):
     assert gap_bounds(1.0, 9, 2, 0.0).tail is None
 
 
+@given(st.floats(0, 300), st.floats(0, 0.6), st.floats(0, 0.3))
+def test_an_imbalance_against_a_scan_of_the_theorem(mdl, train_error, imbalance):
+    bits = (mdl / math.log(2) + math.log2(1000 / 0.05)) / 1000
+    errors = np.linspace(train_error, 1, 201)
+    allowed = [e for e in errors if h_d(e, train_error) <= bits + h_c(e, train_error, imbalance)]
+    found = gap_bounds(mdl, 1000, 10, train_error, imbalance=imbalance).tail
+    assert -1e-9 <= train_error + found - max(allowed) <= 1 / 200
+
+
 @given(means, deviations, means, deviations)
 def test_spiked_kl_against_quadrature(mu, sigma, nu, tau):
     p, q = stats.norm(mu, sigma), stats.norm(nu, tau)

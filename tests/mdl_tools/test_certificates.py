@@ -9,10 +9,13 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional
 
-from mdl_tools import MaxMin, complexity, register_rule, worst_deviation
+from mdl_tools import MaxMin, complexity
 from mdl_tools.certificates import enclose, norms
+from mdl_tools.certificates.curves import Curve
+from mdl_tools.certificates.proofs import prove
 from mdl_tools.certificates.rules import TURNS
-from mdl_tools.robustness import Box
+from mdl_tools.certificates.rules.normalization import least_norms
+from mdl_tools.robustness import Box, search_deviation
 
 BOX = {"threshold": 1.0, "bound": 3.0}
 
@@ -71,19 +74,29 @@ LAYERS = [
     lambda: nn.ELU(2.0),
     lambda: nn.GELU("tanh"),
     batch_norm,
+    lambda: nn.PReLU(4, init=-0.7),
+    lambda: nn.Softplus(beta=3),
+    lambda: nn.GroupNorm(2, 4),
+    lambda: nn.InstanceNorm2d(4, affine=True),
+    lambda: Forward(lambda x: functional.layer_norm(x, x.shape[2:])),
+    lambda: Forward(lambda x: functional.rms_norm(x, x.shape[1:], eps=1e-6)),
+    lambda: Forward(lambda x: x * x.sigmoid()),
+    lambda: Forward(lambda x: x * x.mean(1, keepdim=True)),
+    *(nn.Mish, nn.SELU, nn.Hardswish),
     *(nn.ReLU, nn.LeakyReLU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid, MaxMin, nn.Dropout, nn.Hardtanh),
 ]
 
 
 def check_enclosure(decoder):
-    """The form bounds the Jacobian, and the interval the values, at random points of the box."""
+    """Each form bounds the Jacobian, and the interval the values, at random points of the box."""
     box = Box.of(decoder, range(3), 3, **BOX)
     found, points = enclose(box), 1 + 2 * torch.rand(40, 3, dtype=torch.float64)
     outputs = box.decoder(points)
     assert ((found.low - 1e-9 <= outputs) & (outputs <= found.high + 1e-9)).all()
     steps = 1e-6 * torch.eye(3, dtype=torch.float64)
     jacobians = torch.stack([(box.decoder(points + s) - outputs).flatten(1) / 1e-6 for s in steps], 1)
-    assert torch.linalg.eigvalsh(found.gram() - jacobians @ jacobians.mT).min() >= -1e-4 * found.gram().max()
+    for gram in prove(box, effort=1e8).grams:
+        assert torch.linalg.eigvalsh(gram - jacobians @ jacobians.mT).min() >= -1e-4 * gram.max()
 
 
 def stack(*makers):
@@ -102,9 +115,9 @@ def test_search_never_breaks_a_random_decoder(makers, seed):
     torch.manual_seed(seed)
     decoder = stack(*makers)
     check_enclosure(decoder)
-    found = measure(decoder)
-    assert found.slack >= 1
-    assert found.lower_bits <= found.estimated_bits <= found.certified.bits
+    box = Box.of(decoder, range(3), 3, **BOX)
+    grid = prove(box, effort=1e8).grid(0.05)
+    assert search_deviation(box, torch.tensor(grid.half_widths, dtype=torch.float64), starts=8, steps=6) <= 0.05
 
 
 @given(
@@ -139,7 +152,8 @@ def certified_norm(layer, shape):
 
 def true_norm(layer, shape):
     size = torch.Size(shape).numel()
-    return float(torch.linalg.svdvals(layer(torch.eye(size).view(-1, *shape)).flatten(1).detach())[0])
+    matrix = layer(torch.eye(size).view(-1, *shape)) - layer(torch.zeros(1, *shape))
+    return float(torch.linalg.svdvals(matrix.flatten(1).detach())[0])
 
 
 def averaging(size, **options):
@@ -184,7 +198,16 @@ def test_trap_gains_above_one():
         assert 1 <= found.slack < 1.01
 
 
-@pytest.mark.parametrize(("name", "function"), [("gelu", nn.GELU()), ("gelu", nn.GELU("tanh")), ("silu", nn.SiLU())])
+@pytest.mark.parametrize(
+    ("name", "function"),
+    [
+        ("gelu", nn.GELU()),
+        ("gelu", nn.GELU("tanh")),
+        ("silu", nn.SiLU()),
+        ("mish", nn.Mish()),
+        ("hardswish", nn.Hardswish()),
+    ],
+)
 def test_turning_points(name, function):
     x = torch.linspace(-6, 6, 600_001, dtype=torch.float64)
     x = torch.cat([x, torch.tensor(TURNS[name], dtype=torch.float64)]).requires_grad_()
@@ -192,6 +215,17 @@ def test_turning_points(name, function):
     (slopes,) = torch.autograd.grad(y.sum(), x)
     for values in (-y, slopes, -slopes):
         assert values[-len(TURNS[name]) :].max() >= values.max() - 1e-13
+
+
+@pytest.mark.parametrize("name", [name for name in TURNS if name != "prelu_kernel"])
+def test_lines_bound_each_activation(name):
+    function = getattr(torch.ops.aten, name)
+    low = 4 * torch.randn(200, dtype=torch.float64)
+    high = low + 8 * torch.rand_like(low) ** 3 * (torch.arange(200) > 0)
+    x = torch.lerp(low, high, torch.linspace(0, 1, 301, dtype=torch.float64)[:, None])
+    under, over = (line.slope * x + line.offset for line in Curve(function, TURNS[name]).lines(low, high))
+    rounding = 1e-9 * (1 + function(x).abs())
+    assert ((under <= function(x) + rounding) & (function(x) <= over + rounding)).all()
 
 
 def test_trap_training_mode_and_the_module_is_left_alone():
@@ -231,39 +265,38 @@ def test_hooks_parametrizations_and_reading_the_pattern():
         assert 1 <= measure(decoder).slack < 1.2
 
 
-def through_a_view(x):
-    y = x * 1
-    y.view(-1).mul_(100)
-    return y
-
-
 @pytest.mark.parametrize(
-    ("layer", "named"),
+    "layer",
     [
-        (nn.Softmax(1), "Softmax"),
-        (nn.LayerNorm(3), "LayerNorm"),
-        (Forward(lambda x: x * x), "mul"),
-        (Forward(lambda x: x * (x > 2)), "gt"),
-        (Forward(lambda x: x * x.tolist()[0][0]), "tolist"),
-        (Forward(lambda x: x.detach() * 100 + x), "detach"),
-        (Forward(lambda x: torch.add(x, x, alpha=100)), "add"),
-        (Forward(lambda x: x + torch.rand(1)), "random"),
-        (Forward(through_a_view), "in place"),
+        lambda: nn.Sequential(nn.Flatten(2), nn.Conv1d(4, 4, 3, stride=2, dilation=2, groups=2)),
+        lambda: nn.Sequential(nn.Flatten(2), nn.ConvTranspose1d(4, 2, 4, stride=3, padding=1)),
+        lambda: nn.Sequential(nn.Unflatten(2, (3, 4)), nn.Conv3d(4, 2, 2)),
     ],
 )
-def test_refusals_name_the_cause(layer, named):
-    found = measure(nn.Sequential(layer))
-    assert (found.certified, found.slack) == (None, None)
-    assert named in found.refusal
-    assert found.estimated_bits >= found.lower_bits > 0
+def test_other_convolutions_against_a_dense_svd(layer):
+    layer, shape = layer(), (4, 12, 12)
+    assert (
+        1 - 1e-6 <= certified_norm(layer, shape) / true_norm(layer, shape) < (3 if layer[1].weight.ndim > 3 else 1.01)
+    )
 
 
-def test_a_registered_rule():
-    class Sine(nn.Module):
-        def forward(self, x):
-            return torch.sin(3 * x)
+def test_a_linear_einsum_is_as_tight_as_its_matrix():
+    table = torch.randn(3, 4, 5, dtype=torch.float64)
+    by_einsum = measure(Forward(lambda z: torch.einsum("nd,dij->nji", z, table)))
+    assert by_einsum.certified == measure(Forward(lambda z: z @ table.flatten(1))).certified
 
-    assert "Sine" in measure(Sine()).refusal
-    register_rule(Sine, lambda module, shape: 3.0)
-    grid = measure(Sine()).certified
-    assert 0.045 < worst_deviation(Sine(), grid.dims, grid.half_widths, latent_dim=3, **BOX) <= 0.05
+
+def test_the_least_variance_against_a_fine_grid():
+    layer = nn.Linear(2, 12).double().requires_grad_(False)
+    found = least_norms(enclose(Box.of(layer, range(2), 2, **BOX)), size=3)
+    points = torch.cartesian_prod(*[torch.linspace(1, 3, 201, dtype=torch.float64)] * 2)
+    truth = layer(points).view(-1, 4, 3).norm(dim=2).amin(0)
+    assert ((0.98 * truth < found) & (found <= truth + 1e-12)).all()
+
+
+@pytest.mark.parametrize("norm", [nn.LayerNorm(16), nn.GroupNorm(2, 16), nn.RMSNorm(16)])
+def test_normalization_uses_the_variance_and_falls_back_on_eps(norm):
+    assert measure(nn.Sequential(nn.Linear(3, 16), norm)).slack < 4  # eps alone would give hundreds
+    vanishing = nn.Linear(1, 16)
+    vanishing.bias.data = -2 * vanishing.weight.data[:, 0]  # the variance is 0 at z = 2
+    assert 1 <= measure(nn.Sequential(vanishing, norm), dim=1).slack < 1.5
