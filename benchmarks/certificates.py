@@ -8,7 +8,6 @@ sigmoid keeps in [1, 3]. The table is that of docs/results/certificates.md.
 
 import argparse
 import itertools
-import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,6 +18,8 @@ import torch
 from torch import Tensor, nn
 
 import mdl_tools
+from mdl_tools.boxes import Box
+from mdl_tools.certificates.proofs import prove
 
 LATENT_DIM, THRESHOLD, BOUND, TOLERANCE = 12, 1.0, 3.0, 3.0
 BATCH = 64
@@ -90,9 +91,10 @@ def table_row(case: Case, decoder: nn.Module, error: float) -> str:
         decoder, range(LATENT_DIM), latent_dim=LATENT_DIM, threshold=THRESHOLD, bound=BOUND, tolerance=TOLERANCE
     )
     seconds = time.process_time() - start
-    certified, slack = (found.certified.bits, found.slack) if found.certified else (math.nan, math.nan)
-    figures = f"{error:.2f} | {certified:.1f} | {found.estimated_bits:.1f} | {slack:,.2f} | {seconds:.0f} s"
-    return f"| {case.data.upper()} | {case.name} | {figures} |"
+    assert found.certified, found.refusal
+    untuned = prove(Box.of(decoder, range(LATENT_DIM), LATENT_DIM, THRESHOLD, BOUND), effort=0).grid(TOLERANCE)
+    bits = " | ".join(f"{b:.1f}" for b in (untuned.bits, found.certified.bits, found.estimated_bits))
+    return f"| {case.data.upper()} | {case.name} | {error:.2f} | {bits} | {found.slack:,.2f} | {seconds:.1f} s |"
 
 
 def main() -> None:
@@ -102,8 +104,8 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     torch.set_num_threads(1)
-    print("| data | decoder | mean error | certified bits | estimated bits | slack | CPU time |")
-    print("| --- " * 7 + "|")
+    print("| data | decoder | mean error | bits without tuning | certified bits | estimated bits | slack | CPU time |")
+    print("| --- " * 8 + "|")
     for case in CASES:
         if path := getattr(arguments, case.data):
             print(table_row(case, *train(case, load_images(path), arguments.seed)), flush=True)

@@ -98,6 +98,7 @@ SUPPORTED: dict[str, Operation] = {
     "log": lambda m, h: (h.abs() + 0.3).log(),
     "cube": lambda m, h: h**3 / 4,
     "swish": lambda m, h: h * h.sigmoid(),
+    "glu": lambda m, h: F.glu(h).repeat(1, 2),
     "product": lambda m, h: h * m.linear(h),
     "broadcast product": lambda m, h: h[:, :1] * h,
     "quotient": lambda m, h: h / (1 + m.linear(h).abs()),

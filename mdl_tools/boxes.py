@@ -118,7 +118,7 @@ def _private_copy(decoder: nn.Module) -> nn.Module:
             module.eps = torch.finfo(torch.float64 if wide else torch.float32).eps
     private.cpu().double().eval()
     for parameter in private.parameters():
-        parameter.detach_()
+        parameter.requires_grad = False
     return private
 
 

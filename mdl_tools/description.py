@@ -97,7 +97,7 @@ def description_length(
         threshold: a, as one number or one for each of the d dimensions.
         bound: b, likewise.
         tolerance: t, an L2 distance between two outputs.
-        search: Without it there is no estimate and no slack, and a lower bound only where it comes for free.
+        search: Without it there is no estimate and no slack, and a lower bound only for shared grids.
         progress: Is called with (done, total) as the work advances.
     """
     require_positive(tolerance=tolerance)
@@ -110,7 +110,7 @@ def description_length(
     estimate = _search(whole, patterns, tolerance, found, stage(advance, 0.6, 1)) if search else None
     advance(1)
 
-    lower = total_bits(found.lower) if search or found.lower.any() else None
+    lower = total_bits(found.lower) if search or found.shared else None
     if estimate is not None and lower is not None:
         estimate = max(estimate, lower)
     refusal = found.refusal or next((result.refusal for result in found.searched.values() if result.refusal), None)

@@ -22,7 +22,7 @@ def _remembering(norm: Callable[..., float]) -> Callable[..., float]:
 
     @functools.wraps(norm)
     def remembered(weight: Tensor, *args: Any) -> float:
-        contents = hashlib.sha256(weight.detach().contiguous().numpy()).digest()
+        contents = hashlib.sha256(weight.detach().contiguous().numpy().data).digest()
         key = contents, weight.shape, weight.dtype, repr(args)
         if key not in known:
             if len(known) >= REMEMBERED:

@@ -47,6 +47,7 @@ WHOLE = _names("pad batch_norm layer_norm group_norm instance_norm rms_norm")
 # Elementary operations that take only a layout from their tensor, and that leave memory unwritten.
 UNWRITTEN = _names("empty empty_like empty_strided new_empty new_empty_strided")
 LAYOUT_ONLY = UNWRITTEN | _names("zeros_like ones_like full_like new_zeros new_ones new_full")
+UNMARKED_VIEWS = _names("unsafe_view unsafe_split unsafe_split_with_sizes")
 OVERWRITING = _names("copy fill zero")  # in place, without reading what was there
 
 COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
@@ -117,7 +118,7 @@ class Recorder:
         name = operator.overloadpacket.__name__.strip("_")
         varying = self._varying_among((*args, *kwargs.values()))
         self.touched |= varying
-        if torch.Tag.nondeterministic_seeded in operator.tags:
+        if _draws_random_numbers(operator, args, kwargs):
             self._refuse(name, "the decoder is random")
         if self.in_registered_layer:
             if varying:
@@ -125,7 +126,9 @@ class Recorder:
             return operator(*args, **kwargs)
         if name in LAYOUT_ONLY or name == "lift_fresh":  # the latter brings in numbers from Python or NumPy
             return self._new_constant(operator(*args, **kwargs), unwritten=name in UNWRITTEN)
-        if operator.is_view or name == "unsafe_view" or torch.Tag.inplace_view in operator.tags:
+        if name == "to_copy" and address(args[0]) in self.unwritten:  # `torch.empty`, on its way to float64
+            return self._new_constant(operator(*args, **kwargs), unwritten=True)
+        if operator.is_view or name in UNMARKED_VIEWS or torch.Tag.inplace_view in operator.tags:
             return operator(*args, **kwargs)  # the same memory in another layout
 
         targets = _written(operator, args, kwargs)
@@ -321,11 +324,24 @@ class Recorder:
         self.refusal = self.refusal or f"no rule for {name} in {self.layers[-1]}: {reason}"
 
 
+def _by_name(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """All of an operation's arguments, with the defaults of its schema."""
+    defaults = {argument.name: argument.default_value for argument in operator._schema.arguments}
+    return defaults | dict(zip(defaults, args, strict=False)) | kwargs
+
+
 def _written(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Tensor]:
     """The tensors that an operation changes in place, as its schema declares them."""
-    declared = operator._schema.arguments
-    given = dict(zip((argument.name for argument in declared), args, strict=False)) | kwargs
-    return tensors_in(given.get(a.name) for a in declared if a.alias_info is not None and a.alias_info.is_write)
+    names = [a.name for a in operator._schema.arguments if a.alias_info is not None and a.alias_info.is_write]
+    return tensors_in(_by_name(operator, args, kwargs)[name] for name in names)
+
+
+def _draws_random_numbers(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    """Attention and RReLU carry torch's tag even where they draw none."""
+    if torch.Tag.nondeterministic_seeded not in operator.tags:
+        return False
+    given = _by_name(operator, args, kwargs)
+    return given.get("dropout_p") != 0 and given.get("training") is not False
 
 
 class _PythonCalls(TorchFunctionMode):

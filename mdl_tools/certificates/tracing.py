@@ -1,7 +1,8 @@
 """From a module to an enclosure of its output: record it, check the record, and apply a rule to each step."""
 
+import contextlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +16,6 @@ from mdl_tools.certificates.program import Program, Step
 from mdl_tools.certificates.recording import Recorder
 from mdl_tools.certificates.registry import MaxMin, register_rule
 from mdl_tools.certificates.rules import RULES
-from mdl_tools.errors import InputError
 from mdl_tools.precision import measuring
 from mdl_tools.progress import Advance, silent
 
@@ -39,17 +39,27 @@ def trace(box: Box, low: Tensor | None = None, advance: Advance = silent) -> Tra
     floor = box.low if low is None else low.double()
     points, spectrum = checks.probe_points(box, floor), _spectrum(box, floor)
     batch, first = points[:FIRST_BATCH], Recorder(earlier=None)
-    try:
+    with _refusing_failures(box, batch):
         batch_program, batch_output = first.record(box, batch)
         checks.require_separate_rows(batch_program, batch)
         program, _ = Recorder(earlier=first).record(box, points[:1])
-        output = _carry(spectrum, program, advance)
+    output = _carry(spectrum, program, advance)
+    with _refusing_failures(box, batch):
         checks.require_same_constants(batch_program, program)
         checks.require_agreement(box, program, points, batch_output.reshape(FIRST_BATCH, -1))
-    except (InputError, RuntimeError) as error:
-        box.decode(batch)  # a decoder that fails by itself is a mistake in the input, and no matter for a refusal
-        raise RefusalError(f"the decoder cannot be traced: {error}") from None
     return Trace(program, spectrum, output, checks.rounding_effect(program, points))
+
+
+@contextlib.contextmanager
+def _refusing_failures(box: Box, batch: Tensor) -> Iterator[None]:
+    """A decoder that fails only while it is traced or checked is refused. One that fails by itself is a wrong input."""
+    try:
+        yield
+    except RefusalError:
+        raise
+    except Exception as error:
+        box.decode(batch)
+        raise RefusalError(f"the decoder cannot be traced: {error}") from None
 
 
 def _spectrum(box: Box, floor: Tensor) -> Enclosure:

@@ -64,7 +64,7 @@ def written_into_zeros(m, z):
 
 
 def written_into_empty(m, z):
-    out = z.new_empty(len(z), 20)
+    out = torch.empty(len(z), 20)
     out[:, 3:19], out[:, 19], out[:, :3] = m.a(z), 1.0, z
     return out
 
@@ -96,10 +96,9 @@ def skip_after_relu(m, z):
 
 def experts(m, z):
     chosen, out = z[:, 0] > 0, torch.zeros(len(z), 16)
-    if chosen.any():
-        out[chosen] = m.a(z[chosen])
-    if not chosen.all():
-        out[~chosen] = m.a(z[~chosen]).sin()
+    out[chosen], out[~chosen] = m.a(z[chosen]), m.a(z[~chosen]).sin()
+    if not chosen.any():
+        out = out.cos()
     return out
 
 
@@ -154,6 +153,8 @@ CERTIFIED = {
     "a loop over the batch": lambda m, z: torch.stack([m.a(row) for row in z]),
     "experts": experts,
     "reading the pattern": reads_the_pattern,
+    "a threshold on the left": lambda m, z: m.a(z * (m.level[:3] / 2 < z)),
+    "a check for NaN": lambda m, z: m.a(z) if z.isfinite().all() and not z.isnan().any() else None,
     "z >= a": lambda m, z: m.a(z * (z >= 1)),
     "masked weights": masks_its_weights,
     "a tensor kept for a log": remembers_for_a_log,
@@ -252,6 +253,10 @@ REFUSED = {
     "a jump in softplus": (lambda m, z: functional.softplus(z, threshold=2.9999), "jumps"),
     "a pole": (lambda m, z: 1 / (z - 2.3), "may reach 0"),
     "softmax": (lambda m, z: m.a(z).softmax(1), "softmax"),
+    "a gain that varies": (
+        lambda m, z: torch.stack([functional.layer_norm(m.level, (16,), h) for h in m.a(z)]),
+        "constant",
+    ),
     "attention": (lambda m, z: z[:, :, None] @ z[:, None], "both of its matrices"),
     "NaN": (lambda m, z: (z - 2.5).sqrt(), "not finite"),
 }

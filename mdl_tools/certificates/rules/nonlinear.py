@@ -4,11 +4,11 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from mdl_tools.certificates.enclosure import Enclosure
 from mdl_tools.certificates.registry import LIPSCHITZ, MaxMin
-from mdl_tools.certificates.rules.linear import Operand, aligned, scaled, summed
+from mdl_tools.certificates.rules.linear import Operand, aligned, non_negative, scaled, summed
 from mdl_tools.certificates.rules.table import RULES, Function, fixed, need, rule
 
 TESTS = frozenset({"gt", "ge", "lt", "le", "sign", "eq", "ne", "isnan"})
@@ -24,6 +24,13 @@ def multiply(_: Function | None, x: Any, y: Any) -> Enclosure:
     ends = torch.stack([x.low * y.low, x.low * y.high, x.high * y.low, x.high * y.high])
     moved = summed(x.sloped(y.low, y.high), y.sloped(x.low, x.high))
     return replace(moved, centre=x.centre * y.centre, low=ends.amin(0), high=ends.amax(0))
+
+
+@rule("glu")
+def gated(_: Function, x: Enclosure, dim: int = -1) -> Enclosure:
+    """The first half times the sigmoid of the second."""
+    value, gate = non_negative(x, lambda t: t.chunk(2, dim)[0]), non_negative(x, lambda t: t.chunk(2, dim)[1])
+    return multiply(None, value, RULES["sigmoid"](torch.sigmoid, gate))
 
 
 @rule("div")
@@ -55,15 +62,18 @@ def registered(function: Function, x: Enclosure, module: nn.Module) -> Enclosure
 
 
 @rule("gt ge lt le sign")
-def monotone_test(function: Function, x: Enclosure, *other: Tensor | float) -> None:
+def monotone_test(function: Function, *operands: Operand) -> None:
     """A test with one answer on the whole box, such as z > 0, is a constant."""
-    fixed(*other)
-    need(function(x.low, *other).equal(function(x.high, *other)), "its answer changes inside the box")
+    need(sum(isinstance(o, Enclosure) for o in operands) == 1, "both of its sides vary with z")
+    at_low = function(*(o.low if isinstance(o, Enclosure) else o for o in operands))
+    at_high = function(*(o.high if isinstance(o, Enclosure) else o for o in operands))
+    need(at_low.equal(at_high), "its answer changes inside the box")
 
 
 @rule("eq ne")
-def equality_test(_: Function, x: Enclosure, other: Tensor | float) -> None:
+def equality_test(_: Function, x: Any, other: Any) -> None:
     if other is not x:  # `isfinite` compares a tensor with itself
+        x, other = (x, other) if isinstance(x, Enclosure) else (other, x)
         fixed(other)
         need(((x.low > other) | (x.high < other) | (x.low == x.high)).all(), "its answer changes inside the box")
 

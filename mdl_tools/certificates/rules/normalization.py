@@ -43,6 +43,7 @@ def layer_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Enclosure:
+    fixed(weight, bias)
     size = math.prod(normalized_shape)
     return _stretched(_normalized(_centred(x, size), size, eps), weight, bias)
 
@@ -51,6 +52,7 @@ def layer_norm(
 def rms_norm(
     _: Function, x: Enclosure, normalized_shape: Sequence[int], weight: Tensor | None = None, eps: float | None = None
 ) -> Enclosure:
+    fixed(weight)
     eps = torch.finfo(torch.float64).eps if eps is None else eps
     return _stretched(_normalized(x, math.prod(normalized_shape), eps), weight, None)
 
@@ -64,6 +66,7 @@ def group_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Enclosure:
+    fixed(weight, bias)
     size = x.centre[0].numel() // num_groups
     return _by_channel(_normalized(_centred(x, size), size, eps), weight, bias)
 
@@ -80,6 +83,7 @@ def instance_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Enclosure:
+    fixed(running_mean, running_var, weight, bias)
     if use_input_stats:
         return group_norm(function, x, x.centre.shape[1], weight, bias, eps)
     return batch_norm(function, x, running_mean, running_var, weight, bias, eps=eps)
@@ -87,12 +91,10 @@ def instance_norm(
 
 def _stretched(x: Enclosure, weight: Tensor | None, bias: Tensor | None) -> Enclosure:
     """γx + β."""
-    fixed(weight, bias)
     return scaled(x, 1.0 if weight is None else weight).shifted(0.0 if bias is None else bias)
 
 
 def _by_channel(x: Enclosure, weight: Tensor | None, bias: Tensor | None) -> Enclosure:
-    fixed(weight, bias)
     shape = (-1,) + (1,) * (x.centre.ndim - 2)
     return _stretched(x, *(None if t is None else t.view(shape) for t in (weight, bias)))
 
