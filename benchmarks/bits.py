@@ -24,18 +24,20 @@ from spectrum_core.data import as_float
 from spectrum_vae.subspace import principal_frame
 
 STEPS = 32  # PCA's, a quarter of an octave apart
+FREEDOM = 5  # the Student-t's degrees of freedom
+FIT_SAMPLES = 10_000  # that its scales are fitted to
 
 
 def pillow_bits(images: Tensor, kind: str, epsilons: list[float]) -> list[float]:
     """NaN where some image passes at no quality."""
     least = np.full((len(images), len(epsilons)), np.nan)
-    for row, pixels in zip(
-        least, (as_float(images) * 255).round().byte().permute(0, 2, 3, 1).squeeze(3).numpy(), strict=True
-    ):
+    eight_bit = (as_float(images) * 255).round().byte().permute(0, 2, 3, 1).squeeze(3).numpy()
+    for row, pixels in zip(least, eight_bit, strict=True):
         image = Image.fromarray(pixels)
         for quality in range(101):
             image.save(file := io.BytesIO(), kind, quality=quality)
-            error = np.linalg.norm((np.asarray(Image.open(file).convert(image.mode)) / 255 - pixels / 255).ravel())
+            decoded = np.asarray(Image.open(file).convert(image.mode))
+            error = np.linalg.norm((decoded / 255 - pixels / 255).ravel())
             row[np.isnan(row) & (error <= np.array(epsilons))] = 8 * len(file.getvalue())
             if not np.isnan(row).any():
                 break
@@ -44,7 +46,8 @@ def pillow_bits(images: Tensor, kind: str, epsilons: list[float]) -> list[float]
 
 def pca_bits(train: Tensor, test: Tensor, epsilons: list[float]) -> list[float]:
     frame = principal_frame(train)
-    scales = (frame.split(train[:10_000])[0].std(0) * math.sqrt(3 / 5)).numpy()  # five degrees of freedom
+    deviations = frame.split(train[:FIT_SAMPLES])[0].std(0).numpy()
+    scales = deviations * math.sqrt((FREEDOM - 2) / FREEDOM)  # those of a Student-t with these deviations
     y, results = frame.split(test)[0].numpy(), []
     for epsilon in epsilons:
         bits, chosen = np.full(len(y), np.nan), np.zeros(len(y), int)
@@ -53,9 +56,10 @@ def pca_bits(train: Tensor, test: Tensor, epsilons: list[float]) -> list[float]:
             cells = np.abs(np.round(y / step)).astype(int)
             rows = np.isnan(bits) & (np.linalg.norm(np.abs(y) - cells * step, axis=1) <= epsilon)
             edges = (np.arange(cells[rows].max(initial=0) + 2)[:, None] - 0.5) * step / scales
-            table = -np.log2(-np.diff(stats.t.sf(edges, 5), axis=0))
+            table = -np.log2(-np.diff(stats.t.sf(edges, FREEDOM), axis=0))  # each cell's bits, on each axis
             bits[rows], chosen[rows] = np.take_along_axis(table, cells[rows], 0).sum(1), index
-        results.append(float(bits.mean() + stats.entropy(np.bincount(chosen), base=2)))
+        step_bits = stats.entropy(np.bincount(chosen), base=2)
+        results.append(float(bits.mean() + step_bits))
     return results
 
 

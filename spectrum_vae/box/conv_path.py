@@ -8,7 +8,9 @@ from torch import Tensor, nn
 
 from mdl_tools.certificates import MaxMin, register_rule
 
-WIDTH = 32
+WIDTH = 32  # channels of the seed image, which two transposed convolutions each double in size
+LAST_GAIN = 0.05  # the path starts near 0, so it barely disturbs the trained box beside it
+PROBES = 4  # vectors of power iteration for each layer: a step of training can change which direction is strongest
 
 
 class ConvPath(nn.Module):
@@ -25,7 +27,7 @@ class ConvPath(nn.Module):
         self.last = nn.ConvTranspose2d(WIDTH // 2, shape[0], 4, stride=2, padding=1)
         self.sort = MaxMin()
         for layer in (self.expand, self.middle, self.last):
-            nn.init.orthogonal_(layer.weight, gain=0.05 if layer is self.last else 1.0)
+            nn.init.orthogonal_(layer.weight, gain=LAST_GAIN if layer is self.last else 1.0)
             nn.init.zeros_(layer.get_parameter("bias"))
 
     def forward(self, coefficients: Tensor) -> Tensor:
@@ -44,13 +46,15 @@ class PathNorm(nn.Module):
         channels, height, width = path.seed_shape
         shapes = [(path.expand.in_features,), path.seed_shape, (channels // 2, 2 * height, 2 * width)]
         for index, shape in enumerate(shapes):
-            self.register_buffer(f"probe{index}", torch.randn(4, *shape))
+            self.register_buffer(f"probe{index}", torch.randn(PROBES, *shape))
 
     def forward(self, path: ConvPath) -> Tensor:
+        """∏ max ‖Wv‖ over the layers, for unit probes v. Each call also takes a step, v ← WᵀWv."""
         functional = nn.functional
         product = path.unit.new_ones(())
         for probe, layer in zip(self.buffers(), (path.expand, path.middle, path.last), strict=True):
-            start, weight = functional.normalize(probe.flatten(1)).view_as(probe), cast(Tensor, layer.weight)
+            start = functional.normalize(probe.flatten(1)).view_as(probe)
+            weight = cast(Tensor, layer.weight)
             if layer is path.expand:
                 image = start @ weight.T
                 probe.copy_((image @ weight).detach())

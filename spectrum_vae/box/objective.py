@@ -1,4 +1,4 @@
-"""The VAE's objective: the certified bits of one box, and a hinge on the samples that it misses.
+"""The box's objective: the certified bits of one box, and a hinge on the samples that it misses.
 
 With an orthonormal basis, a box of half-ranges h is certified by any levels with
 Σ (h_k / Q_k)² < t². A dimension with Q_k = 1 costs no bits, yet still absorbs error, so the best
@@ -42,7 +42,7 @@ def loss_terms(bits: Tensor, gates: Tensor, squared_errors: Tensor, margin: Tens
 
 
 class BoxFit(nn.Module):
-    """A basis inside the frame, and a box in that basis."""
+    """A basis inside the frame, and a box in that basis: the frame's axes times `rotation`, and centre ± half-range."""
 
     def __init__(self, coordinates: Tensor, latent_dim: int, config: VAEConfig) -> None:
         super().__init__()
@@ -70,9 +70,9 @@ class BoxFit(nn.Module):
         y, half_range = self.rotate(coordinates), self.log_half_range.exp()
         c = y.clamp(self.centre - half_range, self.centre + half_range)
         if self.path is not None and centred is not None:
-            image = self.path(c)
+            image = self.path(c)  # it counts only outside the basis's span: take what is left, less its part inside
             missed = (centred - image).square().sum(1) - (y - self.rotate(image @ axes)).square().sum(1)
-        elif y.shape != coordinates.shape:
+        elif y.shape != coordinates.shape:  # the basis spans only a part of the frame
             missed = missed + (coordinates - y @ self.rotation.T).square().sum(1)
         return missed + (y - c).square().sum(1)
 

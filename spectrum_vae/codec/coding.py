@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -92,40 +93,21 @@ def compress(
     limits, fixed_length = fidelity.limits(rounding), code == "fixed"
     on_spectra, on_grids, on_lattice = stages(observer, 2 * fixed_length, 2 * fixed_length, 1)
 
-    sections, summary, masked_dims = [], None, None
-    escaped = torch.ones(len(values), dtype=torch.bool)
+    fixed = _FixedPart([], torch.ones(len(values), dtype=torch.bool), None, None)
     if fixed_length:
         with evaluating(model):
             spectra, errors = reconstruct(model, values, progress=on_spectra)
-        fixed = FixedCode.certified(model, epsilon, spectra, on_grids)
-        candidates = (errors <= epsilon / 2) & fixed.knows(spectra)
-        indices, escaped = _covered(fixed, values, spectra, candidates, fidelity, limits)
-        packed = fixed.pack(indices)
-        sections.append(fixed.table())
-        if fixed.needs_masks:
-            masked_dims = spectra.shape[1]
-            sections.append(fixed.packed_masks())
-        sections += [entropy.encode_list(escaped.numpy()), packed]
-        summary = FixedLength(
-            len(indices), int(escaped.sum()), 8 * len(packed) / len(indices) if indices else None, fixed.bits
-        )
+        grids = FixedCode.certified(model, epsilon, spectra, on_grids)
+        fixed = _write_fixed(grids, values, spectra, errors <= epsilon / 2, fidelity, limits)
+    rest = values[fixed.escaped] if fixed_length else values
+    sections, plain = _write_entropy(model, rest, fidelity, limits[fixed.escaped], on_lattice)
 
-    plain = False
-    if escaped.any():
-        rest = values if escaped.all() else values[escaped]
-        basis = Basis.of(model)
-        if basis is None:
-            basis, plain = Basis.plain(rest), True
-            sections.append(basis.pack())
-        sections += Lattice(basis, fidelity).encode(rest, limits[escaped], on_lattice)
-    else:
-        on_lattice(1, 1)
-
-    self_described = shape_of(model) is not None and masked_dims is None and not plain
-    supplement = None if self_described else container.Supplement(tuple(values.shape[1:]), masked_dims, plain)
+    self_described = shape_of(model) is not None and fixed.latent_dim is None and not plain
+    supplement = None if self_described else container.Supplement(tuple(values.shape[1:]), fixed.latent_dim, plain)
     layout = layout if fidelity.images else "NF"
     header = container.Header(epsilon, len(values), layout, fixed_length, fidelity.eight_bit, supplement)
-    return Compressed(container.pack(model, header, sections), len(values), epsilon, fidelity.eight_bit, summary)
+    data = container.pack(model, header, fixed.sections + sections)
+    return Compressed(data, len(values), epsilon, fidelity.eight_bit, fixed.summary)
 
 
 def _values(samples: Values | Samples, shape: tuple[int, ...] | None) -> tuple[Tensor, Tensor]:
@@ -157,20 +139,48 @@ def _fidelity(values: Tensor, rounding: Tensor, epsilon: float) -> Fidelity:
     return Fidelity(epsilon, images, eight_bit and lost < epsilon / 4)
 
 
-def _covered(
-    fixed: FixedCode, values: Tensor, spectra: Tensor, candidates: Tensor, fidelity: Fidelity, limits: Tensor
-) -> tuple[list[int], Tensor]:
-    """The indices of the candidates whose grid point truly decodes within its limit, and which samples escape."""
+class _FixedPart(NamedTuple):
+    sections: list[bytes]
+    escaped: Tensor  # bool [N]
+    latent_dim: int | None  # where the sections hold the patterns' masks
+    summary: FixedLength | None
+
+
+def _write_fixed(
+    fixed: FixedCode, values: Tensor, spectra: Tensor, within: Tensor, fidelity: Fidelity, limits: Tensor
+) -> _FixedPart:
+    """Code the samples that are `within` ε/2 on a known pattern. The certificate is not trusted: each is decoded."""
     decoder, indices = in_float64(fixed.model.decoder), []
-    escaped = torch.ones_like(candidates)
-    for rows in _batches(candidates):
+    escaped = torch.ones_like(within)
+    for rows in _batches(within & fixed.knows(spectra)):
         found = fixed.indices(spectra[rows])
         output = decode(decoder, fixed.spectra(found))
         x = as_float(values[rows].to(output.device)).flatten(1).double()
         holds = fidelity.squared_errors(output, x).cpu() <= limits[rows]
         escaped[rows] = ~holds
         indices += [index for index, held in zip(found, holds.tolist(), strict=True) if held]
-    return indices, escaped
+
+    masks, packed = [fixed.packed_masks()] if fixed.needs_masks else [], fixed.pack(indices)
+    bits_each = 8 * len(packed) / len(indices) if indices else None
+    return _FixedPart(
+        sections=[fixed.table(), *masks, entropy.encode_list(escaped.numpy()), packed],
+        escaped=escaped,
+        latent_dim=spectra.shape[1] if masks else None,
+        summary=FixedLength(len(indices), int(escaped.sum()), bits_each, fixed.bits),
+    )
+
+
+def _write_entropy(
+    model: Autoencoder, values: Tensor, fidelity: Fidelity, limits: Tensor, progress: Progress
+) -> tuple[list[bytes], bool]:
+    """The sections, and whether they begin with a plain transform."""
+    if not len(values):
+        progress(1, 1)
+        return [], False
+    own = Basis.of(model)
+    basis = own or Basis.plain(values)
+    sections = Lattice(basis, fidelity).encode(values, limits, progress)
+    return (sections, False) if own else ([basis.pack(), *sections], True)
 
 
 def _batches(chosen: Tensor) -> Iterator[Tensor]:

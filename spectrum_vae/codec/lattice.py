@@ -61,8 +61,6 @@ class Lattice:
 
     def encode(self, samples: Tensor, limits: Tensor, progress: Progress = silent) -> list[bytes]:
         """Four sections: the grids and the cells, then those of the residuals. `limits` [N] are on squared errors."""
-        if not len(samples):
-            return []
         found, residuals = [], []
         for start in range(0, len(samples), BATCH):
             x = as_float(samples[start : start + BATCH].to(self.mean.device)).flatten(1).double()
@@ -81,8 +79,6 @@ class Lattice:
     def decode(self, sections: Iterator[bytes], count: int, progress: Progress = silent) -> Tensor:
         """The output [N, D], on the CPU."""
         output = torch.empty(count, len(self.mean))
-        if not count:
-            return output
         grids = entropy.decode_list(next(sections), count)
         values = entropy.decode_table(next(sections), grids, self.scales)
         residual_grids = entropy.decode_list(next(sections), count)
