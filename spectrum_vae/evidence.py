@@ -105,6 +105,9 @@ def _by_class(patterns: Patterns, dataset: Dataset, count: int) -> Tensor | None
 def _bits_by_epsilon(
     model: Autoencoder, patterns: Patterns, description: Description, epsilon: float, progress: Progress
 ) -> dict[float, float | None]:
+    if description.grid is None:
+        progress(1, 1)
+        return {factor * epsilon: None for factor in CURVE_FACTORS}
     others = [factor * epsilon for factor in CURVE_FACTORS if factor != 1]
     curve = certified_curve(
         model.decoder,
