@@ -26,6 +26,7 @@ MAPPED = 40  # the most patterns on the map
 MAP_COLUMNS, MAP_ROWS, MAP_PITCH = 14, 8, 1.6  # the places that a pattern may take there, and their spacing in cells
 NAMED_TICKS = 128  # past this many classes, only some are named
 NAME_LENGTH = 24
+DARK_SHARE = 35  # percent: a cell with more is dark, and takes white text
 NUMBERED_CELLS = 480  # a table of classes with more cells has only colours
 
 
@@ -141,7 +142,7 @@ def class_table(evidence: Evidence) -> "Figure":
     width, height = min(0.3 * len(rows), 9.0), min(0.24 * len(shares), 11.0)
     figure, (axis,) = panels(size=(width + 1.9 + 0.07 * max(map(len, names)), max(height + 0.9, 2.4)))
     # On a square-root scale, the small shares of a table of many classes stay visible.
-    image = axis.imshow(shares, cmap="Blues", norm=PowerNorm(0.5, vmin=0), aspect="auto", interpolation="nearest")
+    image = axis.imshow(shares, cmap="Blues", norm=PowerNorm(0.5, 0, 100), aspect="auto", interpolation="nearest")
     figure.colorbar(
         image, ax=axis, label="% of the pattern's samples", fraction=0.04, pad=0.02, aspect=10 * max(height, 2)
     )
@@ -157,7 +158,7 @@ def class_table(evidence: Evidence) -> "Figure":
         label.set_color(_colour(evidence, row))
     if shares.size <= NUMBERED_CELLS and not crowded:
         for label, column in np.argwhere(shares >= 0.5):
-            colour = "white" if shares[label, column] > 0.35 * shares.max() else INK
+            colour = "white" if shares[label, column] > DARK_SHARE else INK
             axis.text(column, label, f"{shares[label, column]:.0f}", ha="center", va="center", size=7, color=colour)
     axis.set(xlabel="pattern", ylabel="class")
     axis.tick_params(length=0)
