@@ -15,7 +15,8 @@ class Part(Observer):
         self.observer.note(message)
 
     def advance(self, done: int, total: int, figures: dict[str, float]) -> None:
-        self.observer.advance(WHOLE * (self.index * total + done) // (self.count * total), WHOLE, figures)
+        share = (self.index + done / max(total, 1)) / self.count
+        self.observer.advance(int(WHOLE * share), WHOLE, figures)
 
 
 def parts(observer: Observer | None, count: int) -> list[Observer]:

@@ -18,7 +18,7 @@ MOVED: dict[str, tuple[str, ...]] = {
         "spectrum_studies.verdicts",
         "spectrum_studies.measures",
     ),
-    "multiview.studies.reproduction": ("spectrum_studies.reproduction",),
+    "multiview.studies.reproduction": ("spectrum_studies.reproduction", "multiview.training"),
     "multiview.studies.sweep": ("spectrum_studies.sweep",),
     "spectrum_vae.checkpoint": ("spectrum_core.checkpoint",),
     "spectrum_vae.codebook": ("spectrum_vae.box.codebook",),

@@ -19,6 +19,12 @@ def config(out="", **options):
     return MultiviewConfig(**{"data": "digits", "out": out, "latent_dim": 8, "epochs": 1, "device": "cpu", **options})
 
 
+@pytest.fixture
+def no_lossy_bounds(monkeypatch):
+    """They fit the prior a second time, which is half of a measurement. For tests that do not read them."""
+    monkeypatch.setattr("multiview.bounds.lossy_bounds", lambda *_: None)
+
+
 def test_occlusions_keep_their_side():
     left, corner = draw_views(torch.ones(1, 1, 32, 32), ["L", "RB"])
     assert left[..., :18].all()
@@ -48,6 +54,7 @@ def test_a_trained_classifier_predicts_and_is_measured(classifier_path, digits):
     assert h_d(bounds.held_out_error, bounds.train_error) <= mdl.joint / bounds.n / math.log(2)
     assert bounds.square_root == pytest.approx(math.sqrt((2 * mdl.joint + 12) / bounds.n))
     assert bounds.vacuous["square_root"]
+    assert bounds.lossy.square_root < bounds.square_root
     assert not bounds.vacuous["predicted_class"]
 
 
@@ -60,17 +67,15 @@ def test_a_trained_classifier_predicts_and_is_measured(classifier_path, digits):
     ],
     ids=str,
 )
-def test_each_variant_learns(tmp_path, options):
-    report = multiview.measure(
-        multiview.train(config(tmp_path, encoder="mlp", epochs=5, views="L,R", **options)), components=2
-    )
+def test_each_variant_learns(tmp_path, no_lossy_bounds, options):
+    path = multiview.train(config(tmp_path, encoder="mlp", epochs=5, views="L,R", **options))
+    report = multiview.measure(path, components=2)
+    bounds = report.bounds
     assert report.accuracy.test > 0.8
-    assert h_d(
-        report.bounds.held_out_error, report.bounds.train_error
-    ) <= report.mdl_nats.joint / report.bounds.n / math.log(2)
+    assert h_d(bounds.held_out_error, bounds.train_error) <= report.mdl_nats.joint / bounds.n / math.log(2)
 
 
-def test_the_spiked_prior_bounds_whole_spectra(tmp_path):
+def test_the_spiked_prior_bounds_whole_spectra(tmp_path, no_lossy_bounds):
     options = {"regularizer": "spiked", "beta": 0.3, "bound": 1.0, "least_sigma": 1.0}
     path = multiview.train(config(tmp_path, encoder="mlp", epochs=40, **options))
     report, model = multiview.measure(path), multiview.load(path)
@@ -87,7 +92,7 @@ def test_real_views_on_any_scale(tmp_path):
         f"x_train_{n}": (rng.normal(size=(129, n)) + 4 * labels[:, None]) * scale for n, scale in ((3, 1e-5), (7, 1e6))
     }
     np.savez(tmp_path / "a.npz", y_train=labels, **views)
-    report = multiview.measure(multiview.train(config(tmp_path, data=tmp_path / "a.npz", epochs=20)))
+    report = multiview.measure(multiview.train(config(tmp_path, data=tmp_path / "a.npz", epochs=20)), components=1)
     assert (report.accuracy.test, [view.name for view in report.views]) == (1, ["3", "7"])
 
 
@@ -138,11 +143,17 @@ def step_inputs(task):
 
 
 @pytest.mark.parametrize(
-    "options", [{"batch_encoders": True}, {"joint_rank": 3}, {"regularizer": "spiked", "encoder": "mlp"}], ids=str
+    "options",
+    [
+        {"views": "L,R,U", "batch_encoders": True},
+        {"views": "L,R", "joint_rank": 3},
+        {"views": "L,R", "regularizer": "spiked", "encoder": "mlp"},
+    ],
+    ids=str,
 )
 def test_the_step_is_one_graph_with_no_read_back(digits, options):
     task, plain = (
-        ClassifierTask(config(views="L,R,U", **options | more), digits.subset(200, 0), torch.device("cpu"))
+        ClassifierTask(config(**options | more), digits.subset(60, 0), torch.device("cpu"))
         for more in ({}, {"batch_encoders": False})
     )
     inputs, results = step_inputs(task), []
