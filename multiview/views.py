@@ -108,9 +108,11 @@ def _erase(images: Tensor, level: Level, generator: torch.Generator) -> Tensor:
 
 def _warp(images: Tensor, draws: Tensor, level: Level) -> Tensor:
     """Rotate, scale and shift by draws [N, 4] in [-1, 1]. The grid holds the inverse map."""
-    angle, scale = draws[:, 0] * math.radians(level.degrees), 1 + draws[:, 1] * level.scale
-    cos, sin, aspect = angle.cos() / scale, angle.sin() / scale, images.shape[2] / images.shape[3]
-    inverse = torch.stack([cos, sin * aspect, -sin / aspect, cos], 1).view(-1, 2, 2)
+    angle = draws[:, 0] * math.radians(level.degrees)
+    scale = 1 + draws[:, 1] * level.scale
     shift = 2 * level.shift * draws[:, 2:, None]  # the image spans 2 in grid units
+    cos, sin = angle.cos() / scale, angle.sin() / scale
+    aspect = images.shape[2] / images.shape[3]  # grid units differ by axis, and a rotation must not shear
+    inverse = torch.stack([cos, sin * aspect, -sin / aspect, cos], 1).view(-1, 2, 2)
     grid = functional.affine_grid(torch.cat([inverse, -inverse @ shift], 2), list(images.shape), align_corners=False)
     return functional.grid_sample(images, grid, align_corners=False)
