@@ -133,6 +133,17 @@ def test_both_codes_take_a_foreign_autoencoder(kind, code):
         decompress(kind(b"other"), coded.data)
 
 
+def test_each_dimension_may_have_its_own_interval():
+    model, points = Toy(), Planes(200).points
+    model.threshold, model.bound = torch.tensor([0.5, 1, 0.9, 1]), [3, 3, 3, 9.0]
+    report = measure_autoencoder(model, Planes(200), epsilon=EPSILON)
+    assert report.grids[1].bits > report.grids[0].bits + 1
+    coded = compress(model, points, EPSILON, code="fixed")
+    assert coded.fixed_length.escaped == 0
+    assert (decompress(model, coded.data).samples - points).norm(dim=1).max() <= EPSILON
+    assert 8 < sample_spectra(model, points[0] > 1, 100).max() <= 9
+
+
 def test_a_broken_contract_is_named():
     narrow = Toy()
     narrow.decoder = nn.Linear(4, 3)
