@@ -47,7 +47,7 @@ class Box:
             whole_numbers and len({int(k) for k in listed}) == len(listed),
             f"a pattern lists distinct dimensions from 0 to {latent_dim - 1}, got {listed}",
         )
-        return cls(_private_copy(decoder), tuple(map(int, listed)), latent_dim, threshold, bound)
+        return cls(private_copy(decoder), tuple(map(int, listed)), latent_dim, threshold, bound)
 
     @cached_property
     def low(self) -> Tensor:
@@ -104,7 +104,7 @@ class Box:
         return (first - second).norm(dim=1)
 
 
-def _private_copy(decoder: nn.Module) -> nn.Module:
+def private_copy(decoder: nn.Module) -> nn.Module:
     require(isinstance(decoder, nn.Module), f"the decoder must be a torch.nn.Module, got a {type(decoder).__name__}")
     # deepcopy refuses tensors with a history, such as the weight that `weight_norm` caches.
     cached = [t for module in decoder.modules() for t in vars(module).values() if isinstance(t, Tensor)]

@@ -1,6 +1,5 @@
 """The contract for an autoencoder. Measuring, reports and the codec ask for nothing else."""
 
-import copy
 import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 import torch
 from torch import Tensor, nn
 
+from mdl_tools.boxes import private_copy
 from mdl_tools.errors import require
 from spectrum_vae.options import require_epsilon
 
@@ -101,7 +101,7 @@ def placement(decoder: nn.Module) -> tuple[torch.device, torch.dtype]:
 
 def in_float64(decoder: nn.Module) -> nn.Module:
     """A copy of a decoder that rounds far less than any ε, and so does alike on every machine."""
-    return copy.deepcopy(decoder).double().eval()
+    return private_copy(decoder).to(placement(decoder)[0])
 
 
 @contextmanager

@@ -1,28 +1,22 @@
-"""The progress of work that has several stages."""
+"""The progress of work that has several stages, told to an `Observer`."""
 
 import itertools
-from collections.abc import Callable
 
+from mdl_tools.progress import Advance, Progress, reporter, stage
 from spectrum_core.observer import Observer
-
-Progress = Callable[[int, int], None]  # hears that `done` of `total` steps are taken
-WHOLE = 100  # an observer is told in percent
 
 
 def silent(done: int, total: int) -> None:
-    pass
+    """The `Progress` that nobody hears."""
 
 
 def stages(observer: Observer | None, *costs: float) -> list[Progress]:
     """A `Progress` for each stage, which tells the observer of the whole. `costs` are the stages' rough sizes."""
+    heard = observer or Observer()
+    whole = reporter(lambda done, total: heard.advance(done, total, {}))
     edges = [0.0, *(spent / sum(costs) for spent in itertools.accumulate(costs))]
+    return [_counting(stage(whole, start, end)) for start, end in itertools.pairwise(edges)]
 
-    def stage(start: float, end: float) -> Progress:
-        def advance(done: int, total: int) -> None:
-            if observer is not None:
-                share = end if done == total else start + (end - start) * done / total
-                observer.advance(int(WHOLE * share), WHOLE, {})
 
-        return advance
-
-    return [stage(start, end) for start, end in itertools.pairwise(edges)]
+def _counting(advance: Advance) -> Progress:
+    return lambda done, total: advance(done / total)

@@ -1,11 +1,14 @@
 """Running any `Autoencoder` over many samples: their spectra, their errors, and the decoder's certificate."""
 
+from contextlib import nullcontext
+
 import torch
 from torch import Tensor, nn
 
 from mdl_tools.description import Description, description_length
 from mdl_tools.errors import require
 from mdl_tools.patterns import Patterns
+from mdl_tools.precision import Widening
 from spectrum_core.data import as_float
 from spectrum_vae.autoencoder import Autoencoder, placement
 from spectrum_vae.progress import Progress, silent
@@ -16,7 +19,9 @@ BATCH = 1024
 @torch.no_grad()
 def decode(decoder: nn.Module, spectra: Tensor) -> Tensor:
     """The flat samples [N, D] that spectra decode to, on the decoder's device."""
-    output = decoder(spectra.to(*placement(decoder)))
+    device, dtype = placement(decoder)
+    with Widening() if dtype == torch.float64 else nullcontext():  # a float64 copy may still name float32 in its code
+        output = decoder(spectra.to(device, dtype, copy=True))  # and any decoder may write into its input
     require(
         isinstance(output, Tensor),
         f"the decoder returned a {type(output).__name__}; wrap it in a module that returns one tensor",

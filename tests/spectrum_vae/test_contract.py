@@ -144,6 +144,26 @@ def test_each_dimension_may_have_its_own_interval():
     assert 8 < sample_spectra(model, points[0] > 1, 100).max() <= 9
 
 
+class Careless(nn.Module):
+    """It overwrites its input, and names float32."""
+
+    def __init__(self):
+        super().__init__()
+        self.half_scale = nn.Parameter(torch.tensor(0.5))
+
+    def forward(self, z):
+        return z.mul_(2) @ torch.eye(4, dtype=torch.float32) * self.half_scale
+
+
+def test_a_careless_decoder_harms_nothing():
+    model, points = Toy(), Planes(100).points
+    model.decoder = Careless()
+    assert measure_autoencoder(model, Planes(100), epsilon=EPSILON).held_out.within_epsilon_quantized == 1
+    coded = compress(model, points, EPSILON, code="fixed")
+    assert coded.fixed_length.escaped == 0
+    assert (decompress(model, coded.data).samples - points).norm(dim=1).max() <= EPSILON
+
+
 def test_a_broken_contract_is_named():
     narrow = Toy()
     narrow.decoder = nn.Linear(4, 3)
