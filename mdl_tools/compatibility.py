@@ -25,7 +25,7 @@ class Compatibility:
 def check_compatibility(
     errors: Tensor | np.ndarray, dominant_ratio: float, epsilon: float, criteria: Criteria | None = None
 ) -> Compatibility:
-    """N ≥ Γ₁, every one of the L2 `errors` [N] is at most ε/2, and δ ≥ Γ₂."""
+    """N ≥ Γ₁, every one of the L2 `errors` [N] is at most ε/2, and δ ≥ Γ₂ (Zhang and Liu, section 3)."""
     require_positive(epsilon=epsilon)
     errors = as_tensor(errors, "errors").detach()
     require(

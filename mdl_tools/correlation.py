@@ -33,7 +33,10 @@ def _numbered(groups: Sequence[Hashable]) -> np.ndarray:
 
 
 def _tau_b(x: np.ndarray, y: np.ndarray, pairs: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """τ-b over the marked pairs, for each row of `weights`, which says how often each setting counts."""
+    """τ-b over the marked pairs, for each row of `weights`, which says how often each setting counts.
+
+    τ-b = (concordant pairs - discordant pairs) / √(pairs untied in x · pairs untied in y).
+    """
     by_x, by_y = (np.sign(v[:, None] - v) * pairs for v in (x, y))
     agreeing, untied_x, untied_y = (((weights @ m) * weights).sum(1) for m in (by_x * by_y, by_x**2, by_y**2))
     with np.errstate(invalid="ignore"):
@@ -49,9 +52,11 @@ def kendall(
     """
     x, y = np.asarray(measure, float), np.asarray(outcome, float)
     known = np.isfinite(x) & np.isfinite(y)
-    x, y, group = x[known], y[known], (np.zeros(len(known)) if groups is None else _numbered(groups))[known]
+    group = np.zeros(len(known)) if groups is None else _numbered(groups)
+    x, y, group = x[known], y[known], group[known]
     pairs = group[:, None] == group
-    if len(x) < LEAST_SETTINGS or pairs.sum() - len(x) < 2 * LEAST_PAIRS:
+    distinct_pairs = (pairs.sum() - len(x)) // 2
+    if len(x) < LEAST_SETTINGS or distinct_pairs < LEAST_PAIRS:
         return Correlation()
     tau = _tau_b(x, y, pairs, np.ones((1, len(x))))[0]
     if np.isnan(tau):

@@ -51,6 +51,10 @@ def spiked_kl(
     """The exact KL between spike(N(μ, σ²)) and spike(N(ν, τ²)). The four broadcast.
 
     It is the sum of three terms: the mass at 0, the mass at b, and the density between a and b.
+    With p and q the two Gaussians,
+
+        KL = P(u < a) ln(P(u < a) / Q(u < a)) + P(u > b) ln(P(u > b) / Q(u > b)) + ∫_a^b p ln(p / q)
+
     They are summed in float64, since they cancel when σ is large.
     """
     require_interval(threshold, bound)
@@ -60,7 +64,7 @@ def spiked_kl(
     prior_silent, prior_capped = log_atoms(nu, tau, threshold, bound)
     atoms = log_silent.exp() * (log_silent - prior_silent) + log_capped.exp() * (log_capped - prior_capped)
     gap = mean - nu
-    moment = gap**2 * m0 + 2 * gap * sd * m1 + sd**2 * m2
+    moment = gap**2 * m0 + 2 * gap * sd * m1 + sd**2 * m2  # E[(u - ν)²; between]
     between = m0 * (tau.log() - sd.log()) - m2 / 2 + moment / (2 * tau**2)
     return (atoms + between).clamp(min=0).to(dtype)
 

@@ -1,4 +1,7 @@
-"""The dominant ratio δ = N / N₀, where N₀ draws without replacement show every pattern."""
+"""The dominant ratio δ = N / N₀, where N₀ draws without replacement show every pattern.
+
+The definition is that of Zhang and Liu, section 3.
+"""
 
 import bisect
 import math
@@ -83,6 +86,8 @@ def _log_all_seen(sizes: np.ndarray, repeats: np.ndarray, draws: int) -> float:
         return -np.expm1(sizes * np.log1p(-p))
 
     p = scipy.optimize.brentq(lambda p: repeats @ (sizes * p / non_empty(p)) - draws, 1e-300, 1 - 1e-15)
+    # The characteristic function of one pattern's count, given that it is not 0, is
+    # 1 + ((1 - p + p e^iθ)^N_m - 1) / Pr[not 0]. The total's is their product.
     points = int(40 * math.sqrt(total * p * (1 - p))) + 65  # aliases lie 40 deviations away
     angles = 2 * np.pi * np.fft.fftfreq(points)[:, None]
     binomial = np.expm1(sizes * scipy.special.log1p(p * scipy.special.expm1(1j * angles)))

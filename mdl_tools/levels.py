@@ -23,16 +23,20 @@ def total_bits(bits: Sequence[float] | Tensor) -> float:
 
 
 def levels_at_price(weights: Tensor, price: Tensor) -> Tensor:
-    """For each k, the whole Q ≥ 1 that minimizes ln Q + price · w_k / Q². The two broadcast."""
+    """For each k, the whole Q ≥ 1 that minimizes ln Q + price · w_k / Q². The two broadcast.
+
+    The real minimum is at √(2 · price · w_k), so the whole one is just under or just over that.
+    """
     cost = price * weights
     low = (2 * cost).sqrt().floor().clamp(min=1)
-    return low + (cost * (2 * low + 1) / (low * (low + 1)) ** 2 > torch.log1p(1 / low))
+    saved_by_one_more = cost * (2 * low + 1) / (low * (low + 1)) ** 2  # cost · (1 / Q² - 1 / (Q + 1)²)
+    return low + (saved_by_one_more > torch.log1p(1 / low))
 
 
 def budget_price(weights: Tensor) -> Tensor:
     """The least price at which `levels_at_price` is feasible. At 2n each term is under 1 / 2n, so that is."""
     low, high = 0.0, 2.0 * len(weights)
-    for _ in range(4):
+    for _ in range(4):  # each round narrows the bracket 32 times
         prices = torch.linspace(low, high, 33, dtype=weights.dtype, device=weights.device)
         spent = (weights / levels_at_price(weights, prices[:, None]) ** 2).sum(1)
         first = max(1, int((spent >= 1).sum()))
@@ -66,13 +70,16 @@ def separable_levels(weights: Tensor) -> Tensor:
 def lower_bits(weights: Tensor, masks: Tensor | None = None) -> Tensor:
     """A lower bound on Σ log₂ Q_k over all levels with Σ w_k / Q_k² ≤ 1, by Lagrange duality.
 
+    For any price p ≥ 0, Σ ln Q_k ≥ Σ min_Q (ln Q + p · w_k / Q²) - p.
+
     With `masks` [M, n], one bound for each subset of the dimensions.
     """
     prices = budget_price(weights)[None] if masks is None else price_ladder(weights)
     levels = levels_at_price(weights, prices[:, None])
     terms = levels.log() + prices[:, None] * weights / levels**2
     sums = terms.sum(1) if masks is None else masks.to(terms.dtype) @ terms.T
-    return ((sums - prices).amax(-1) / math.log(2) - 1e-9).clamp(min=0)
+    bits = (sums - prices).amax(-1) / math.log(2)
+    return (bits - 1e-9).clamp(min=0)  # rounding must not lift a lower bound
 
 
 def price_ladder(weights: Tensor) -> Tensor:
@@ -90,11 +97,14 @@ def dominating_diagonal(gram: Tensor, levels: Tensor | None = None) -> Tensor:
     if levels is not None:
         scaled = gram / levels / levels[:, None]
         seeded = torch.Generator().manual_seed(0)
-        vectors = torch.randn(len(gram), math.isqrt(2 * len(gram)) + 1, generator=seeded).to(gram)
+        vectors = torch.randn(len(gram), math.isqrt(2 * len(gram)) + 1, generator=seeded).to(
+            gram
+        )  # the rank that suffices
         for _ in range(60):
             vectors = torch.nn.functional.normalize(scaled @ vectors, dim=1, eps=1e-300)
         shape = shape.maximum((scaled @ vectors).norm(dim=1) * levels**2)
     shape = shape.clamp(min=1e-200)
+    # G ⪯ λ_max(S^-½ G S^-½) · S for any positive diagonal S.
     root = shape.rsqrt()
     return shape * torch.linalg.eigvalsh(gram * root * root[:, None])[-1].clamp(min=0)
 
@@ -103,7 +113,7 @@ def certified_levels(gram: Tensor, diagonal: Tensor | None = None) -> Tensor:
     """Feasible levels for G [n, n], as few as the search finds. `diagonal` is `dominating_diagonal(G)`, if known."""
     diagonal = dominating_diagonal(gram) if diagonal is None else diagonal
     best = levels = separable_levels(diagonal)
-    if (diagonal > 1.0001 * gram.diagonal()).any():
+    if (diagonal > 1.0001 * gram.diagonal()).any():  # otherwise G is diagonal, and D cannot be bettered
         for _ in range(3):
             levels = separable_levels(dominating_diagonal(gram, levels))
             best = min(best, levels, key=lambda q: float(q.log().sum()))
@@ -116,7 +126,8 @@ def _improve_on_corners(gram: Tensor, levels: Tensor) -> Tensor:
     for _ in range(1000):
         trials = _cheaper_grids(levels)
         corners = signs / trials[:, None]
-        trials = trials[((corners @ gram) * corners).sum(-1).amax(-1) < 1]
+        worst = ((corners @ gram) * corners).sum(-1).amax(-1)
+        trials = trials[worst < 1]
         if not len(trials):
             break
         levels = trials[trials.log().sum(1).argmin()]
@@ -129,11 +140,13 @@ def _cheaper_grids(levels: Tensor) -> Tensor:
     if len(levels) <= EXHAUSTIVE_DIMS and points <= EXHAUSTIVE_POINTS:
         grids = levels.new_ones(1, 0)
         for _ in levels:
+            # Extend each grid by every last level that keeps its points under the present ones.
             choices = ((points - 1) // grids.prod(1)).long()
             starts = (choices.cumsum(0) - choices).repeat_interleave(choices)
             last = torch.arange(len(starts)) - starts + 1
             grids = torch.cat([grids.repeat_interleave(choices, 0), last[:, None]], 1)
         return grids
+    # Lower one level by about 2%, and raise another by none, one or two such steps.
     step = torch.diag((levels / 50).ceil())
     raised = torch.cat([levels[None], levels + step, levels + 2 * step])
     grids = (raised[:, None] - step).flatten(0, 1)

@@ -17,12 +17,13 @@ from mdl_tools.progress import Advance, nth, silent
 
 BATCH = 64  # pairs that are decoded at once
 FEWEST_STARTS, MOST_STARTS = 12, 128
+FINALISTS = 2  # pairs that reach the last round, at least
 START_DIMS = 2048  # starts times dimensions: in many dimensions, all starts end about as high
-STEPS = 20  # in each round of a search
+STEPS = 20  # in a round of a search, and half as many in a blurred one
 PATIENCE = 6  # steps without a better pair, after which a round ends
-# The first round moves pairs that are this many times too far apart. They feel how the slope changes across
-# the box, which a close pair on one linear piece of a ReLU network does not.
-BLUR = 8.0
+# The first rounds move pairs that are so many times too far apart, at such a rate. Those feel how the slope
+# changes across the box, which a close pair on one linear piece of a ReLU network does not.
+BLURRED_ROUNDS = ((12.0, 0.5), (5.0, 0.25), (2.0, 0.12))
 BROKEN = 1 + 1e-9  # a pair breaks the tolerance when it is this far past it, which rounding cannot explain
 CLOSE = 0.005  # an estimate's half-widths are scaled until they are within this share of breaking it
 
@@ -69,16 +70,22 @@ def search_deviation(box: Box, half_widths: Tensor, starts: int | None = None, s
 def search(
     box: Box, half_widths: Tensor, starts: int | None = None, steps: int = STEPS, advance: Advance = silent
 ) -> Pairs:
-    """Three rounds of ascent from seeded random corners. Each goes on with the best pairs, in smaller steps."""
+    """Rounds of ascent from seeded random corners. Each goes on with the best pairs, in smaller steps."""
     starts = starts or min(max(START_DIMS // len(box.dims), FEWEST_STARTS), MOST_STARTS)
     coordinates = _uniform(torch.Generator().manual_seed(0), 2, starts, len(box.dims))
     coordinates[1] = coordinates[1].sign()
-    blurred = half_widths.maximum((BLUR * half_widths).minimum(box.width / 2))
-    # A pair that was never blurred keeps a narrow peak which blurring would average away.
-    wide, plain = coordinates.chunk(2, dim=1)
-    wide = _ascend(box, blurred, wide, steps // 2, 0.4, nth(advance, 0, 3)).coordinates
-    pairs = _ascend(box, half_widths, torch.cat([wide, plain], dim=1), steps, 0.3, nth(advance, 1, 3))
-    return _ascend(box, half_widths, pairs.best(max(starts // 8, 2)), steps, 0.08, nth(advance, 2, 3))
+    # Some pairs skip the blurred rounds, which would average a narrow peak away.
+    unblurred, rounds = coordinates[:, : starts // 4], len(BLURRED_ROUNDS) + 2
+    for number, (blur, rate) in enumerate(BLURRED_ROUNDS):
+        blurred = half_widths.maximum((blur * half_widths).minimum(box.width / 2))
+        pairs = _ascend(box, blurred, coordinates, (steps + 1) // 2, rate, nth(advance, number, rounds))
+        coordinates = pairs.best(max(len(pairs.deviations) // 2, FINALISTS))
+    pairs = _ascend(
+        box, half_widths, torch.cat([coordinates, unblurred], 1), steps, 0.25, nth(advance, rounds - 2, rounds)
+    )
+    return _ascend(
+        box, half_widths, pairs.best(max(starts // 8, FINALISTS)), steps, 0.06, nth(advance, rounds - 1, rounds)
+    )
 
 
 def search_affine(box: Box, half_widths: Tensor, gram: Tensor) -> Pairs:

@@ -140,7 +140,7 @@ CERTIFIED = {
     "inference_mode": under(torch.inference_mode, lambda m, z: m.b(m.a(z).relu()).flatten(1)),
     "checkpoint": lambda m, z: checkpoint(m.b, m.a(z).tanh(), use_reentrant=True),
     "checkpoint, not reentrant": lambda m, z: checkpoint(m.b, m.a(z).tanh(), use_reentrant=False),
-    "unsqueeze_": lambda m, z: m.a(z).unsqueeze_(1).transpose_(1, 2),
+    "unsqueeze_": lambda m, z: m.a(z.unsqueeze_(1)).tanh().transpose_(1, 2),
     "a write into empty": written_into_empty,
     "a write through a view": changed_through_a_view,
     "a write through data": changed_through_data,
@@ -170,7 +170,9 @@ def test_ordinary_decoders_get_a_sound_certificate(name):
     assert TOLERANCE / 3 < largest_move(decoder, found.grid(0)) <= TOLERANCE * 1.001  # float32 rounds
 
 
-@pytest.mark.parametrize("name", ["+= after a ReLU", "z.float()", "inference_mode", "checkpoint", "Variable"])
+@pytest.mark.parametrize(
+    "name", ["+= after a ReLU", "z.float()", "inference_mode", "checkpoint", "Variable", "unsqueeze_"]
+)
 def test_the_search_works_where_autograd_may_not(name):
     decoder = Decoder(CERTIFIED[name])
     found = measure(decoder)
@@ -226,7 +228,7 @@ REFUSED = {
     "a swallowed refusal": (swallows_the_refusal, "sin"),
     "noise that is 0 at the centre": (lambda m, z: m.a((z - 2) * (1 + torch.randn_like(z))), "random"),
     "lanczos": (lanczos, "lanczos"),
-    "numpy": (lambda m, z: torch.from_numpy(np.tanh(m.a(z).detach().numpy())), "numpy"),
+    "numpy": (lambda m, z: m.a(torch.from_numpy(np.tanh(z.numpy()))), "numpy"),
     "rare mixing": (lambda m, z: m.a(z) + near_one_corner(z).roll(1, 0), "mixes the samples"),
     "another sample's output": (lambda m, z: m.a(z).flip(0), "mixes the samples"),
     "the batch's size": (lambda m, z: m.a(z) * len(z), "depends on the batch"),
