@@ -32,9 +32,9 @@ MOVED: dict[str, tuple[str, ...]] = {
     "spectrum_vae.devices": ("spectrum_core.devices",),
     "spectrum_vae.files": ("spectrum_core.files",),
     "spectrum_vae.model": ("spectrum_vae.box.model", "spectrum_vae.families"),
-    "spectrum_vae.objective": ("spectrum_vae.box.objective",),
+    "spectrum_vae.objective": ("spectrum_vae.box.objective", "spectrum_vae.penalties", "spectrum_vae.rotation"),
     "spectrum_vae.run_loop": ("spectrum_core.run_loop",),
-    "spectrum_vae.training": ("spectrum_vae.box.training", "spectrum_vae.families"),
+    "spectrum_vae.training": ("spectrum_vae.box.training", "spectrum_vae.box.phases", "spectrum_vae.families"),
 }
 
 
