@@ -1,13 +1,20 @@
 """Options, declared once. The command line and the checkpoints are both made from them."""
 
 import functools
+import re
 import typing
-from dataclasses import MISSING, dataclass, field, fields
+from dataclasses import MISSING, dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from mdl_tools.criteria import Options
 from mdl_tools.errors import require, require_choice, require_positive
+
+NETWORKS = ("encoder", "decoder")  # the options that may name a user's code
+OWN = "own"  # what a checkpoint holds in place of such a name
+FACTORY_FORM = "MODULE:FACTORY, as in networks:make for the function make in networks.py"
+
+AnyOptions = TypeVar("AnyOptions", bound=Options)
 
 
 def circumstance(default: Any = MISSING) -> Any:
@@ -32,6 +39,25 @@ def defaults_of(options: Options | type[Options]) -> dict[str, Any]:
     """Today's default of each setting that has one."""
     left_out = circumstances(options)
     return {o.name: o.default for o in fields(options) if o.default is not MISSING and o.name not in left_out}
+
+
+def is_factory(value: object) -> bool:
+    """Whether it has the form MODULE:FACTORY."""
+    return isinstance(value, str) and re.fullmatch(r"[\w.]+:[\w.]+", value) is not None
+
+
+def require_network(option: str, value: str | None, built_in: tuple[str, ...]) -> None:
+    """The check for an option in `NETWORKS`. It imports nothing."""
+    require(
+        value in (None, OWN, *built_in) or is_factory(value),
+        f"unknown {option} {value!r}; choose from {', '.join(built_in)}, or give {FACTORY_FORM}",
+    )
+
+
+def without_code(options: AnyOptions) -> AnyOptions:
+    """The options as a checkpoint holds them: with `OWN` for each factory's name."""
+    marked = {name: OWN for name in NETWORKS if is_factory(getattr(options, name, None))}
+    return replace(options, **marked) if marked else options
 
 
 def flag(name: str) -> str:

@@ -11,18 +11,21 @@ from spectrum_core.checkpoint import FILE_NAME, Checkpoint, load_checkpoint, pla
 from spectrum_core.data.sources import files_of
 from spectrum_core.files import claimed, require_apart
 from spectrum_core.observer import Observer
-from spectrum_core.options import RunConfig, defaults_of, flag, settings_of
+from spectrum_core.options import RunConfig, defaults_of, flag, settings_of, without_code
 
 Config = TypeVar("Config", bound=RunConfig)
 
 
 class Store(Generic[Config]):
-    """Where a run keeps its checkpoint. Build the task from `store.config`, which `resume` may amend."""
+    """Where a run keeps its checkpoint. Build the task from `store.config`, which `resume` may amend.
+
+    That configuration is the one that is stored, so it holds `OWN` where the given one names a factory.
+    """
 
     stops_alone = True  # false where processes must save at the same step
 
     def __init__(self, config: Config, name: str = FILE_NAME, kind: str | None = None) -> None:
-        self.config, self.path, self.kind = config, Path(config.out) / name, kind
+        self.config, self.path, self.kind = without_code(config), Path(config.out) / name, kind
 
     @property
     def claims(self) -> tuple[Path, ...]:
