@@ -132,10 +132,13 @@ class Classifier(nn.Module):
 
     def encode(self, views: Sequence[Array]) -> tuple[Tensor, Tensor]:
         """μ and σ [N, K, d] of any number of samples, without gradients. Views are tensors or NumPy arrays."""
-        names = self.config.view_names
-        mu, sigma = self.encode_unchecked(checked_views(views, self.shapes, names, self.head.weight.dtype))
-        for k in range(len(self.shapes)):  # finite values can still overflow on their way through a network
-            require_finite(mu[:, k] + sigma[:, k], f"the latent of {view_title(k, names)}")
+        checked = checked_views(views, self.shapes, self.config.view_names, self.head.weight.dtype)
+        return self.finite(*self.encode_unchecked(checked))
+
+    def finite(self, mu: Tensor, sigma: Tensor) -> tuple[Tensor, Tensor]:
+        """The same latents, checked: finite samples can still overflow on their way through a network."""
+        for k in range(len(self.shapes)):
+            require_finite(mu[:, k] + sigma[:, k], f"the latent of {view_title(k, self.config.view_names)}")
         return mu, sigma
 
     @torch.no_grad()
@@ -185,9 +188,13 @@ class Classifier(nn.Module):
     def _likeliest_labels(self, mu: Tensor, sigma: Tensor) -> Tensor:
         return torch.cat([part.argmax(1) for part in self._mean_probabilities(mu, sigma)])
 
+    def mean_probabilities(self, mu: Tensor, sigma: Tensor) -> Tensor:
+        """`probabilities`, of latents."""
+        return torch.cat(list(self._mean_probabilities(mu, sigma)))
+
     def probabilities(self, views: Sequence[Array]) -> Tensor:
         """[N, C], the mean of five draws."""
-        return torch.cat(list(self._mean_probabilities(*self.encode(views))))
+        return self.mean_probabilities(*self.encode(views))
 
     def predict(self, views: Sequence[Array]) -> Tensor:
         """[N] indices into `classes`."""

@@ -65,11 +65,15 @@ def sources_of(split: Split, config: MultiviewConfig) -> tuple[Tensor, ...]:
     return split.views * len(config.view_names)
 
 
+def drawn_views(split: Split, config: MultiviewConfig, draw: object) -> tuple[Tensor, ...]:
+    """All K views of samples, which need no labels."""
+    return tuple(view_of(source, config, k, draw) for k, source in enumerate(sources_of(split, config)))
+
+
 def views_of(split: Split, config: MultiviewConfig, draw: object, device: torch.device) -> Split:
     """All K views of a split, on the device."""
     split = split.to(device)
-    views = tuple(view_of(source, config, k, draw) for k, source in enumerate(sources_of(split, config)))
-    return Split(views, split.required_labels)
+    return Split(drawn_views(split, config, draw), split.required_labels)
 
 
 class TrainingViews:

@@ -19,6 +19,14 @@ class OnDevice:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Loading(OnDevice):
+    encoder: Annotated[str | None, arg(metavar="MODULE:FACTORY")] = None
+    """Your own encoder, for the checkpoints that were trained with it. They hold its weights, and no code."""
+    decoder: Annotated[str | None, arg(metavar="MODULE:FACTORY")] = None
+    """Your own decoder, likewise."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Demo(OnDevice):
     """Run the whole story on the bundled digits, with no download.
 
@@ -48,7 +56,7 @@ class TrainMultiview(MultiviewConfig):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Measuring(ReadingOptions, OnDevice):
+class Measuring(ReadingOptions, Loading):
     data: str | None = None
     """Where the data is, if not where it was in training."""
     json: bool = False
@@ -88,7 +96,7 @@ class Measure(Measuring):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Compress(DataOptions, OnDevice):
+class Compress(DataOptions, Loading):
     """Code samples into a file from which each decodes to within ε.
 
     Example: spectrum-mdl compress run/ckpt.pt --data cifar10 --out test.smdl
@@ -107,7 +115,7 @@ class Compress(DataOptions, OnDevice):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Decompress(OnDevice):
+class Decompress(Loading):
     """Decode a coded file into an .npy array or a folder of PNG files.
 
     Example: spectrum-mdl decompress run/ckpt.pt test.smdl --out test.npy
@@ -117,6 +125,35 @@ class Decompress(OnDevice):
     file: Positional[Path]
     out: Path
     overwrite: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class PerSample(DataOptions, Loading):
+    checkpoint: Positional[Path]
+    out: Path
+    """A file that ends in .csv or .npz."""
+    split: Literal["train", "test"] | None = None
+    """Default: the test split, or all samples where the data has none."""
+    overwrite: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Encode(PerSample):
+    """Write each sample's spectrum and pattern. The data needs no labels.
+
+    Example: spectrum-mdl encode run/ckpt.pt --data photos --out spectra.npz
+    """
+
+    training_data: str | None = None
+    """Where the training data is, if it has moved. The patterns are numbered on it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Predict(PerSample):
+    """Write each sample's label and class probabilities. The data needs no labels.
+
+    Example: spectrum-mdl predict run/ckpt.pt --data photos --out labels.csv
+    """
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -195,6 +232,8 @@ COMMANDS: dict[str, type] = {
     "compress": Compress,
     "decompress": Decompress,
     "train-multiview": TrainMultiview,
+    "encode": Encode,
+    "predict": Predict,
     "sweep": Sweep,
     "compare": Compare,
     "reproduce": Reproduce,

@@ -9,13 +9,15 @@ import io
 import json
 import math
 import os
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jinja2
+import numpy as np
 from rich import box, table
 from rich.console import Console
 
@@ -154,7 +156,15 @@ def to_csv(rows: Sequence[dict[str, Any]]) -> bytes:
     return buffer.getvalue().encode("utf-8-sig")
 
 
+def columns_to_csv(columns: Mapping[str, np.ndarray]) -> bytes:
+    """As `to_csv`, for long columns. A file's name need not be valid Unicode, so what is not is escaped."""
+    import pandas
+
+    cells = {name: list(map(_cell, c.tolist())) if c.dtype.kind == "U" else c for name, c in columns.items()}
+    return pandas.DataFrame(cells).to_csv(index=False, lineterminator="\r\n").encode("utf-8-sig", "backslashreplace")
+
+
 def _cell(value: Any) -> Any:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe. A label such as -1 is none."""
     is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{value}" if is_formula else value
+    return f"'{value}" if is_formula and not re.fullmatch(r"-\d+", value) else value

@@ -15,6 +15,7 @@ class Samples(Protocol):
     """N samples of K views each, in a fixed order.
 
     An implementation promises that a row always gives the same sample. Exact resuming rests on that.
+    It may also have `names`, one for each sample, which `encode` and `predict` then give in place of the index.
     """
 
     def __len__(self) -> int:

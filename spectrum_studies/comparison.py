@@ -6,6 +6,7 @@ from pathlib import Path
 
 from mdl_tools.errors import InputError, require
 from spectrum_core.checkpoint import FILE_NAME, load_checkpoint
+from spectrum_core.factories import ModuleSource
 from spectrum_core.observer import Observer
 from spectrum_core.options import DataOptions
 from spectrum_studies.kinds import Request, kind_of
@@ -75,10 +76,13 @@ def compare(
     data: DataOptions | None = None,
     device: str | None = None,
     observer: Observer | None = None,
+    *,
+    encoder: ModuleSource | None = None,
+    decoder: ModuleSource | None = None,
 ) -> Comparison:
     """Measure every finished run under `paths`. One that cannot be measured is listed, and left out."""
     observer, files = observer or Observer(), find_checkpoints(paths)
-    request, records, left_out = Request(data=data, device=device), [], {}
+    request, records, left_out = Request(data=data, device=device, encoder=encoder, decoder=decoder), [], {}
     for done, file in enumerate(files):
         observer.advance(done, len(files), {})
         try:

@@ -1,4 +1,4 @@
-"""The one table from a checkpoint's kind to its config, trainer, loader and measurement.
+"""The one table from a checkpoint's kind to its config, trainer, loader, measurement and outputs for each sample.
 
 Importing it loads no torch: the packages export lazily, and the functions here ask for a name only when called.
 """
@@ -14,22 +14,33 @@ import spectrum_vae
 from mdl_tools.criteria import Criteria
 from mdl_tools.errors import require_choice
 from spectrum_core.observer import Observer
-from spectrum_core.options import DataOptions, RunConfig
+from spectrum_core.options import NETWORKS, OWN, RunConfig
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from spectrum_core.checkpoint import Checkpoint
+    from spectrum_core.data import Data
+    from spectrum_core.data.selection import Selection
+    from spectrum_core.factories import ModuleSource
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
     """What a measurement is asked for. Each kind reads what concerns it, and None means "as in training"."""
 
-    data: DataOptions | None = None
+    data: "Data | None" = None
     device: str | None = None
     criteria: Mapping[str, Any] = field(default_factory=dict)  # values for fields of `Criteria`
     epsilon: float | None = None  # a VAE's ε
     components: int = 5  # M, in the prior that is fitted for a classifier's MDL
     for_page: bool = False  # whether to gather what only a page's figures need
+    encoder: "ModuleSource | None" = None  # the user's own: a module, or MODULE:FACTORY
+    decoder: "ModuleSource | None" = None
+
+    def modules_for(self, checkpoint: "Checkpoint") -> dict[str, Any]:
+        """`encoder` and `decoder`, where this checkpoint has the user's own. So one request serves theirs and ours."""
+        return {name: getattr(self, name) for name in NETWORKS if checkpoint.config.get(name) == OWN}
 
     def criteria_for(self, checkpoint: "Checkpoint") -> Criteria:
         given = {name: value for name, value in self.criteria.items() if value is not None}
@@ -41,9 +52,12 @@ class Kind:
     trainer: str  # its name in a study's file, and for `sweep --trainer`
     config: type[RunConfig]
     train: Callable[[Any], Path]  # takes an instance of `config`
-    load: Callable[[Path], Any]
+    load: Callable[..., Any]  # takes a path and, as keywords, `Request.modules_for` its checkpoint
     measure: Callable[[Path, "Checkpoint", Request, Observer], Any]  # gives a report, whose `kind` is this one's
     record: Callable[[Any, "Checkpoint"], Any]  # what a comparison takes, from such a report
+    # Named columns, each with a row a sample: `spectra`, `pattern` if there is `Selection.training`, and any others.
+    encode: Callable[[Path, "Checkpoint", "Selection", Request, Observer], Mapping[str, "Tensor"]] | None = None
+    predict: Callable[[Path, "Checkpoint", "Selection", Request, Observer], "Tensor"] | None = None  # [N, C]
 
 
 def _measure_vae(path: Path, checkpoint: "Checkpoint", request: Request, observer: Observer) -> Any:
@@ -55,6 +69,7 @@ def _measure_vae(path: Path, checkpoint: "Checkpoint", request: Request, observe
         device=request.device,
         evidence=request.for_page,
         observer=observer,
+        **request.modules_for(checkpoint),
     )
 
 
@@ -69,6 +84,22 @@ def _measure_classifier(path: Path, checkpoint: "Checkpoint", request: Request, 
     )
 
 
+def _encode_classifier(
+    path: Path, checkpoint: "Checkpoint", selection: "Selection", request: Request, observer: Observer
+) -> Mapping[str, "Tensor"]:
+    from multiview.per_sample import encode_samples
+
+    return encode_samples(loaded(path, checkpoint, request), selection, observer)
+
+
+def _predict_classifier(
+    path: Path, checkpoint: "Checkpoint", selection: "Selection", request: Request, observer: Observer
+) -> "Tensor":
+    from multiview.per_sample import predict_samples
+
+    return predict_samples(loaded(path, checkpoint, request), selection, observer)
+
+
 def _own_records() -> ModuleType:
     from spectrum_studies import own_records  # it loads torch
 
@@ -80,7 +111,7 @@ KINDS = {
         trainer="vae",
         config=spectrum_vae.VAEConfig,
         train=lambda config: spectrum_vae.train(config),
-        load=lambda path: spectrum_vae.load(path),
+        load=lambda path, **modules: spectrum_vae.load(path, **modules),
         measure=_measure_vae,
         record=lambda report, checkpoint: _own_records().vae_record(report, checkpoint),
     ),
@@ -91,6 +122,8 @@ KINDS = {
         load=lambda path: multiview.load(path),
         measure=_measure_classifier,
         record=lambda report, checkpoint: _own_records().classifier_record(report, checkpoint),
+        encode=_encode_classifier,
+        predict=_predict_classifier,
     ),
 }
 
@@ -98,6 +131,13 @@ KINDS = {
 def kind_of(checkpoint: "Checkpoint") -> Kind:
     require_choice("kind of checkpoint", checkpoint.kind, KINDS)
     return KINDS[checkpoint.kind]
+
+
+def loaded(path: Path, checkpoint: "Checkpoint", request: Request) -> Any:
+    """The checkpoint's model, with the request's modules and on its device."""
+    from spectrum_core.devices import pick_device
+
+    return kind_of(checkpoint).load(path, **request.modules_for(checkpoint)).to(pick_device(request.device))
 
 
 def kind_trained_by(config: RunConfig) -> Kind:

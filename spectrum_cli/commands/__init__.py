@@ -2,6 +2,7 @@
 
 from spectrum_cli.commands.coding import compress, decompress
 from spectrum_cli.commands.measuring import measure
+from spectrum_cli.commands.per_sample import encode, predict
 from spectrum_cli.commands.story import demo
 from spectrum_cli.commands.studies import compare, reproduce, sweep
 from spectrum_cli.commands.training import merge, train_multiview, train_vae
@@ -11,8 +12,10 @@ __all__ = [
     "compress",
     "decompress",
     "demo",
+    "encode",
     "measure",
     "merge",
+    "predict",
     "reproduce",
     "sweep",
     "train_multiview",

@@ -3,6 +3,7 @@
 import io
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,11 +13,11 @@ from spectrum_cli import image_folder, output
 from spectrum_cli.options import Compress, Decompress
 from spectrum_cli.progress import progress_bar
 from spectrum_cli.reports.coded import coded_blocks
-from spectrum_core.checkpoint import checkpoint_file
+from spectrum_core.checkpoint import checkpoint_file, load_checkpoint
 from spectrum_core.data import Dataset, Split, load_data
 from spectrum_core.data.sources import files_of
-from spectrum_core.devices import pick_device
 from spectrum_core.files import claimed, require_apart, require_outside
+from spectrum_studies.kinds import Request, loaded
 from spectrum_vae.codec import Decompressed
 from spectrum_vae.options import require_epsilon
 
@@ -29,7 +30,7 @@ def compress(options: Compress) -> None:
     require(not options.out.is_dir(), f"--out {options.out} is a folder; name a file, as in --out test.smdl")
     with claimed(options.out), progress_bar("Compressing") as observer:
         _require_free(options.out, options.overwrite)
-        model = spectrum_vae.load(options.checkpoint).to(pick_device(options.device))
+        model = _model(options)
         dataset = load_data(options, model.shape)
         dataset = dataset.with_test_split() if options.split else dataset
         for note in dataset.notes:
@@ -42,6 +43,11 @@ def compress(options: Compress) -> None:
     figures = {"path": options.out, "bytes": len(coded.data), "bits_each": coded.bits_each}
     figures |= {name: value for name, value in vars(coded).items() if name != "data"}
     output.show(options.json, figures, coded_blocks(options.out, coded))
+
+
+def _model(options: Compress | Decompress) -> Any:
+    request = Request(device=options.device, encoder=options.encoder, decoder=options.decoder)
+    return loaded(options.checkpoint, load_checkpoint(options.checkpoint, "vae"), request)
 
 
 def _chosen_split(dataset: Dataset, name: str | None) -> Split:
@@ -71,7 +77,7 @@ def decompress(options: Decompress) -> None:
 
 def _decode(options: Decompress) -> Decompressed:
     with progress_bar("Decompressing") as observer:
-        model = spectrum_vae.load(options.checkpoint).to(pick_device(options.device))
+        model = _model(options)
         return spectrum_vae.decompress(model, options.file.read_bytes(), observer=observer)
 
 

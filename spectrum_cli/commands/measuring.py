@@ -49,6 +49,8 @@ def _reports_by_kind(options: Measure) -> dict[str, list[Any]]:
         epsilon=options.epsilon,
         components=options.components,
         for_page=options.report is not None,
+        encoder=options.encoder,
+        decoder=options.decoder,
     )
     reports: dict[str, list[Any]] = {kind: [] for kind in PRESENTERS}
     for number, path in enumerate(options.checkpoints, 1):

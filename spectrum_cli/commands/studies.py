@@ -44,7 +44,14 @@ def compare(options: Compare) -> None:
     _require_no_input(options, [RESULT, TABLE, PAGE])
     with claimed(out / RESULT):
         with progress_bar("Measuring") as observer:
-            result = comparison.compare(options.folders, options.data_options, options.device, observer)
+            result = comparison.compare(
+                options.folders,
+                options.data_options,
+                options.device,
+                observer,
+                encoder=options.encoder,
+                decoder=options.decoder,
+            )
         blocks = study.comparison_blocks(result)
         files = _comparison_files(result, blocks)
         _require_no_input(options, files)  # now that the figures' names are known

@@ -22,7 +22,7 @@ KEY = re.compile(r"x_(train|test)(_.+)?|y_(train|test)|classes", re.IGNORECASE)
 NEARLY_BLACK = 32  # 8-bit images that never reach this were probably counted to another white, such as 1 or 16
 
 
-def read_npz(path: Path, needed: str = "x_train") -> dict[str, np.ndarray]:
+def read_npz(path: Path, needed: str | tuple[str, ...] = "x_train") -> dict[str, np.ndarray]:
     """The arrays that we use, under lower-case keys. Their size is checked before any is read."""
     with reading(path, f"{path} is not a whole .npz file; save it with numpy.savez"):
         with zipfile.ZipFile(path) as archive:
@@ -52,7 +52,10 @@ def _claimed_values(archive: zipfile.ZipFile, name: str) -> int:
 
 
 def from_arrays(arrays: dict[str, np.ndarray], source: str, options: ReadingOptions) -> Dataset:
-    """`arrays` has the keys that `read_npz` gives. A view's suffix is "_NAME", or "" where there is only one."""
+    """`arrays` has the keys that `read_npz` gives, and may name the samples under `names_train` and `names_test`.
+
+    A view's suffix is "_NAME", or "" where there is only one.
+    """
     suffixes = [key.removeprefix("x_train") for key in arrays if key.startswith("x_train")]
     has_test = any(key.startswith(("x_test", "y_test")) for key in arrays)
     train = _read_views(arrays, "train", suffixes, source, options)
@@ -70,8 +73,8 @@ def from_arrays(arrays: dict[str, np.ndarray], source: str, options: ReadingOpti
     labels, classes = read_labels(arrays)
     return Dataset(
         source=source,
-        train=_split(train, labels.get("train")),
-        test=_split(test, labels.get("test")) if test else None,
+        train=_split(train, labels.get("train"), arrays.get("names_train")),
+        test=_split(test, labels.get("test"), arrays.get("names_test")) if test else None,
         classes=classes,
         view_names=tuple(suffix.removeprefix("_") for suffix in suffixes),
         layout=train[0].layout,
@@ -97,5 +100,18 @@ def _read_views(
     return views
 
 
-def _split(views: list[View], labels: Tensor | None) -> Split:
-    return Split(tuple(view.samples for view in views), labels, side_by_side(view.rounding for view in views))
+def _split(views: list[View], labels: Tensor | None, names: np.ndarray | None) -> Split:
+    return Split(
+        tuple(view.samples for view in views),
+        labels,
+        side_by_side(view.rounding for view in views),
+        source_names=np.arange(len(views[0].samples)) if names is None else names,
+    )
+
+
+def without_test_labels(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The arrays for a command that only applies a model. Test samples that are alone become the one split."""
+    kept = {key: array for key, array in arrays.items() if key != "y_test"}
+    if any(key.startswith("x_train") for key in kept):
+        return kept
+    return {key.replace("x_test", "x_train", 1): array for key, array in kept.items() if key.startswith("x_test")}

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -35,12 +36,19 @@ class Split:
     labels: Tensor | None  # from 0 to C - 1
     rounding: Tensor | None = None  # float64 [N]: the L2 distance of `samples` from the user's values, if any is not 0
     origin: str | None = None  # the fingerprint of the `Samples` that these were read from
+    source_names: np.ndarray | None = None  # [N]: see `names`
 
     def __len__(self) -> int:
         return len(self.views[0])
 
     def __getitem__(self, rows: Tensor) -> "Split":
-        return replace(self._mapped(lambda tensor: tensor[rows]), origin=self._origin_of(rows))
+        names = None if self.source_names is None else self.source_names[torch.arange(len(self))[rows].numpy()]
+        return replace(self._mapped(lambda tensor: tensor[rows]), origin=self._origin_of(rows), source_names=names)
+
+    @property
+    def names(self) -> np.ndarray:
+        """[N]: each sample's index in the array that it was read from, or its file's path within a folder of images."""
+        return np.arange(len(self)) if self.source_names is None else self.source_names
 
     def _mapped(self, change: Callable[[Tensor], Tensor]) -> "Split":
         labels, rounding = (None if tensor is None else change(tensor) for tensor in (self.labels, self.rounding))
@@ -70,7 +78,7 @@ class Split:
         return Batch(tuple(view[rows] for view in self.views), present)
 
     def to(self, device: torch.device) -> "Split":
-        """A working copy. It drops `origin`, so that taking a batch never waits for a hash."""
+        """A working copy. It drops `origin` and the names, so that taking a batch never waits for the CPU."""
         return self._mapped(lambda tensor: tensor.to(device))
 
     @property

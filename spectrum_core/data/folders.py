@@ -41,6 +41,7 @@ def read_folder(root: Path, side: int | None, shape: tuple[int, ...] | None) -> 
         notes.append(f"Left out the folders {', '.join(unused)}.")
     for split, (files, labels) in listed.items():
         arrays[f"x_{split}"] = np.stack([_decode(path, size, grey) for path in files])
+        arrays[f"names_{split}"] = np.array([path.relative_to(root).as_posix() for path in files])
         if labels:
             arrays[f"y_{split}"] = np.array(labels)
     return arrays, notes

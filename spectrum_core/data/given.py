@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -53,7 +54,15 @@ def _read(samples: Samples, what: str) -> Split:
         _labels(samples, what),
         rounding=side_by_side([earlier_rounding, *(view.rounding for view in views)]),
         origin=samples.fingerprint(),
+        source_names=_names(samples, what),
     )
+
+
+def _names(samples: Samples, what: str) -> np.ndarray:
+    given = getattr(samples, "names", None)
+    names = np.arange(len(samples)) if given is None else np.asarray(given)
+    require(names.shape == (len(samples),), f"the names of {what} must be {len(samples)}, one for each sample")
+    return names.astype(str) if names.dtype.hasobject else names
 
 
 def _take(samples: Samples, rows: Tensor, shapes: tuple[tuple[int, ...], ...], what: str) -> list[Tensor]:

@@ -8,7 +8,7 @@ from typing import cast
 
 from mdl_tools.errors import require
 from spectrum_core.checkpoint import Checkpoint
-from spectrum_core.data.arrays import from_arrays, read_npz
+from spectrum_core.data.arrays import from_arrays, read_npz, without_test_labels
 from spectrum_core.data.dataset import Dataset
 from spectrum_core.data.folders import images_under, read_folder
 from spectrum_core.data.given import from_samples
@@ -19,8 +19,11 @@ from spectrum_core.samples import Samples
 Data = DataOptions | Dataset | Samples | tuple[Samples, Samples | None]
 
 
-def load_data(options: DataOptions, shape: tuple[int, ...] | None = None) -> Dataset:
-    """Read and check a source. A folder's images are brought to `shape`, a model's (C, H, W)."""
+def load_data(options: DataOptions, shape: tuple[int, ...] | None = None, *, for_training: bool = True) -> Dataset:
+    """Read and check a source. A folder's images are brought to `shape`, a model's (C, H, W).
+
+    Without `for_training`, a file may hold `x_test` alone, and the test labels are not read.
+    """
     name, path = str(options.data), Path(options.data).expanduser()
     if name in NAMES:
         return from_arrays(read_named(name, options.data_root), name, ReadingOptions())
@@ -29,10 +32,12 @@ def load_data(options: DataOptions, shape: tuple[int, ...] | None = None) -> Dat
         f"there is no data at {path}; --data takes {', '.join(NAMES)}, an .npz file or an image folder",
     )
     source = str(path.resolve())
-    if not path.is_dir():
-        return from_arrays(read_npz(path), source, options)
-    arrays, notes = read_folder(path, options.image_size, shape)
-    dataset = from_arrays(arrays, source, ReadingOptions(channels="last"))
+    reading: ReadingOptions = options
+    if path.is_dir():
+        (arrays, notes), reading = read_folder(path, options.image_size, shape), ReadingOptions(channels="last")
+    else:
+        arrays, notes = read_npz(path, "x_train" if for_training else ("x_train", "x_test")), []
+    dataset = from_arrays(arrays if for_training else without_test_labels(arrays), source, reading)
     return replace(dataset, notes=(*notes, *dataset.notes))
 
 

@@ -1,0 +1,53 @@
+"""A classifier's spectra and probabilities for each sample, from the views and the draws that `measure` takes."""
+
+import torch
+from torch import Tensor
+
+from mdl_tools.patterns import count_patterns
+from multiview.classifier import Classifier
+from multiview.progress import parts
+from multiview.views import drawn_views
+from spectrum_core.data import Split
+from spectrum_core.data.selection import Selection
+from spectrum_core.observer import Observer
+from spectrum_vae.spiking import spike
+
+
+def encode_samples(model: Classifier, selection: Selection, observer: Observer) -> dict[str, Tensor]:
+    """`spectra` [N, Kd] is spike(μ), view after view. `pattern` is the joint one, and needs the training split."""
+    on_samples, on_training = parts(observer, 2)
+    spectra = _spectra(model, selection.samples, selection.is_training_split, on_samples)
+    columns = {"spectra": spectra}
+    if selection.training is not None:
+        seen = spectra if selection.is_training_split else _spectra(model, selection.training, True, on_training)
+        fitted, _ = _fitted_and_aside(model, selection.training)
+        columns["pattern"] = count_patterns(seen[fitted]).find(spectra)
+        if selection.is_training_split:
+            columns["trained_on"] = torch.isin(torch.arange(len(spectra)), fitted)
+    observer.advance(1, 1, {})
+    return columns
+
+
+def predict_samples(model: Classifier, selection: Selection, observer: Observer) -> Tensor:
+    """Class probabilities [N, C]. As in `measure`, the validation samples have draws of their own."""
+    mu, sigma = _latents(model, selection.samples, selection.is_training_split, observer)
+    groups = _fitted_and_aside(model, selection.samples) if selection.is_training_split else [torch.arange(len(mu))]
+    probabilities = torch.empty(len(mu), len(model.classes))
+    for rows in groups:
+        probabilities[rows] = model.mean_probabilities(mu[rows], sigma[rows]).to(probabilities)
+    return probabilities
+
+
+def _fitted_and_aside(model: Classifier, training: Split) -> tuple[Tensor, Tensor]:
+    return training.divide(model.config.validation, model.config.seed)
+
+
+def _latents(model: Classifier, samples: Split, is_training_split: bool, observer: Observer) -> tuple[Tensor, Tensor]:
+    draw = "train" if is_training_split else "test"
+    views = drawn_views(samples.to(model.head.weight.device), model.config, draw)
+    return model.finite(*model.encode_unchecked(views, observer))
+
+
+def _spectra(model: Classifier, samples: Split, is_training_split: bool, observer: Observer) -> Tensor:
+    mu, _ = _latents(model, samples, is_training_split, observer)
+    return spike(mu, model.config.threshold, model.config.bound).flatten(1).cpu()
