@@ -12,6 +12,9 @@ from mdl_tools.errors import InputError, require, require_interval
 from mdl_tools.intervals import Ends, PlainEnds, ends_at, plain_ends, require_latent_dim
 from mdl_tools.precision import Widening, measuring
 
+# A decoder's memory grows with its output, so a batch has about this many output values, within these sizes.
+BATCH_VALUES, SMALLEST_BATCH, LARGEST_BATCH = 2**19, 8, 132
+
 ONE_TENSOR = """\
 the decoder must return one tensor, and it returned a {kind}. Wrap it in a module that picks the output:
 
@@ -62,6 +65,13 @@ class Box:
     @property
     def width(self) -> Tensor:
         return self.high - self.low
+
+    @cached_property
+    def batch_size(self) -> int:
+        """How many spectra to decode at once."""
+        with torch.no_grad():
+            outputs = self.decode(self.spectra(self.low.new_zeros(2, len(self.dims)))).shape[1]
+        return min(max(BATCH_VALUES // max(outputs, 1), SMALLEST_BATCH), LARGEST_BATCH)
 
     def embed(self, values: Tensor) -> Tensor:
         """The spectra [N, d] with the values [N, |P|] on the pattern."""

@@ -15,7 +15,6 @@ from mdl_tools.levels import MAX_LEVEL
 from mdl_tools.precision import measuring
 from mdl_tools.progress import Advance, nth, silent
 
-BATCH = 64  # pairs that are decoded at once
 FEWEST_STARTS, MOST_STARTS = 12, 128
 FINALISTS = 2  # pairs that reach the last round, at least
 START_DIMS = 2048  # starts times dimensions: in many dimensions, all starts end about as high
@@ -71,7 +70,7 @@ def search(
     box: Box, half_widths: Tensor, starts: int | None = None, steps: int = STEPS, advance: Advance = silent
 ) -> Pairs:
     """Rounds of ascent from seeded random corners. Each goes on with the best pairs, in smaller steps."""
-    starts = starts or min(max(START_DIMS // len(box.dims), FEWEST_STARTS), MOST_STARTS)
+    starts = starts or max(min(START_DIMS // len(box.dims), box.batch_size, MOST_STARTS), FEWEST_STARTS)
     coordinates = _uniform(torch.Generator().manual_seed(0), 2, starts, len(box.dims))
     coordinates[1] = coordinates[1].sign()
     # Some pairs skip the blurred rounds, which would average a narrow peak away.
@@ -108,7 +107,7 @@ def _ascend(box: Box, half_widths: Tensor, coordinates: Tensor, steps: int, rate
     best = Pairs(coordinates, coordinates.new_full(coordinates.shape[1:2], -1.0))
     stalled = 0
     for step in range(steps):
-        parts = [_with_gradient(box, part, reach) for part in coordinates.split(BATCH, dim=1)]
+        parts = [_with_gradient(box, part, reach) for part in coordinates.split(box.batch_size // 2, dim=1)]
         found = torch.cat([deviations for deviations, _ in parts])
         stalled = 0 if found.max() > best.worst * BROKEN else stalled + 1
         better = found > best.deviations
@@ -147,7 +146,8 @@ def _with_gradient(box: Box, coordinates: Tensor, reach: Tensor) -> tuple[Tensor
 @torch.no_grad()
 def _deviations(box: Box, places: Tensor, steps: Tensor) -> Tensor:
     """An output that is not finite is infinitely far from any other."""
-    batches = zip(places.expand_as(steps).split(BATCH), steps.split(BATCH), strict=True)
+    pairs = box.batch_size // 2
+    batches = zip(places.expand_as(steps).split(pairs), steps.split(pairs), strict=True)
     return torch.cat([box.deviation(place, step) for place, step in batches]).nan_to_num(math.inf, math.inf)
 
 

@@ -17,7 +17,6 @@ from mdl_tools.precision import tensors_in
 
 AGREEMENT = 1e-10  # relative to the largest value in the program: far above float64's rounding
 ARITHMETIC = frozenset({"add", "sub", "rsub", "mul", "div"})
-LARGE_BATCH = 132
 STRANGERS = 12  # spectra of other patterns that join one batch
 
 
@@ -113,7 +112,7 @@ def require_agreement(box: Box, program: Program, points: Tensor, first_output: 
         compare(box.decode(points[alone]), alone, "the decoder computes something that its trace does not show")
     in_batch = "a spectrum's output depends on the batch that it is in"
     compare(first_output.flatten(1), slice(len(first_output)), f"{in_batch}, or on earlier calls")
-    for size in (2, LARGE_BATCH):
+    for size in (2, box.batch_size):
         rows = torch.arange(size) % len(points)
         compare(box.decode(points[rows]), rows, in_batch)
     try:
