@@ -104,9 +104,9 @@ def description_length(
     whole = _union_box(decoder, patterns, threshold, bound)
     advance = reporter(progress)
     proving = stage(advance, 0, 0.6 if search else 1)
-    found = _certify_shared(whole, patterns, tolerance, proving) or _certify_each(
-        whole, patterns, tolerance, search, proving
-    )
+    found = _certify_shared(whole, patterns, tolerance, proving)
+    if found is None:
+        found = _certify_each(whole, patterns, tolerance, search, proving)
     estimate = _search(whole, patterns, tolerance, found, stage(advance, 0.6, 1)) if search else None
     advance(1)
 
@@ -145,23 +145,24 @@ def certified_curve(
     advance = reporter(progress)
     try:
         if hull := _hull_proof(whole, patterns, advance):
-            return [_or_none(lambda t: total_bits(SharedGrids.of(hull, patterns, t).bits), t) for t in tolerances]
-        table = [
-            [_or_none(lambda t: proof.grid(t).bits, t) for t in tolerances]  # noqa: B023  (called at once)
-            for _, proof in _proofs(whole, patterns, advance)
-        ]
-        return [None if None in bits else total_bits(bits) for bits in zip(*table, strict=True)]
+            return _at_each(tolerances, lambda t: total_bits(SharedGrids.of(hull, patterns, t).bits))
+        by_pattern = [_at_each(tolerances, proof.bits) for _, proof in _proofs(whole, patterns, advance)]
+        return [None if None in bits else total_bits(bits) for bits in zip(*by_pattern, strict=True)]
     except RefusalError:
         return [None] * len(tolerances)
     finally:
         advance(1)
 
 
-def _or_none(bits_at: Callable[[float], float], tolerance: float) -> float | None:
-    try:
-        return bits_at(tolerance)
-    except RefusalError:
-        return None
+def _at_each(tolerances: Sequence[float], bits_at: Callable[[float], float]) -> list[float | None]:
+    """None stands for a tolerance that is too small for a grid."""
+    curve: list[float | None] = []
+    for tolerance in tolerances:
+        try:
+            curve.append(bits_at(tolerance))
+        except RefusalError:
+            curve.append(None)
+    return curve
 
 
 def _union_box(decoder: nn.Module, patterns: Patterns, threshold: Ends, bound: Ends) -> Box:
@@ -219,20 +220,19 @@ def _certify_each(whole: Box, patterns: Patterns, tolerance: float, search: bool
 
 def _search(whole: Box, patterns: Patterns, tolerance: float, found: _Findings, advance: Advance) -> float:
     """Search the patterns that matter, note the results in `found`, and give the estimate of log₂ Σ_m |P_m|_t."""
+    # Without a certificate, a pattern's dimensions stand in for its bits.
     size = patterns.masks.sum(1).double() if found.certified is None else found.certified
     waiting = [row for row in size.argsort(descending=True, stable=True).tolist() if row not in found.searched]
     stands_for = _sample(waiting)
     for number, row in enumerate(stands_for):
         box = replace(whole, dims=patterns.dims(row))
-        thorough = number < THOROUGH_PATTERNS and size[row] >= size.max() - THOROUGH_BITS
+        thorough = number < THOROUGH_PATTERNS and bool(size[row] >= size.max() - THOROUGH_BITS)
         grid = found.grid(row) if found.grid else None
         proof = None
         if found.shared:  # on its own box the decoder may be affine, which makes the search cheap
             with contextlib.suppress(RefusalError):
                 proof = prove(box, effort=0)
-        found.searched[row] = examine(
-            box, tolerance, grid, proof, bool(thorough), nth(advance, number, len(stands_for))
-        )
+        found.searched[row] = examine(box, tolerance, grid, proof, thorough, nth(advance, number, len(stands_for)))
     terms = []
     for row, result in found.searched.items():
         found.lower[row] = max(float(found.lower[row]), result.lower_bits)

@@ -78,7 +78,7 @@ class Enclosure:
             middle, radius = whole((self.low + self.high) / 2), absolute((self.high - self.low) / 2)
             low, high = middle - radius, middle + radius
         if rows is None:
-            rows = torch.vmap(linear, chunk_size=CHUNK if low.numel() > self.low.numel() else None)(self.linear)
+            rows = torch.vmap(linear, chunk_size=CHUNK)(self.linear)
         result = Enclosure(whole(self.centre), low, high, rows, self.reach)
         if self.rest is None:
             return result

@@ -66,6 +66,9 @@ class Proof:
         fewest = min(found, key=lambda q: float(q.log().sum()))
         return Grid(self.box.dims, tuple(fewest.long().tolist()), self.box.threshold, self.box.bound)
 
+    def bits(self, tolerance: float) -> float:
+        return self.grid(tolerance).bits
+
     def column_weights(self, tolerance: float) -> Tensor:
         """For an exact proof, w_k = ‖W_k‖² ((b - a) / 2t)². A mean over the corners shows that Σ w_k / Q_k² ≤ 1."""
         scale = self.box.width / 2 / (tolerance + ROUNDING_FACTOR * self.rounding)

@@ -35,13 +35,14 @@ class Recorder:
     """The record of one call. `earlier` is that of the call before, without which no unknown tensor is checked."""
 
     def __init__(self, earlier: "Recorder | None") -> None:
-        self.ledger = Ledger(earlier.ledger if earlier else None, self._add_step)
+        self.ledger: Ledger = Ledger(earlier.ledger if earlier else None, self._add_step)
         self.steps: list[Step] = []
         self.refusal: str | None = None
         self.layers: list[str] = []
         self.touched: set[int] = set()  # what the present Python call has passed to elementary operations
         self.in_python_call = False
         self.in_registered_layer = False
+        self.written_by_layer: set[int] = set()
         self.paused = False
 
     def record(self, box: Box, spectra: Tensor) -> tuple[Program, Tensor]:
@@ -66,12 +67,8 @@ class Recorder:
         name = operations.call_name(function)
         read = args[1:] if name in ("new", "new_tensor") else args
         varying = self._varying_among((*read, *kwargs.values()))
-        if (
-            varying
-            and name in operations.WHOLE
-            and function is getattr(functional, name)
-            and not self.in_registered_layer
-        ):
+        is_whole = name in operations.WHOLE and function is getattr(functional, name)
+        if varying and is_whole and not self.in_registered_layer:
             return self._whole_call(name, function, args, kwargs)
         self.touched, self.in_python_call = set(), True
         try:
@@ -100,6 +97,7 @@ class Recorder:
         if self.in_registered_layer:
             if varying:
                 self._refuse(name, "a registered rule covers the layer's argument, and no other varying tensor")
+            self.written_by_layer.update(map(address, operations.written(operator, args, kwargs)))
             return operator(*args, **kwargs)
         # `torch.empty` stays unwritten on its way to float64, and "lift_fresh" brings in numbers from Python.
         unwritten = name in operations.UNWRITTEN or (name == "to_copy" and address(args[0]) in self.ledger.unwritten)
@@ -110,9 +108,9 @@ class Recorder:
                 if unwritten:
                     self.ledger.mark_unwritten(result)
             return result
-        return (
-            operator(*args, **kwargs) if operations.is_view(operator) else self._compute(name, operator, args, kwargs)
-        )
+        if operations.is_view(operator):
+            return operator(*args, **kwargs)
+        return self._compute(name, operator, args, kwargs)
 
     def _compute(self, name: str, operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Read the operands, run the operation, and note what it has left in memory."""
@@ -159,6 +157,8 @@ class Recorder:
             return self.ledger.varying_among(arguments)
 
     def _add_step(self, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Value:
+        with torch.inference_mode(False):  # the rules use autograd, which takes no tensor made in inference mode
+            args, kwargs = substitute((args, kwargs), Tensor, lambda t: t.clone() if t.is_inference() else t)
         self.steps.append(Step(name, self.layers[-1], function, args, kwargs))
         return Value(len(self.steps))
 
@@ -197,7 +197,7 @@ class Recorder:
             operand, argument = self.ledger.read(x), x.clone()
         if self.refusal is not None or not isinstance(operand, Value):
             return forward(x)
-        self.in_registered_layer = True
+        self.in_registered_layer, self.written_by_layer = True, set()
         try:
             result = forward(argument)
         finally:
@@ -205,12 +205,14 @@ class Recorder:
         with self._noting("the call"):
             if not isinstance(result, Tensor) or result.dtype != torch.float64:
                 raise RefusalError("a registered rule covers a layer that returns one real tensor")
+            value = self._add_step("registered", function, operand, module)
+            if address(argument) in self.written_by_layer:
+                if result is not argument or result.shape != x.shape:
+                    raise RefusalError("it overwrites its argument, and returns something else")
+                self.ledger.after_write(x.copy_(result), value)
+                return x
             result = result.clone()
-            self.ledger.enter(result, self._add_step("registered", function, operand, module))
-            if not argument.equal(x):  # the layer works in place
-                if not (argument.shape == result.shape and argument.equal(result)):
-                    raise RefusalError("it overwrites its argument")
-                self.ledger.after_write(x.copy_(result), Value(len(self.steps)))
+            self.ledger.enter(result, value)
         return result
 
     @contextlib.contextmanager
