@@ -1,13 +1,14 @@
 """The options of `train-vae`."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal
 
 from mdl_tools.criteria import Criteria
 from mdl_tools.errors import require, require_interval, require_non_negative, require_positive
 from spectrum_core.options import RunConfig
 
-MAX_RUNGS = 64
+MAX_RUNGS, MAX_KINDS = 64, 256
+NEURAL_ONLY = "kinds", "kind_dim", "kind_share", "encoder", "remainder"
 MAX_LATENT_DIM = 2**16  # far above any use: the spectra of 50,000 samples would take 13 GB
 LEAST_EPSILON, LARGEST_EPSILON = 1e-18, 1e18  # errors are squared in float32
 
@@ -22,18 +23,20 @@ def require_epsilon(epsilon: float | None) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class VAEConfig(Criteria, RunConfig):
+    model: Literal["box", "neural"] = "box"
+    """box: a rotated and clipped PCA. neural: an encoder network, with patterns that differ in kind."""
     epsilon: float | None = None
     """ε, the L2 error allowed after quantizing. Default: ¾ of the samples' RMS distance from their mean."""
     gates: Literal["codebook", "free"] = "codebook"
-    """codebook: a few nested patterns. free: each dimension spikes on its own, as in the paper."""
-    decoder: Literal["affine", "conv"] = "affine"
-    """conv also trains a convolutional path beside the affine one, and keeps it if it saves bits."""
+    """codebook: a few patterns, by construction. free: each dimension spikes on its own, as in the paper."""
+    decoder: Literal["affine", "mlp", "conv"] = "affine"
+    """mlp and conv add a network beside the affine decoder. The box takes conv, and keeps it only if it saves bits."""
     latent_dim: int | None = None
-    """d. Default: as many principal axes as bring every training sample within ε/4."""
+    """The dimensions of the widest pattern. Default: as many principal axes as bring every training sample within ε/4."""
     epochs: int = 40
-    """An epoch finds the hardest samples, and takes 40 steps on them."""
+    """An epoch is 40 steps. A neural model takes this many for its remainder, and 1.5 times as many for its kinds."""
     patterns: int = 12
-    """The most patterns that the codebook holds."""
+    """The most patterns that the box, or a neural model's remainder, holds."""
     coverage: float = 0.99
     """The share of unseen samples that should be within ε/2. It sets the margin."""
     margin_rule: Literal["steady", "worst"] = "steady"
@@ -46,6 +49,17 @@ class VAEConfig(Criteria, RunConfig):
     """Free gates: bits charged for each spiking dimension."""
     entropy_penalty: float = 1.0
     """Free gates: bits charged for each bit of pattern entropy."""
+
+    kinds: int = 12
+    """Neural: M, the number of kinds. Those that are too rare for Γ₂ are merged away."""
+    kind_dim: int | None = None
+    """Neural: r, the values that the encoder network gives for a kind. Default: 12, and 32 with free gates."""
+    kind_share: float = 0.92
+    """Neural: the share of samples that their own kind should bring within ε/2, where there is a remainder."""
+    encoder: Literal["mlp", "conv"] = "mlp"
+    """Neural: the encoder network."""
+    remainder: Literal["box", "none"] = "box"
+    """Neural: box gives the samples that the kinds miss to a box model. none is the paper's model, pure."""
 
     def __post_init__(self) -> None:
         Criteria.__post_init__(self)
@@ -60,3 +74,18 @@ class VAEConfig(Criteria, RunConfig):
         require_non_negative(activity_penalty=self.activity_penalty, entropy_penalty=self.entropy_penalty)
         require(1 <= self.patterns <= MAX_RUNGS, f"patterns must be from 1 to {MAX_RUNGS}, got {self.patterns}")
         require(0 < self.coverage <= 1, f"coverage must be above 0 and at most 1, got {self.coverage}")
+        require(1 <= self.kinds <= MAX_KINDS, f"kinds must be from 1 to {MAX_KINDS}, got {self.kinds}")
+        require_positive(kind_dim=self.kind_dim)
+        require(0 < self.kind_share < 1, f"kind_share must be above 0 and under 1, got {self.kind_share}")
+        if self.model == "box":
+            given = [name for name, default in _neural_defaults().items() if getattr(self, name) != default]
+            flags = [f"--{name.replace('_', '-')}" for name in given] + ["--decoder mlp"] * (self.decoder == "mlp")
+            require(not flags, f"the box takes no {' or '.join(flags)}; add --model neural")
+
+    def of_remainder(self, epsilon: float) -> "VAEConfig":
+        """The options with which a neural model's remainder is trained."""
+        return replace(self, model="box", epsilon=epsilon, gates="codebook", decoder="affine", **_neural_defaults())
+
+
+def _neural_defaults() -> dict[str, Any]:
+    return {field.name: field.default for field in fields(VAEConfig) if field.name in NEURAL_ONLY}

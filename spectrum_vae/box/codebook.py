@@ -35,6 +35,16 @@ def with_boxes(model: SpectrumVAE, lengths: list[int], scales: list[float]) -> S
     return made
 
 
+def without_box(model: SpectrumVAE, row: int) -> SpectrumVAE:
+    """The model with one of its boxes left out."""
+    kept = [box for box in range(len(model.architecture.lengths)) if box != row]
+    lengths = tuple(model.architecture.lengths[box] for box in kept)
+    made = SpectrumVAE(replace(model.architecture, lengths=lengths)).to(model.axes.device)
+    weights = model.state_dict()
+    made.load_state_dict(weights | {name: weights[name][kept] for name in ("decoder.centres", "decoder.half_ranges")})
+    return made
+
+
 def cover(model: SpectrumVAE, samples: Tensor) -> SpectrumVAE:
     """Widen a one-box model by the least factor that brings within ε/2 every sample that can be."""
     limit = PASSING**2 * model.epsilon / 2  # inside the encoder's own limit, so that the widest box passes there

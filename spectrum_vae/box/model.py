@@ -65,9 +65,7 @@ class Decoder(nn.Module):
         """c [N, d]."""
         threshold, bound = self.architecture.threshold, self.architecture.bound
         if self.architecture.gates == "free":
-            # Folding at a/2 takes 0 to a. Scaling comes first, which keeps the certificate tight.
-            slopes = self.half_ranges * (2 / (bound - threshold))
-            return self.centres + (slopes * (z - threshold / 2)).abs() - slopes * (bound / 2)
+            return folded(z, self.centres, self.half_ranges, threshold, bound)
         unit = to_unit(z, threshold, bound)
         spiking = z > 0
         # The box's own patterns are nested prefixes, so their lengths tell them apart.
@@ -78,6 +76,15 @@ class Decoder(nn.Module):
         c = self.coefficients(z)
         flat = c @ self.basis.T if self.path is None else self.synthesis(torch.cat([c, self.path(c)], 1))
         return (flat + self.mean).unflatten(1, self.architecture.shape)
+
+
+def folded(z: Tensor, centres: Tensor | float, half_ranges: Tensor, threshold: float, bound: float) -> Tensor:
+    """Map [a, b] onto centre ± half-range, and 0 to where a goes.
+
+    Folding at a/2 takes 0 to a. Scaling comes first, which keeps the certificate tight.
+    """
+    slopes = half_ranges * (2 / (bound - threshold))
+    return centres + (slopes * (z - threshold / 2)).abs() - slopes * (bound / 2)
 
 
 def to_unit(z: Tensor, threshold: float, bound: float) -> Tensor:

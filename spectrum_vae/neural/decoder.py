@@ -1,0 +1,105 @@
+"""The decoder: from a spectrum to its kind's box, or to the remainder's."""
+
+import torch
+from torch import Tensor, nn
+
+from spectrum_vae.box import model as box
+from spectrum_vae.box.model import to_unit
+from spectrum_vae.neural.architecture import Architecture
+from spectrum_vae.neural.paths import PATHS, BalancedSum
+
+PATH_INPUTS = 64  # the path sees this many leading coordinates: enough to tell the kinds and their values apart
+
+
+class Kinds(nn.Module):
+    """x̂ = mean + B(o_m + R_m c) + path(o_m + R_m c_own), for the kind m.
+
+    c holds n coefficients: the r of the kind's block (c_own), then the shared ones. Each lies within the
+    half-range that the pattern gives it. B is an orthonormal basis, and o_m is the kind's centre in it.
+    R_m is a product of r reflections. Those can bring any r orthonormal axes to the front, and they leave the
+    shared axes orthogonal to them. So the affine part keeps distances, and its certificate is exact.
+    """
+
+    mean: Tensor  # [D]
+    basis: Tensor  # B, [D, n]
+    half_ranges: Tensor  # [M, J, n]
+    on_rung: Tensor  # bool [J, n]: the coefficients that each rung has
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        self.architecture = architecture
+        kinds, own, width = architecture.kinds, architecture.kind_dim, architecture.width
+        on_rung = torch.arange(width) < own + torch.tensor(architecture.lengths)[:, None]
+        self.register_buffer("on_rung", on_rung, persistent=False)
+        self.register_buffer("mean", torch.zeros(architecture.size))
+        self.register_buffer("basis", torch.eye(architecture.size, width))
+        self.register_buffer("half_ranges", torch.ones(kinds, architecture.rungs, width))
+        self.centres = nn.Parameter(torch.zeros(kinds, width))
+        self.mirrors = nn.Parameter(torch.eye(own, width).repeat(kinds, 1, 1))  # V, [M, r, n]: their normals
+        path = PATHS.get(architecture.decoder)
+        self.path = path(min(width, PATH_INPUTS), architecture.shape, 1.0) if path else None
+        self.sum = BalancedSum() if path else None
+
+    def turned(self, rows: Tensor, kinds: Tensor, inverse: bool = False) -> Tensor:
+        """R_m c, or R_mᵀ c, for each row c [N, n] and its kind m [N].
+
+        The reflections multiply out to R = I - Vᵀ S⁻¹ V, where S is the upper triangle of VVᵀ with its diagonal halved.
+        """
+        gram = self.mirrors @ self.mirrors.mT
+        triangle = gram.triu() - torch.diag_embed(gram.diagonal(dim1=1, dim2=2)) / 2
+        solved = torch.linalg.solve_triangular(triangle, self.mirrors, upper=True)
+        first, second = (self.mirrors, solved) if inverse else (solved, self.mirrors)
+        # One product serves all kinds, and each row keeps its own kind's part of it.
+        own = kinds[:, None] == torch.arange(len(self.mirrors), device=kinds.device)
+        along = (rows @ first.flatten(0, 1).T) * own.repeat_interleave(self.architecture.kind_dim, 1)
+        return rows - along @ second.flatten(0, 1)
+
+    def bend(self, own: Tensor, kinds: Tensor) -> Tensor:
+        """What the path adds [N, D], given the coefficients of each kind's block [N, r]."""
+        assert self.path is not None
+        padded = nn.functional.pad(own, (0, self.architecture.lengths[-1]))
+        return self.path((self.centres[kinds] + self.turned(padded, kinds))[:, :PATH_INPUTS])
+
+    def coefficients(self, blocks: Tensor, shared: Tensor) -> tuple[Tensor, Tensor]:
+        """c [N, n] and the kinds [N], from these two parts of spectra."""
+        arch = self.architecture
+        if arch.gates == "free":
+            kinds = torch.zeros(len(blocks), dtype=torch.long, device=blocks.device)
+            return box.folded(blocks, 0.0, self.half_ranges[0], arch.threshold, arch.bound), kinds
+        blocks = blocks.unflatten(1, (arch.kinds, arch.kind_dim))
+        kinds = (blocks > 0).sum(2).argmax(1)
+        spiking = arch.kind_dim + (shared > 0).sum(1, keepdim=True)
+        rungs = (spiking - self.on_rung.sum(1)).abs().argmin(1)
+        values = torch.cat([blocks.sum(1), shared], 1)  # the other kinds' blocks are 0
+        half_ranges = self.half_ranges[kinds, rungs] * self.on_rung[rungs]
+        return half_ranges * to_unit(values, arch.threshold, arch.bound), kinds
+
+    def forward(self, blocks: Tensor, shared: Tensor) -> Tensor:
+        c, kinds = self.coefficients(blocks, shared)
+        flat = (self.centres[kinds] + self.turned(c, kinds)) @ self.basis.T
+        if self.sum is not None:
+            flat = self.sum(self.sum.weighted(flat, self.bend(c[:, : self.architecture.kind_dim], kinds)))
+        return (flat + self.mean).unflatten(1, self.architecture.shape)
+
+
+class Decoder(nn.Module):
+    """Sees the spectrum alone. Its pattern says which kind decodes it, or that the remainder does."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        self.parts, self.kinds = architecture.parts, Kinds(architecture)
+        remainder = architecture.remainder
+        self.remainder = box.SpectrumVAE(box.Architecture(**remainder)) if remainder else None
+
+    def forward(self, z: Tensor) -> Tensor:
+        blocks, shared, rest = z.split(self.parts, 1)
+        if self.remainder is None:
+            return self.kinds(blocks, shared)
+        left_over = rest[:, 0] > 0  # each of the remainder's patterns has its first dimension
+        # A certificate is made on one box, and need not follow the part that is silent there.
+        if not left_over.any():
+            return self.kinds(blocks, shared)
+        decoded = self.remainder.decoder(rest)
+        if left_over.all():
+            return decoded
+        return torch.where(left_over.view(-1, *[1] * (decoded.ndim - 1)), decoded, self.kinds(blocks, shared))

@@ -1,0 +1,86 @@
+"""Finding the first kinds, with no labels: teach the encoder which samples are alike, and cluster what it sees."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from mdl_tools.criteria import Criteria
+from mdl_tools.dominance import dominant_ratio
+from spectrum_core.data import as_float
+from spectrum_vae.neural.encoder import FEATURES, Encoder
+from spectrum_vae.subspace import Frame
+
+POOL = 20_000  # neighbours are sought among this many samples, since the search is quadratic
+NEIGHBOURS, NEIGHBOUR_AXES = 5, 50  # of each sample, by distance along so many principal axes
+EMBEDDING = 8  # narrow, so that k-means works in it
+PAIRS = 256  # in a step
+REPULSION = 5.0  # how many other samples push for each neighbour that pulls; few make compact clusters
+# The most that a jitter adds to each entry of the identity map [2, 3]: scale, shear and rotation, then shift.
+JITTER = ((0.15, 0.25, 0.12), (0.15, 0.15, 0.12))
+RESTARTS = 10  # of k-means
+RATIO_RESERVE = 1.2  # on Γ₂: a kind will lose some of its samples to the others, and to the remainder
+
+
+def jittered(x: Tensor, generator: torch.Generator) -> Tensor:
+    """Images, each slightly shifted, turned and scaled. Features stay as they are."""
+    if x.ndim != 4:
+        return x
+    maps = torch.eye(2, 3) + torch.tensor(JITTER) * (2 * torch.rand(len(x), 2, 3, generator=generator) - 1)
+    grid = nn.functional.affine_grid(maps.to(x), list(x.shape), align_corners=False)
+    return nn.functional.grid_sample(x, grid, padding_mode="border", align_corners=False)
+
+
+class Neighbours(nn.Module):
+    """A narrow embedding on top of the encoder's trunk, in which near neighbours are drawn together."""
+
+    def __init__(self, samples: Tensor, frame: Frame) -> None:
+        super().__init__()
+        self.pool = samples[:: math.ceil(len(samples) / POOL)]
+        points = frame.leading(NEIGHBOUR_AXES).split(self.pool)[0]
+        count = min(NEIGHBOURS + 1, len(points))
+        nearest = [torch.cdist(some, points).topk(count, largest=False).indices for some in points.split(1024)]
+        self.nearest = torch.cat(nearest)[:, 1:].cpu()  # the nearest of all is the sample itself
+        self.embedding = nn.Linear(FEATURES, EMBEDDING, device=samples.device)
+
+    def loss(self, encoder: Encoder, generator: torch.Generator) -> Tensor:
+        """-ln(s_ii / (s_ii + κ · mean_j s_ij)), where s_ij = 1 / (1 + ‖e_i - e′_j‖²) and e′_j is a neighbour of j."""
+        rows = torch.randint(len(self.pool), (PAIRS,), generator=generator)
+        partners = self.nearest[rows, torch.randint(self.nearest.shape[1], (PAIRS,), generator=generator)]
+        x = jittered(as_float(self.pool[torch.cat([rows, partners])]), generator)
+        first, second = self.embedding(encoder.features(x)).chunk(2)
+        squares = first.square().sum(1, keepdim=True) + second.square().sum(1) - 2 * first @ second.T
+        similarity = 1 / (1 + squares.clamp(min=0))
+        pulled = similarity.diagonal()
+        return -(pulled / (pulled + REPULSION * similarity.mean(1))).log().mean()
+
+    @torch.no_grad()
+    def cluster(self, encoder: Encoder, samples: Tensor, criteria: Criteria, seed: int) -> Tensor:
+        """Each sample's kind [N], by k-means. The gates are set to give the same, as a mixture of Gaussians would."""
+        from sklearn.cluster import KMeans
+
+        points = torch.cat([self.embedding(encoder.features(as_float(x))) for x in samples.split(1024)])
+        some = points[:: math.ceil(len(points) / POOL)].cpu()
+        count = min(encoder.gates.out_features, len(some.unique(dim=0)))
+        found = KMeans(count, n_init=RESTARTS, random_state=seed).fit(some.numpy())
+        centres = torch.from_numpy(found.cluster_centers_).to(points)
+        distances = torch.cdist(points, centres)
+        kinds = _common_enough(distances, criteria)
+
+        # -‖e - c_m‖² / 2σ², less the term that all kinds share, is linear in the trunk's features.
+        variance = distances.amin(1).square().mean().clamp(min=1e-6) / EMBEDDING
+        encoder.gates.weight[:count] = centres @ self.embedding.weight / variance
+        encoder.gates.bias[:count] = (centres @ self.embedding.bias - centres.square().sum(1) / 2) / variance
+        return kinds
+
+
+def _common_enough(distances: Tensor, criteria: Criteria) -> Tensor:
+    """Each sample's nearest centre, once those that are too rare for Γ₂ have been merged away."""
+    kept = torch.arange(distances.shape[1], device=distances.device)
+    while True:
+        nearest = distances[:, kept].argmin(1)
+        counts = nearest.bincount(minlength=len(kept))
+        ratio = dominant_ratio(counts, criteria.p0).ratio
+        if len(kept) == 1 or (counts.all() and ratio >= RATIO_RESERVE * criteria.min_dominant_ratio):
+            return kept[nearest]
+        kept = kept[kept != kept[counts.argmin()]]

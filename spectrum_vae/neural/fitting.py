@@ -1,0 +1,188 @@
+"""Training the encoder and the kinds' boxes together, for a short code."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from spectrum_core.data import as_float
+from spectrum_core.seeding import stream
+from spectrum_vae.box.objective import loss_terms
+from spectrum_vae.box.phases import Phase
+from spectrum_vae.box.training import BASIS_RATE, BETAS, PATH_RATE, RANGE_RATE
+from spectrum_vae.margin import MarginRule
+from spectrum_vae.neural import objective
+from spectrum_vae.neural.boxes import Boxes
+from spectrum_vae.neural.finishing import routes
+from spectrum_vae.neural.model import NeuralVAE
+from spectrum_vae.neural.objective import LossTerms
+from spectrum_vae.neural.routing import Placement, Targets, place
+from spectrum_vae.options import VAEConfig
+from spectrum_vae.penalties import gate_penalty
+from spectrum_vae.rotation import orthonormalize
+from spectrum_vae.subspace import Frame
+
+TYPICAL = 256  # samples in a step
+HARDEST, WORST = 48, 12  # for each kind, on average: the samples that an epoch watches, and that a step's hinge takes
+NEAR_MARGIN = 0.95  # of the margin: a sample past this in its own kind may be covered by another
+FIX_AFTER = 0.3  # of the last phase: the levels become whole
+FIRST_MISS_PRICE, PRICE_RATE = 100.0, 0.5  # in bits; and how fast its logarithm follows the share that misses
+
+# Adam's rates, beside the box's. That of the centres is in units of ε/2.
+NETWORK_RATE, CENTRE_RATE = 3e-4, 2e-3
+OWN_RANGE_RATE = 0.005  # slower than the ranges that all kinds share, since a kind has fewer samples to learn from
+MIRROR_RATE, DIRECT_RATE = 0.01, 0.01  # for a whole vector
+
+
+class KindsFit:
+    """One step takes typical samples, each in its own kind, and lowers their expected code length.
+
+    With a remainder, a sample that its kind misses pays a price, which rises and falls until the kinds
+    hold `kind_share` of the samples. Without one, the widest boxes are trained as the box is: for their
+    certified bits, with a hinge on the hardest samples.
+    """
+
+    def __init__(
+        self, config: VAEConfig, model: NeuralVAE, samples: Tensor, frame: Frame, margin_rule: MarginRule | None
+    ) -> None:
+        self.config, self.model, self.samples, self.margin_rule = config, model, samples, margin_rule
+        self.decoder, self.tolerance = model.decoder.kinds, model.epsilon / 2
+        self.boxes = Boxes(self.decoder, frame).to(samples.device)
+        self.kinds = samples.new_zeros(len(samples), dtype=torch.long)  # of each sample
+        self.log_miss_price = torch.tensor(math.log(FIRST_MISS_PRICE), device=samples.device)
+        self.hardest = self.kinds.new_zeros(2, 0)  # rows, and the kinds that come nearest to them
+        self.held = self.log_miss_price.new_zeros(())  # the sum, over this epoch's steps, of the share within ε/2
+
+        encoder, arch = model.encoder, model.architecture
+        network = [*encoder.trunk.parameters(), *encoder.gates.parameters(), *encoder.values.parameters()]
+        path = [p for part in (self.decoder.path, self.decoder.sum) if part for p in part.parameters()]
+        groups: list[tuple[list[nn.Parameter], float]] = [
+            (network, NETWORK_RATE),
+            ([encoder.direct.weight], DIRECT_RATE / math.sqrt(arch.size)),
+            ([encoder.direct.bias], CENTRE_RATE * self.tolerance / float(encoder.scale)),
+            ([self.decoder.centres], CENTRE_RATE * self.tolerance),
+            ([self.decoder.mirrors], MIRROR_RATE / math.sqrt(arch.width)),
+            ([self.boxes.rotation], BASIS_RATE / math.sqrt(arch.width)),
+            ([self.boxes.common_log_ranges], RANGE_RATE),
+            ([self.boxes.log_ranges], OWN_RANGE_RATE),
+            (path, PATH_RATE),
+        ]
+        self.rates = [rate for _, rate in groups]
+        self.optimizer = torch.optim.Adam([{"params": group} for group, _ in groups], betas=BETAS, fused=True)
+
+    def start(self, kinds: Tensor, phase: Phase) -> None:
+        self.kinds = kinds
+        self.boxes.start(self.model, self.samples, kinds)
+        if self.margin_rule:
+            self._find_hardest(phase)
+
+    def _rows(self, phase: Phase) -> Tensor:
+        if self.margin_rule and phase.searching:
+            return self.margin_rule.fit_rows
+        return torch.arange(len(self.samples), device=self.samples.device)
+
+    def _place(self, rows: Tensor, kinds: Tensor, half_ranges: Tensor) -> tuple[Placement, Tensor]:
+        """The samples in these kinds, and the gates' scores."""
+        x = as_float(self.samples[rows])
+        encoding, targets = self.model.encoder(x), Targets.of(x, self.decoder, self.boxes.project)
+        return place(self.decoder, targets, encoding.values, kinds, half_ranges), encoding.scores
+
+    def loss(self, rows: Tensor, hinge_weight: float) -> tuple[LossTerms, Tensor]:
+        """The terms for the typical samples `rows`, and the share of those that their kinds hold."""
+        half_ranges, bits = self.boxes.ranges_and_bits(self.decoder)
+        kinds = self.kinds[rows]
+        placed, scores = self._place(rows, kinds, half_ranges)
+        errors = (placed.squared_errors / self.tolerance**2).clamp(min=1e-12).sqrt()
+        scale = objective.loss_scale(bits[kinds, -1])
+
+        if self.config.gates == "free":
+            gates = gate_penalty(placed.u[:, -1], self.config)
+        else:
+            gates = objective.GATE_WEIGHT * scale * nn.functional.cross_entropy(scores, kinds)
+        error = objective.ERROR_WEIGHT * scale * placed.squared_own_errors.mean() / self.tolerance**2
+        if self.margin_rule is None:
+            code = objective.expected_code(bits[kinds], errors, self.log_miss_price.exp())
+            worst = torch.zeros_like(code)
+        else:  # the widest boxes answer to the worst samples alone
+            widest = torch.cat([bits[kinds, :-1], bits[kinds, -1:].detach()], 1)
+            code = objective.expected_code(widest, errors, torch.zeros_like(scale))
+            worst = self._worst_case(half_ranges, bits, hinge_weight)
+        return LossTerms(code, error, gates, worst), (errors[:, -1] <= 1).float().mean()
+
+    def _worst_case(self, half_ranges: Tensor, bits: Tensor, hinge_weight: float) -> Tensor:
+        assert self.margin_rule is not None
+        rows, kinds = self.hardest
+        with torch.no_grad():
+            squares = self._place(rows, kinds, half_ranges)[0].squared_errors[:, -1]
+        worst = squares.topk(math.ceil(len(rows) * WORST / HARDEST)).indices
+        squares = self._place(rows[worst], kinds[worst], half_ranges)[0].squared_errors[:, -1] / self.tolerance**2
+        certified = objective.description_bits(bits[:, -1].masked_fill(~self.boxes.in_use, -math.inf))
+        margin, weight = certified.new_tensor([self.margin_rule.margin, hinge_weight])
+        return loss_terms(certified, torch.zeros_like(certified), squares, margin, weight).total
+
+    def step(self, phase: Phase, progress: float, key: tuple[int, int]) -> Tensor:
+        """`key` is the step's epoch and index, from which its samples are drawn."""
+        if not phase.searching and progress >= FIX_AFTER and not self.boxes.fixed:
+            self.boxes.fix_levels(self.decoder)
+        for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
+            group["lr"] = rate * phase.pace(progress)
+        pool = self._rows(phase)
+        drawn = torch.randint(len(pool), (TYPICAL,), generator=stream(self.config.seed, "typical", *key))
+        terms, held = self.loss(pool[drawn.to(pool.device)], phase.hinge_weight(progress))
+        self.optimizer.zero_grad()
+        terms.total.backward()
+        self.optimizer.step()
+        if key[1] % 2:  # the steps are tangent, so the basis drifts slowly
+            orthonormalize(self.boxes.rotation)
+        if not self.boxes.fixed:
+            self.log_miss_price += PRICE_RATE * (self.config.kind_share - held)
+            self.log_miss_price.clamp_(0, objective.MOST_LOG_PRICE)
+        self.held += held
+        return terms.total
+
+    @torch.no_grad()
+    def end_epoch(self, phase: Phase, following: Phase, steps: int) -> dict[str, float]:
+        """Writes the boxes into the model, and returns figures for the history."""
+        orthonormalize(self.boxes.rotation)
+        self.boxes.write(self.model)
+        widest = self.model.prices[self.boxes.in_use, -1]
+        figures = {"kind_bits": float(objective.description_bits(widest)), "within_own_kind": float(self.held) / steps}
+        self.held.zero_()
+        if self.margin_rule:
+            errors = self._find_hardest(following)
+            figures["worst_error"] = float(errors.max()) * self.tolerance
+            figures |= self.margin_rule.after_epoch(errors, phase.searching)
+            figures["margin"] = self.margin_rule.margin * self.tolerance
+        return figures
+
+    @torch.no_grad()
+    def _find_hardest(self, phase: Phase) -> Tensor:
+        """Each kind's hardest samples, for the next epoch. Returns every sample's error, in units of ε/2."""
+        assert self.margin_rule is not None
+        self.boxes.write(self.model)
+        self.model.prices[:, :-1] = math.inf  # only the widest boxes matter here
+        found = routes(self.model, self.samples, NEAR_MARGIN * self.margin_rule.margin * self.tolerance)
+        self.boxes.write(self.model)
+        pool = self._rows(phase)
+        ranked = pool[found.errors[pool].argsort(descending=True, stable=True)]
+        # Every kind needs its own hardest samples, or nothing would stop its box from shrinking.
+        rows = torch.cat([ranked[found.kinds[ranked] == kind][:HARDEST] for kind in range(len(self.boxes.in_use))])
+        self.hardest = torch.stack([rows, found.kinds[rows]])
+        return found.errors / self.tolerance
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "boxes": self.boxes.state_dict(),
+            "optimizer": self.optimizer.state_dict(),
+            "margin_rule": self.margin_rule and self.margin_rule.state_dict(),
+            "tensors": {name: getattr(self, name) for name in ("kinds", "log_miss_price", "hardest", "held")},
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.boxes.load_state_dict(state["boxes"])
+        self.optimizer.load_state_dict(state["optimizer"])
+        if self.margin_rule:
+            self.margin_rule.load_state_dict(state["margin_rule"])
+        for name, tensor in state["tensors"].items():
+            setattr(self, name, tensor.to(self.samples.device))

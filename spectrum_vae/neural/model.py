@@ -1,0 +1,133 @@
+"""The neural Spectrum VAE."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from spectrum_core.checkpoint import Checkpoint, restore_weights
+from spectrum_vae.autoencoder import Transform
+from spectrum_vae.base import BaseVAE
+from spectrum_vae.box.model import SpectrumVAE, from_unit
+from spectrum_vae.neural.architecture import Architecture
+from spectrum_vae.neural.decoder import Decoder
+from spectrum_vae.neural.encoder import Encoder
+from spectrum_vae.neural.routing import Route, Targets, place, route
+from spectrum_vae.spiking import spike
+from spectrum_vae.tolerance import PASSING
+
+# The tensors that a coded file's fingerprint covers, beside the path's. To add one would orphan every file.
+FINGERPRINTED = (
+    *("prices", "axes", "spreads"),
+    *(f"decoder.kinds.{name}" for name in ("mean", "basis", "half_ranges", "centres", "mirrors")),
+)
+
+
+class NeuralVAE(BaseVAE):
+    """`decode(encode(x))` reconstructs x. `encoder` is the network, and `decoder` the module to give to `mdl_tools`.
+
+    A sample takes the cheapest pattern of a kind that brings it within ε/2. Failing that it goes to the
+    remainder or, where there is none, to the pattern with its least error.
+    """
+
+    decoder: Decoder
+    prices: Tensor  # [M, J]: the bits that each kind's rungs were trained for; infinite for one that was merged away
+    axes: Tensor  # [n, n]: the data's principal axes in the basis, for the entropy coder
+    spreads: Tensor  # [n]: the standard deviation along each, as a whole number of quarter octaves
+
+    def __init__(self, architecture: Architecture) -> None:
+        arch = architecture
+        super().__init__(arch.shape, sum(arch.parts), arch.threshold, arch.bound, arch.epsilon)
+        self.architecture = architecture
+        self.encoder, self.decoder = Encoder(architecture), Decoder(architecture)
+        self.register_buffer("prices", torch.zeros(architecture.kinds, architecture.rungs))
+        self.register_buffer("axes", torch.eye(architecture.width))
+        self.register_buffer("spreads", torch.zeros(architecture.width, dtype=torch.long))
+
+    @classmethod
+    def from_weights(cls, architecture: dict[str, Any], weights: dict[str, Tensor]) -> "NeuralVAE":
+        with torch.random.fork_rng(devices=[]):  # the layers draw a start, which is thrown away
+            model = cls(Architecture(**architecture))
+        restore_weights(model, weights)
+        return model.eval().requires_grad_(False)
+
+    @classmethod
+    def from_checkpoint(cls, checkpoint: Checkpoint) -> "NeuralVAE":
+        return cls.from_weights(checkpoint.architecture, checkpoint.weights)
+
+    def rebuilt(self, remainder: SpectrumVAE | None, epsilon: float) -> "NeuralVAE":
+        """A copy with this remainder, for this ε."""
+        architecture = replace(self.architecture, remainder=remainder and vars(remainder.architecture), epsilon=epsilon)
+        weights = {name: w for name, w in self.state_dict().items() if not name.startswith("decoder.remainder.")}
+        weights |= remainder.state_dict(prefix="decoder.remainder.") if remainder else {}
+        return self.from_weights(vars(architecture), weights).to(self.prices.device)
+
+    @property
+    def limit(self) -> float:
+        """The error up to which a sample passes."""
+        return PASSING * self.epsilon / 2
+
+    def _targets(self, x: Tensor) -> Targets:
+        basis = self.decoder.kinds.basis
+
+        def project(centred: Tensor) -> tuple[Tensor, Tensor]:
+            coordinates = centred @ basis
+            return coordinates, (centred - coordinates @ basis.T).square().sum(1)
+
+        return Targets.of(x, self.decoder.kinds, project)
+
+    @torch.no_grad()
+    def route(self, x: Tensor, limit: float) -> Route:
+        """The kind and the rung of each float sample, with no regard to the remainder."""
+        kinds = self.decoder.kinds
+        return route(kinds, self._targets(x), self.encoder(x), kinds.half_ranges, self.prices, limit)
+
+    def _encode(self, x: Tensor) -> Tensor:
+        """Writes u at a or above on the chosen pattern, and 0 off it. The spectrum is spike(u)."""
+        kinds, own = self.decoder.kinds, self.architecture.kind_dim
+        targets, encoding = self._targets(x), self.encoder(x)
+        chosen = route(kinds, targets, encoding, kinds.half_ranges, self.prices, self.limit)
+        placed = place(kinds, targets, encoding.values, chosen.kinds, kinds.half_ranges)
+
+        block = placed.u.take_along_dim(chosen.rungs[:, None, None], 1)
+        blocks = block * nn.functional.one_hot(chosen.kinds, self.architecture.kinds)[:, :, None]
+        unit = placed.shared / kinds.half_ranges[chosen.kinds, chosen.rungs, own:]
+        shared = from_unit(unit, self.threshold, self.bound).clamp(min=self.threshold)
+        u = torch.cat([blocks.flatten(1), shared * kinds.on_rung[chosen.rungs, own:]], 1)
+        z = spike(u, self.threshold, self.bound)
+        if self.decoder.remainder is None:
+            return z
+
+        left_over = chosen.errors > self.limit
+        rest = z.new_zeros(len(z), self.decoder.remainder.latent_dim)
+        if left_over.any():
+            rest[left_over] = self.decoder.remainder.encode(x[left_over])
+        return torch.cat([z * ~left_over[:, None], rest], 1)
+
+    @property
+    def masks(self) -> Tensor | None:
+        """The kinds' patterns, in the order of `prices`, and then the remainder's."""
+        arch, remainder = self.architecture, self.decoder.remainder
+        if arch.gates == "free":
+            return None
+        kinds, rungs = self.prices.isfinite().cpu().nonzero().unbind(1)
+        blocks = nn.functional.one_hot(kinds, arch.kinds).repeat_interleave(arch.kind_dim, 1)
+        masks = torch.cat([blocks, self.decoder.kinds.on_rung.cpu()[rungs, arch.kind_dim :]], 1)
+        return (masks if remainder is None else torch.block_diag(masks, remainder.masks.cpu())).bool()
+
+    @property
+    def remainder_dims(self) -> Tensor | None:
+        if self.decoder.remainder is None:
+            return None
+        return torch.arange(self.latent_dim) >= self.latent_dim - self.decoder.remainder.latent_dim
+
+    def transform(self) -> Transform:
+        kinds = self.decoder.kinds
+        return Transform(kinds.mean, kinds.basis.double() @ self.axes.double(), self.spreads)
+
+    def fingerprint(self) -> bytes:
+        kinds, remainder = self.decoder.kinds, self.decoder.remainder
+        structure = f"{self.architecture.lengths} {remainder.fingerprint().hex() if remainder else ''}"
+        path = [f"decoder.kinds.path.{name}" for name in kinds.path.state_dict()] if kinds.path else []
+        return self._digest(structure, [*FINGERPRINTED, *path])

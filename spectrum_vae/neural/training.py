@@ -1,0 +1,217 @@
+"""Training a neural VAE, phase by phase. No label is used. docs/neural.md gives the method."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mdl_tools.errors import require
+from spectrum_core.data import Split
+from spectrum_core.run_loop import Observer
+from spectrum_core.seeding import derived_seed, stream
+from spectrum_vae.box import model as box
+from spectrum_vae.box.phases import SEARCH_SHARE, Phase
+from spectrum_vae.box.training import RESIDUAL_SHARE, VAETask
+from spectrum_vae.margin import margin_rule
+from spectrum_vae.neural.architecture import Architecture
+from spectrum_vae.neural.finishing import finish
+from spectrum_vae.neural.first_kinds import Neighbours
+from spectrum_vae.neural.fitting import KindsFit
+from spectrum_vae.neural.model import NeuralVAE
+from spectrum_vae.options import VAEConfig
+from spectrum_vae.subspace import Frame, axes_within, mean_and_radius, quarter_octaves, training_frame
+from spectrum_vae.tolerance import choose_epsilon
+
+KIND_DIM, FREE_DIM = 12, 32  # r, with kinds and with free gates
+RUNGS = 4  # of each kind. A decoder with a path would have to run once for each, and has one
+NEIGHBOUR_SHARE, NEIGHBOUR_RATE = 0.5, 3e-3  # that phase's length, as a share of `epochs`; and Adam's rate in it
+SPREAD_SAMPLES = 8192  # for the entropy coder's statistics
+
+
+def plan(config: VAEConfig, trains_remainder: bool) -> list[Phase]:
+    """The phases, each counted from its own start. "search" and "fit" share `epochs`, as the box's do."""
+    search = int(SEARCH_SHARE * config.epochs)
+    phases = [
+        Phase("remainder", 0, config.epochs * trains_remainder),
+        Phase("neighbours", 0, math.ceil(NEIGHBOUR_SHARE * config.epochs)),
+        Phase("search", 0, search),
+        Phase("fit", search, config.epochs),
+    ]
+    return [phase for phase in phases if phase.end > phase.start]
+
+
+class NeuralTask:
+    """The phases are
+
+        remainder   a box, trained on all samples exactly as `--model box` trains it
+        neighbours  the encoder's trunk learns which samples are alike; k-means then gives the kinds
+        search      the encoder and the kinds' boxes learn together; without a remainder, the margin is chosen
+        fit         the same on all samples, ending on whole levels. Then rare patterns are merged away
+
+    Arguments:
+        remainder: A box that is already trained, to take the place of the first phase.
+        kinds: Each sample's kind [N], to take the place of k-means. This is for controls, such as random kinds.
+    """
+
+    kind, steps_per_epoch = "vae", VAETask.steps_per_epoch
+
+    def __init__(
+        self,
+        config: VAEConfig,
+        split: Split,
+        device: torch.device,
+        observer: Observer,
+        *,
+        remainder: box.SpectrumVAE | None = None,
+        kinds: Tensor | None = None,
+    ) -> None:
+        self.config, self.observer, self.samples = config, observer, split.samples.to(device)
+        self.remainder, self.given_kinds = remainder, kinds
+        for option in ("encoder", "decoder"):
+            needs_images = getattr(config, option) == "conv"
+            require(self.samples.ndim == 4 or not needs_images, f"--{option} conv needs images; use --{option} mlp")
+        self.epsilon = choose_epsilon(config.epsilon, split, observer)
+
+        self.box_task = self.margin_rule = None
+        if (
+            config.remainder == "none"
+        ):  # an open ε is set by the worst training sample, which leaves no margin to choose
+            self.margin_rule = margin_rule(config if config.epsilon else replace(config, validation=0), split, device)
+        elif remainder is None:
+            self.box_task = VAETask(config.of_remainder(self.epsilon), split, device, Observer())
+        phases = plan(config, self.box_task is not None)
+        self.schedule = [(phase, epoch) for phase in phases for epoch in range(phase.start, phase.end)]
+        self.epochs = len(self.schedule)
+
+        torch.manual_seed(config.seed)
+        fit_rows = self.margin_rule.fit_rows if self.margin_rule else torch.arange(len(self.samples), device=device)
+        self._build(self._narrowed(training_frame(self.samples, fit_rows)))
+
+    def _own_dim(self, available: int) -> int:
+        return self.config.kind_dim or min(FREE_DIM if self.config.gates == "free" else KIND_DIM, available)
+
+    def _narrowed(self, frame: Frame) -> Frame:
+        """The axes that a kind's widest box spans. Free gates have no shared dimensions."""
+        config, available = self.config, frame.axes.shape[1]
+        require((config.latent_dim or 0) <= available, f"--latent-dim can be at most {available} for this data")
+        available = config.latent_dim or available
+        own = self._own_dim(available)
+        require(own <= available, f"--kind-dim can be at most {available}, the number of latent dimensions here")
+        if config.gates == "free":
+            return frame.leading(own)
+        needed = config.latent_dim or axes_within(frame, self.samples, RESIDUAL_SHARE * self.epsilon / 2)
+        return frame.leading(max(own, needed))
+
+    def _build(self, frame: Frame) -> None:
+        config, width, shape = self.config, frame.axes.shape[1], tuple(self.samples.shape[1:])
+        own, rungs = self._own_dim(width), RUNGS if config.decoder == "affine" else 1
+        architecture = Architecture(
+            shape=shape,
+            kinds=1 if config.gates == "free" else config.kinds,
+            kind_dim=own,
+            lengths=tuple(sorted({math.ceil((width - own) * (rung + 1) / rungs) for rung in range(rungs)})),
+            gates=config.gates,
+            encoder=config.encoder,
+            decoder=config.decoder,
+            threshold=config.threshold,
+            bound=config.bound,
+            epsilon=self.epsilon,
+        )
+        torch.manual_seed(derived_seed(config.seed, "networks"))
+        self.frame, self.model = frame, NeuralVAE(architecture).to(self.samples.device)
+        encoder = self.model.encoder
+        encoder.mean.copy_(frame.mean.view(shape))
+        encoder.scale.fill_(mean_and_radius(self.samples)[1] / math.sqrt(architecture.size))
+        self.model.decoder.kinds.mean.copy_(frame.mean)
+        self.model.decoder.kinds.basis.copy_(frame.axes)
+        coordinates = frame.split(self.samples[:: math.ceil(len(self.samples) / SPREAD_SAMPLES)])[0]
+        self.model.spreads.copy_(quarter_octaves(coordinates.double().square().mean(0)))
+
+        self.neighbours = Neighbours(self.samples, frame)
+        learning = [*encoder.trunk.parameters(), *self.neighbours.parameters()]
+        self.neighbour_optimizer = torch.optim.Adam(learning, fused=True)
+        self.fit = KindsFit(config, self.model, self.samples, frame, self.margin_rule)
+        self.finished: NeuralVAE | None = None
+
+    def step(self, epoch: int, index: int) -> Tensor:
+        phase, own_epoch = self.schedule[epoch]
+        progress = phase.progress(own_epoch + index / self.steps_per_epoch)
+        if phase.name == "remainder":
+            assert self.box_task is not None
+            return self.box_task.step(own_epoch, index)
+        if phase.name != "neighbours":
+            return self.fit.step(phase, progress, (own_epoch, index))
+        loss = self.neighbours.loss(self.model.encoder, stream(self.config.seed, "pairs", own_epoch, index))
+        self.neighbour_optimizer.param_groups[0]["lr"] = NEIGHBOUR_RATE * phase.pace(progress)
+        self.neighbour_optimizer.zero_grad()
+        loss.backward()
+        self.neighbour_optimizer.step()
+        return loss
+
+    def end_epoch(self, epoch: int) -> dict[str, float]:
+        phase, own_epoch = self.schedule[epoch]
+        following, phase_ends = self.schedule[min(epoch + 1, self.epochs - 1)][0], own_epoch + 1 == phase.end
+        if phase.name == "remainder":
+            assert self.box_task is not None
+            figures = self.box_task.end_epoch(own_epoch)
+            if phase_ends:
+                self.remainder, self.box_task = self._box(self.box_task.export()), None
+            return {f"remainder_{name}": value for name, value in figures.items()}
+        if phase.name == "neighbours":
+            if phase_ends:
+                self.fit.start(self._first_kinds(), following)
+            return {}
+        figures = self.fit.end_epoch(phase, following, self.steps_per_epoch)
+        if epoch + 1 == self.epochs:
+            self._finish()
+        return figures
+
+    def _box(self, exported: tuple[dict[str, Any], dict[str, Tensor]]) -> box.SpectrumVAE:
+        model = box.SpectrumVAE(box.Architecture(**exported[0])).to(self.samples.device)
+        model.load_state_dict(exported[1])
+        return model
+
+    def _first_kinds(self) -> Tensor:
+        if self.given_kinds is not None:
+            return self.given_kinds.to(self.samples.device)
+        return self.neighbours.cluster(self.model.encoder, self.samples, self.config, self.config.seed)
+
+    def _finish(self) -> None:
+        whole = self.model.rebuilt(self.remainder, self.epsilon)
+        self.finished = finish(whole, self.samples, self.config, epsilon_is_open=not self.config.epsilon)
+        kinds = int(self.finished.prices.isfinite().any(1).sum())
+        if kinds < whole.architecture.kinds:
+            self.observer.note(
+                f"{kinds} of {whole.architecture.kinds} kinds are left: the others were too rare for Γ₂."
+            )
+        if self.finished.epsilon != self.epsilon:
+            self.observer.note(f"ε = {self.finished.epsilon:g}, the least that brings every training sample within ε/2")
+
+    def export(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        remainder = self._box(self.box_task.export()) if self.box_task else self.remainder
+        model = self.finished or self.model.rebuilt(remainder, self.epsilon)
+        return vars(model.architecture), model.state_dict()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "box_task": self.box_task and self.box_task.state_dict(),
+            "remainder": self.remainder and (vars(self.remainder.architecture), self.remainder.state_dict()),
+            "frame": vars(self.frame),
+            "model": self.model.state_dict(),
+            "neighbours": self.neighbours.state_dict(),
+            "neighbour_optimizer": self.neighbour_optimizer.state_dict(),
+            "fit": self.fit.state_dict(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state["remainder"]:
+            self.remainder, self.box_task = self._box(state["remainder"]), None
+        elif self.box_task:
+            self.box_task.load_state_dict(state["box_task"])
+        self._build(Frame(**{name: tensor.to(self.samples.device) for name, tensor in state["frame"].items()}))
+        self.model.load_state_dict(state["model"])
+        self.neighbours.load_state_dict(state["neighbours"])
+        self.neighbour_optimizer.load_state_dict(state["neighbour_optimizer"])
+        self.fit.load_state_dict(state["fit"])
