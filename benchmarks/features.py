@@ -45,7 +45,7 @@ def main() -> None:
     arrays = {"classes": np.array(dataset.classes)}
     for name, split, count in (("train", dataset.train, options.train), ("test", dataset.held_out, options.test)):
         arrays[f"x_{name}"] = features(model, split.samples[:count])
-        arrays[f"y_{name}"] = split.classes[:count].numpy()
+        arrays[f"y_{name}"] = split.required_labels[:count].numpy()
     np.savez(options.out, **arrays)
 
 

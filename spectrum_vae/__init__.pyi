@@ -4,6 +4,7 @@ from .codec import compress, decompress
 from .families import load, train
 from .generation import blend_spectra, sample_spectra
 from .measurement import measure, measure_autoencoder
+from .neural.model import NeuralVAE
 from .options import VAEConfig
 from .sources import DataOptions, load_data
 from .spiking import spike
@@ -11,6 +12,7 @@ from .spiking import spike
 __all__ = [
     "Autoencoder",
     "DataOptions",
+    "NeuralVAE",
     "SpectrumVAE",
     "VAEConfig",
     "blend_spectra",

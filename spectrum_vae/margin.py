@@ -48,7 +48,7 @@ class MarginRule(ABC):
 
         `errors` [N] are of all training samples. `searching` says whether the epoch held out `validation_rows`.
         """
-        if not searching:
+        if not (searching and len(self.validation_rows)):
             return {}
         held_out = errors[self.validation_rows]
         if float(errors[self.fit_rows].quantile(self.aim())) < 1:  # until then, a miss is not overfitting

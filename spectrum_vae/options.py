@@ -32,7 +32,7 @@ class VAEConfig(Criteria, RunConfig):
     decoder: Literal["affine", "mlp", "conv"] = "affine"
     """mlp and conv add a network beside the affine decoder. The box takes conv, and keeps it only if it saves bits."""
     latent_dim: int | None = None
-    """The dimensions of the widest pattern. Default: as many principal axes as bring every training sample within ε/4."""
+    """The widest pattern's size. Default: as many principal axes as bring every training sample within ε/4."""
     epochs: int = 40
     """An epoch is 40 steps. A neural model takes this many for its remainder, and 1.5 times as many for its kinds."""
     patterns: int = 12

@@ -66,6 +66,12 @@ def vae_path(once):
 
 
 @pytest.fixture(scope="session")
+def neural_path(once):
+    options = {"data": "digits", "model": "neural", "epochs": 8, "device": "cpu"}
+    return once("neural", lambda out: spectrum_vae.train(spectrum_vae.VAEConfig(out=out, **options))) / "ckpt.pt"
+
+
+@pytest.fixture(scope="session")
 def classifier_path(once):
     options = {"data": "digits", "views": "L+light,R+light", "latent_dim": 8, "epochs": 12, "device": "cpu"}
     return once("k2", lambda out: multiview.train(multiview.MultiviewConfig(out=out, **options))) / "ckpt.pt"

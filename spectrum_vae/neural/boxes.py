@@ -48,7 +48,7 @@ class Boxes(nn.Module):
 
     @torch.no_grad()
     def start(self, model: NeuralVAE, samples: Tensor, kinds: Tensor) -> None:
-        """Each kind starts as the PCA of its samples: its centre, its axes, its ranges, and the encoder's linear part."""
+        """A kind starts as the PCA of its samples: its centre, axes and ranges, and the encoder's linear part."""
         decoder, arch = model.decoder.kinds, model.architecture
         self.in_use.copy_(kinds.bincount(minlength=arch.kinds) > 0)
         basis, direct = self.frame.axes @ self.rotation, model.encoder.direct
@@ -99,9 +99,6 @@ class Boxes(nn.Module):
         self.levels.copy_(torch.stack([best_levels(w, True)[0] for w in weights.flatten(0, 1)]).view_as(weights))
         self.fixed = True
 
-    def prices(self, bits: Tensor) -> Tensor:
-        return bits.detach().masked_fill(~self.in_use[:, None], math.inf)
-
     @torch.no_grad()
     def write(self, model: NeuralVAE) -> None:
         """Give the model the basis and the boxes as they stand."""
@@ -110,7 +107,8 @@ class Boxes(nn.Module):
         decoder.basis.copy_(self.frame.axes @ self.rotation)
         decoder.half_ranges.copy_(half_ranges)
         model.axes.copy_(self.rotation.T)
-        model.prices.copy_(self.prices(bits))
+        model.bits.copy_(bits)
+        model.in_use.copy_(self.in_use[:, None])
 
     def get_extra_state(self) -> bool:
         return self.fixed

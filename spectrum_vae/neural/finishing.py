@@ -28,13 +28,13 @@ def routes(model: NeuralVAE, samples: Tensor, limit: float) -> Route:
 
 def drop_idle_rungs(model: NeuralVAE) -> None:
     """Keep a rung, in all kinds alike, only if on average it is much cheaper than the next one kept."""
-    bits = model.prices[model.prices[:, -1].isfinite()].mean(0).tolist()
+    bits = model.bits[model.in_use[:, -1]].mean(0).tolist()
     above = bits[-1]
     for rung in reversed(range(len(bits) - 1)):
         if bits[rung] <= min(above - LEAST_SAVING, MOST_SHARE * above):
             above = bits[rung]
         else:
-            model.prices[:, rung] = math.inf
+            model.in_use[:, rung] = False
 
 
 def merge_rare(model: NeuralVAE, samples: Tensor, criteria: Criteria) -> NeuralVAE:
@@ -60,7 +60,7 @@ def _spiking(model: NeuralVAE, samples: Tensor) -> Tensor:
 
 def _to_drop(model: NeuralVAE, counts: Tensor) -> int:
     """The rarest of `model.masks`. But a ladder's widest box covers the most, so it is filled up from below."""
-    kinds = model.prices.isfinite().nonzero()[:, 0].tolist()
+    kinds = model.in_use.nonzero()[:, 0].tolist()
     ladders = kinds + [-1] * (len(counts) - len(kinds))  # the remainder's patterns are one more ladder
     rarest = int(counts.argmin())
     if ladders[rarest] in ladders[rarest + 1 :]:
@@ -72,9 +72,9 @@ def _to_drop(model: NeuralVAE, counts: Tensor) -> int:
 
 
 def _without(model: NeuralVAE, row: int) -> NeuralVAE:
-    in_use = model.prices.isfinite().nonzero()
+    in_use = model.in_use.nonzero()
     if row < len(in_use):
-        model.prices[tuple(in_use[row])] = math.inf
+        model.in_use[tuple(in_use[row])] = False
         return model
     assert model.decoder.remainder is not None
     return model.rebuilt(codebook.without_box(model.decoder.remainder, row - len(in_use)), model.epsilon)
@@ -128,8 +128,8 @@ def finish(model: NeuralVAE, samples: Tensor, criteria: Criteria, epsilon_is_ope
             model = model.rebuilt(None, least_epsilon(model, samples))
         elif not cover(model, samples):
             break
-        patterns = int(model.prices.isfinite().sum())
+        patterns = int(model.in_use.sum())
         model = merge_rare(model, samples, criteria)
-        if int(model.prices.isfinite().sum()) == patterns:
+        if int(model.in_use.sum()) == patterns:
             break
     return model

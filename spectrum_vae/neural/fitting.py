@@ -74,6 +74,7 @@ class KindsFit:
     def start(self, kinds: Tensor, phase: Phase) -> None:
         self.kinds = kinds
         self.boxes.start(self.model, self.samples, kinds)
+        self.boxes.write(self.model)
         if self.margin_rule:
             self._find_hardest(phase)
 
@@ -146,7 +147,7 @@ class KindsFit:
         """Writes the boxes into the model, and returns figures for the history."""
         orthonormalize(self.boxes.rotation)
         self.boxes.write(self.model)
-        widest = self.model.prices[self.boxes.in_use, -1]
+        widest = self.model.bits[self.boxes.in_use, -1]
         figures = {"kind_bits": float(objective.description_bits(widest)), "within_own_kind": float(self.held) / steps}
         self.held.zero_()
         if self.margin_rule:
@@ -160,10 +161,9 @@ class KindsFit:
     def _find_hardest(self, phase: Phase) -> Tensor:
         """Each kind's hardest samples, for the next epoch. Returns every sample's error, in units of ε/2."""
         assert self.margin_rule is not None
-        self.boxes.write(self.model)
-        self.model.prices[:, :-1] = math.inf  # only the widest boxes matter here
+        self.model.in_use[:, :-1] = False  # only the widest boxes matter here
         found = routes(self.model, self.samples, NEAR_MARGIN * self.margin_rule.margin * self.tolerance)
-        self.boxes.write(self.model)
+        self.model.in_use.copy_(self.boxes.in_use[:, None])
         pool = self._rows(phase)
         ranked = pool[found.errors[pool].argsort(descending=True, stable=True)]
         # Every kind needs its own hardest samples, or nothing would stop its box from shrinking.

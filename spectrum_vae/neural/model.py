@@ -1,5 +1,6 @@
 """The neural Spectrum VAE."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +20,7 @@ from spectrum_vae.tolerance import PASSING
 
 # The tensors that a coded file's fingerprint covers, beside the path's. To add one would orphan every file.
 FINGERPRINTED = (
-    *("prices", "axes", "spreads"),
+    *("in_use", "axes", "spreads"),
     *(f"decoder.kinds.{name}" for name in ("mean", "basis", "half_ranges", "centres", "mirrors")),
 )
 
@@ -32,7 +33,8 @@ class NeuralVAE(BaseVAE):
     """
 
     decoder: Decoder
-    prices: Tensor  # [M, J]: the bits that each kind's rungs were trained for; infinite for one that was merged away
+    bits: Tensor  # [M, J]: what each kind's rungs were trained for. Only routing reads them
+    in_use: Tensor  # bool [M, J]: false for a pattern that was merged away
     axes: Tensor  # [n, n]: the data's principal axes in the basis, for the entropy coder
     spreads: Tensor  # [n]: the standard deviation along each, as a whole number of quarter octaves
 
@@ -41,7 +43,8 @@ class NeuralVAE(BaseVAE):
         super().__init__(arch.shape, sum(arch.parts), arch.threshold, arch.bound, arch.epsilon)
         self.architecture = architecture
         self.encoder, self.decoder = Encoder(architecture), Decoder(architecture)
-        self.register_buffer("prices", torch.zeros(architecture.kinds, architecture.rungs))
+        self.register_buffer("bits", torch.zeros(architecture.kinds, architecture.rungs))
+        self.register_buffer("in_use", torch.ones_like(self.bits, dtype=torch.bool))
         self.register_buffer("axes", torch.eye(architecture.width))
         self.register_buffer("spreads", torch.zeros(architecture.width, dtype=torch.long))
 
@@ -61,12 +64,17 @@ class NeuralVAE(BaseVAE):
         architecture = replace(self.architecture, remainder=remainder and vars(remainder.architecture), epsilon=epsilon)
         weights = {name: w for name, w in self.state_dict().items() if not name.startswith("decoder.remainder.")}
         weights |= remainder.state_dict(prefix="decoder.remainder.") if remainder else {}
-        return self.from_weights(vars(architecture), weights).to(self.prices.device)
+        return self.from_weights(vars(architecture), weights).to(self.bits.device)
 
     @property
     def limit(self) -> float:
         """The error up to which a sample passes."""
         return PASSING * self.epsilon / 2
+
+    @property
+    def prices(self) -> Tensor:
+        """[M, J]: each pattern's bits, or infinity where it is not in use."""
+        return self.bits.where(self.in_use, math.inf)
 
     def _targets(self, x: Tensor) -> Targets:
         basis = self.decoder.kinds.basis
@@ -107,11 +115,11 @@ class NeuralVAE(BaseVAE):
 
     @property
     def masks(self) -> Tensor | None:
-        """The kinds' patterns, in the order of `prices`, and then the remainder's."""
+        """The kinds' patterns, in the order of `in_use`, and then the remainder's."""
         arch, remainder = self.architecture, self.decoder.remainder
         if arch.gates == "free":
             return None
-        kinds, rungs = self.prices.isfinite().cpu().nonzero().unbind(1)
+        kinds, rungs = self.in_use.cpu().nonzero().unbind(1)
         blocks = nn.functional.one_hot(kinds, arch.kinds).repeat_interleave(arch.kind_dim, 1)
         masks = torch.cat([blocks, self.decoder.kinds.on_rung.cpu()[rungs, arch.kind_dim :]], 1)
         return (masks if remainder is None else torch.block_diag(masks, remainder.masks.cpu())).bool()

@@ -75,9 +75,8 @@ class NeuralTask:
         self.epsilon = choose_epsilon(config.epsilon, split, observer)
 
         self.box_task = self.margin_rule = None
-        if (
-            config.remainder == "none"
-        ):  # an open ε is set by the worst training sample, which leaves no margin to choose
+        if config.remainder == "none":
+            # An open ε is set by the worst training sample, which leaves no margin to choose.
             self.margin_rule = margin_rule(config if config.epsilon else replace(config, validation=0), split, device)
         elif remainder is None:
             self.box_task = VAETask(config.of_remainder(self.epsilon), split, device, Observer())
@@ -181,11 +180,9 @@ class NeuralTask:
     def _finish(self) -> None:
         whole = self.model.rebuilt(self.remainder, self.epsilon)
         self.finished = finish(whole, self.samples, self.config, epsilon_is_open=not self.config.epsilon)
-        kinds = int(self.finished.prices.isfinite().any(1).sum())
+        kinds = int(self.finished.in_use.any(1).sum())
         if kinds < whole.architecture.kinds:
-            self.observer.note(
-                f"{kinds} of {whole.architecture.kinds} kinds are left: the others were too rare for Γ₂."
-            )
+            self.observer.note(f"{kinds} of {whole.architecture.kinds} kinds are left: the rest were too rare for Γ₂.")
         if self.finished.epsilon != self.epsilon:
             self.observer.note(f"ε = {self.finished.epsilon:g}, the least that brings every training sample within ε/2")
 
