@@ -34,7 +34,7 @@ class VAEConfig(Criteria, RunConfig):
     latent_dim: int | None = None
     """The widest pattern's size. Default: as many principal axes as bring every training sample within ε/4."""
     epochs: int = 40
-    """An epoch is 40 steps. A neural model takes this many for its remainder, and 1.5 times as many for its kinds."""
+    """An epoch is 40 steps. A neural model takes this many for its remainder, and 1.65 times as many for its kinds."""
     patterns: int = 12
     """The most patterns that the box, or a neural model's remainder, holds."""
     coverage: float = 0.99

@@ -48,10 +48,10 @@ class Boxes(nn.Module):
 
     @torch.no_grad()
     def start(self, model: NeuralVAE, samples: Tensor, kinds: Tensor) -> None:
-        """A kind starts as the PCA of its samples: its centre, axes and ranges, and the encoder's linear part."""
+        """A kind starts as the PCA of its samples: its centre, its axes and its ranges."""
         decoder, arch = model.decoder.kinds, model.architecture
         self.in_use.copy_(kinds.bincount(minlength=arch.kinds) > 0)
-        basis, direct = self.frame.axes @ self.rotation, model.encoder.direct
+        basis = self.frame.axes @ self.rotation
         shares = torch.arange(1, arch.rungs + 1, device=kinds.device)[:, None] / arch.rungs
         front = torch.eye(arch.kind_dim, arch.width, device=kinds.device)
         for kind in self.in_use.nonzero()[:, 0].tolist():
@@ -66,11 +66,6 @@ class Boxes(nn.Module):
             spread = decoder.turned(members, torch.full_like(members[:, 0], kind).long(), inverse=True).square().mean(0)
             half_ranges = START_SPREADS * spread.sqrt() + 1e-3 * self.tolerance / math.sqrt(arch.width)
             self.log_ranges[kind] = (shares * half_ranges).log()
-
-            axes = decoder.turned(front, torch.full_like(front[:, 0], kind).long())
-            block = slice(kind * arch.kind_dim, (kind + 1) * arch.kind_dim)
-            direct.weight[block] = axes @ basis.T
-            direct.bias[block] = -(axes @ decoder.centres[kind]) / model.encoder.scale
         if decoder.path is not None:
             decoder.path.unit.fill_(self.tolerance / PATH_UNITS)
 

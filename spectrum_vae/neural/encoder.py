@@ -46,7 +46,7 @@ TRUNKS = {"mlp": mlp_trunk, "conv": conv_trunk}
 class Encoder(nn.Module):
     """With x standardized and h = trunk(x), the scores are `gates`(h) and the values `direct`(x) + `values`(h).
 
-    The linear part starts as each kind's own principal axes, so the network has only to learn what they miss.
+    The values start at 0, the centre of each kind's box. All that they learn comes through the spiking step.
     """
 
     mean: Tensor  # of a sample's shape

@@ -19,6 +19,7 @@ BATCH = 1024
 # A rung splits a kind by difficulty, which makes its patterns mean less. So it must save much:
 LEAST_SAVING, MOST_SHARE = 12, 0.7  # this many bits, and all but this share of those of the rung above it
 EPSILON_DIGITS = 3
+REACH_STEP = 0.97  # by which the kinds' reach shrinks, each time that the remainder is too rare
 
 
 def routes(model: NeuralVAE, samples: Tensor, limit: float) -> Route:
@@ -47,6 +48,10 @@ def merge_rare(model: NeuralVAE, samples: Tensor, criteria: Criteria) -> NeuralV
         if counts.all() and dominant_ratio(counts, criteria.p0).ratio >= criteria.min_dominant_ratio:
             break
         dropped = _to_drop(model, counts)
+        if dropped is None:
+            model.reach *= REACH_STEP
+            spiking = _spiking(model, samples)
+            continue
         model = _without(model, dropped)
         if counts[dropped]:
             moved = (seen.index == rows[dropped]).nonzero()[:, 0]
@@ -58,8 +63,11 @@ def _spiking(model: NeuralVAE, samples: Tensor) -> Tensor:
     return torch.cat([(model.encode(as_float(x)) > 0).cpu() for x in samples.split(BATCH)])
 
 
-def _to_drop(model: NeuralVAE, counts: Tensor) -> int:
-    """The rarest of `model.masks`. But a ladder's widest box covers the most, so it is filled up from below."""
+def _to_drop(model: NeuralVAE, counts: Tensor) -> int | None:
+    """The rarest of `model.masks`. But a ladder's widest box covers the most, so it is filled up from below.
+
+    None where the rarest is the remainder's only box. That one must stay, and take more samples from the kinds.
+    """
     kinds = model.in_use.nonzero()[:, 0].tolist()
     ladders = kinds + [-1] * (len(counts) - len(kinds))  # the remainder's patterns are one more ladder
     rarest = int(counts.argmin())
@@ -67,8 +75,7 @@ def _to_drop(model: NeuralVAE, counts: Tensor) -> int:
         return rarest
     if ladders[rarest] in ladders[:rarest]:
         return rarest - 1
-    # The remainder's last box must stay. It gains what a kind leaves.
-    return rarest if rarest < len(kinds) else int(counts[: len(kinds)].argmin())
+    return rarest if rarest < len(kinds) else None
 
 
 def _without(model: NeuralVAE, row: int) -> NeuralVAE:

@@ -32,6 +32,7 @@ FIRST_MISS_PRICE, PRICE_RATE = 100.0, 0.5  # in bits; and how fast its logarithm
 # Adam's rates, beside the box's. That of the centres is in units of ε/2.
 NETWORK_RATE, CENTRE_RATE = 3e-4, 2e-3
 OWN_RANGE_RATE = 0.005  # slower than the ranges that all kinds share, since a kind has fewer samples to learn from
+FIRST_PACE = 3.0  # on the encoder's rates, while it learns alone
 MIRROR_RATE, DIRECT_RATE = 0.01, 0.01  # for a whole vector
 
 
@@ -71,15 +72,12 @@ class KindsFit:
         self.rates = [rate for _, rate in groups]
         self.optimizer = torch.optim.Adam([{"params": group} for group, _ in groups], betas=BETAS, fused=True)
 
-    def start(self, kinds: Tensor, phase: Phase) -> None:
+    def start(self, kinds: Tensor) -> None:
         self.kinds = kinds
         self.boxes.start(self.model, self.samples, kinds)
-        self.boxes.write(self.model)
-        if self.margin_rule:
-            self._find_hardest(phase)
 
     def _rows(self, phase: Phase) -> Tensor:
-        if self.margin_rule and phase.searching:
+        if self.margin_rule and phase.name != "fit":
             return self.margin_rule.fit_rows
         return torch.arange(len(self.samples), device=self.samples.device)
 
@@ -89,8 +87,11 @@ class KindsFit:
         encoding, targets = self.model.encoder(x), Targets.of(x, self.decoder, self.boxes.project)
         return place(self.decoder, targets, encoding.values, kinds, half_ranges), encoding.scores
 
-    def loss(self, rows: Tensor, hinge_weight: float) -> tuple[LossTerms, Tensor]:
-        """The terms for the typical samples `rows`, and the share of those that their kinds hold."""
+    def loss(self, rows: Tensor, hinge_weight: float | None) -> tuple[LossTerms, Tensor]:
+        """The terms for the typical samples `rows`, and the share of those that their kinds hold.
+
+        Without a `hinge_weight`, the hardest samples are left out.
+        """
         half_ranges, bits = self.boxes.ranges_and_bits(self.decoder)
         kinds = self.kinds[rows]
         placed, scores = self._place(rows, kinds, half_ranges)
@@ -102,7 +103,7 @@ class KindsFit:
         else:
             gates = objective.GATE_WEIGHT * scale * nn.functional.cross_entropy(scores, kinds)
         error = objective.ERROR_WEIGHT * scale * placed.squared_own_errors.mean() / self.tolerance**2
-        if self.margin_rule is None:
+        if self.margin_rule is None or hinge_weight is None:
             code = objective.expected_code(bits[kinds], errors, self.log_miss_price.exp())
             worst = torch.zeros_like(code)
         else:  # the widest boxes answer to the worst samples alone
@@ -124,18 +125,33 @@ class KindsFit:
 
     def step(self, phase: Phase, progress: float, key: tuple[int, int]) -> Tensor:
         """`key` is the step's epoch and index, from which its samples are drawn."""
-        if not phase.searching and progress >= FIX_AFTER and not self.boxes.fixed:
-            self.boxes.fix_levels(self.decoder)
+        pace = phase.pace(progress) * (FIRST_PACE if phase.name == "values" else 1)
         for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
-            group["lr"] = rate * phase.pace(progress)
+            group["lr"] = rate * pace
         pool = self._rows(phase)
         drawn = torch.randint(len(pool), (TYPICAL,), generator=stream(self.config.seed, "typical", *key))
-        terms, held = self.loss(pool[drawn.to(pool.device)], phase.hinge_weight(progress))
+        rows = pool[drawn.to(pool.device)]
         self.optimizer.zero_grad()
-        terms.total.backward()
-        self.optimizer.step()
+        if phase.name == "values":
+            return self._step_encoder(rows)
+        if phase.name == "fit" and progress >= FIX_AFTER and not self.boxes.fixed:
+            self.boxes.fix_levels(self.decoder)
+        loss = self._step_all(rows, phase.hinge_weight(progress))
         if key[1] % 2:  # the steps are tangent, so the basis drifts slowly
             orthonormalize(self.boxes.rotation)
+        return loss
+
+    def _step_encoder(self, rows: Tensor) -> Tensor:
+        terms, _ = self.loss(rows, None)
+        loss = terms.error + terms.gates
+        loss.backward(inputs=list(self.model.encoder.parameters()))
+        self.optimizer.step()
+        return loss
+
+    def _step_all(self, rows: Tensor, hinge_weight: float) -> Tensor:
+        terms, held = self.loss(rows, hinge_weight)
+        terms.total.backward()
+        self.optimizer.step()
         if not self.boxes.fixed:
             self.log_miss_price += PRICE_RATE * (self.config.kind_share - held)
             self.log_miss_price.clamp_(0, objective.MOST_LOG_PRICE)
@@ -147,6 +163,10 @@ class KindsFit:
         """Writes the boxes into the model, and returns figures for the history."""
         orthonormalize(self.boxes.rotation)
         self.boxes.write(self.model)
+        if phase.name == "values":
+            if self.margin_rule and following != phase:
+                self._find_hardest(following)
+            return {}
         widest = self.model.bits[self.boxes.in_use, -1]
         figures = {"kind_bits": float(objective.description_bits(widest)), "within_own_kind": float(self.held) / steps}
         self.held.zero_()

@@ -35,6 +35,7 @@ class NeuralVAE(BaseVAE):
     decoder: Decoder
     bits: Tensor  # [M, J]: what each kind's rungs were trained for. Only routing reads them
     in_use: Tensor  # bool [M, J]: false for a pattern that was merged away
+    reach: Tensor  # the share of ε/2 up to which a kind keeps a sample: 1, unless the remainder would be too rare
     axes: Tensor  # [n, n]: the data's principal axes in the basis, for the entropy coder
     spreads: Tensor  # [n]: the standard deviation along each, as a whole number of quarter octaves
 
@@ -45,6 +46,7 @@ class NeuralVAE(BaseVAE):
         self.encoder, self.decoder = Encoder(architecture), Decoder(architecture)
         self.register_buffer("bits", torch.zeros(architecture.kinds, architecture.rungs))
         self.register_buffer("in_use", torch.ones_like(self.bits, dtype=torch.bool))
+        self.register_buffer("reach", torch.ones(()))
         self.register_buffer("axes", torch.eye(architecture.width))
         self.register_buffer("spreads", torch.zeros(architecture.width, dtype=torch.long))
 
@@ -68,8 +70,8 @@ class NeuralVAE(BaseVAE):
 
     @property
     def limit(self) -> float:
-        """The error up to which a sample passes."""
-        return PASSING * self.epsilon / 2
+        """The error up to which a sample passes in a kind."""
+        return PASSING * float(self.reach) * self.epsilon / 2
 
     @property
     def prices(self) -> Tensor:

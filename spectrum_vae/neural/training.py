@@ -27,6 +27,7 @@ from spectrum_vae.tolerance import choose_epsilon
 KIND_DIM, FREE_DIM = 12, 32  # r, with kinds and with free gates
 RUNGS = 4  # of each kind. A decoder with a path would have to run once for each, and has one
 NEIGHBOUR_SHARE, NEIGHBOUR_RATE = 0.5, 3e-3  # that phase's length, as a share of `epochs`; and Adam's rate in it
+VALUES_SHARE = 0.15  # of `epochs`: boxes that were fitted to an untrained encoder would grow without end
 SPREAD_SAMPLES = 8192  # for the entropy coder's statistics
 
 
@@ -36,6 +37,7 @@ def plan(config: VAEConfig, trains_remainder: bool) -> list[Phase]:
     phases = [
         Phase("remainder", 0, config.epochs * trains_remainder),
         Phase("neighbours", 0, math.ceil(NEIGHBOUR_SHARE * config.epochs)),
+        Phase("values", 0, math.ceil(VALUES_SHARE * config.epochs)),
         Phase("search", 0, search),
         Phase("fit", search, config.epochs),
     ]
@@ -47,6 +49,7 @@ class NeuralTask:
 
         remainder   a box, trained on all samples exactly as `--model box` trains it
         neighbours  the encoder's trunk learns which samples are alike; k-means then gives the kinds
+        values      the encoder alone learns each kind's values, through the spiking step, in boxes from a PCA
         search      the encoder and the kinds' boxes learn together; without a remainder, the margin is chosen
         fit         the same on all samples, ending on whole levels. Then rare patterns are merged away
 
@@ -160,7 +163,7 @@ class NeuralTask:
             return {f"remainder_{name}": value for name, value in figures.items()}
         if phase.name == "neighbours":
             if phase_ends:
-                self.fit.start(self._first_kinds(), following)
+                self.fit.start(self._first_kinds())
             return {}
         figures = self.fit.end_epoch(phase, following, self.steps_per_epoch)
         if epoch + 1 == self.epochs:

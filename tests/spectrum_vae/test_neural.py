@@ -140,7 +140,7 @@ def started_task(digits, vae_path, **options):
 def test_the_encoders_gradient_comes_through_spike(digits, vae_path, monkeypatch, short_epochs, gates):
     task = started_task(digits, vae_path, gates=gates)
     encoder = task.model.encoder
-    encoder.values.weight.data.normal_(std=0.01)  # it starts at 0, which would hide the trunk behind it
+    train_through(task, [3])  # the values start at 0, which would hide the trunk behind them
     weights = [encoder.direct.weight, encoder.values.weight, encoder.trunk[1].weight]
 
     def gradients():
@@ -156,19 +156,20 @@ def test_the_encoders_gradient_comes_through_spike(digits, vae_path, monkeypatch
 def test_errors_are_worse_with_the_encoder_frozen_at_its_start(digits, vae_path, short_epochs):
     errors = {}
     for frozen in (False, True):
-        task = started_task(digits, vae_path, kind_dim=4)
-        task.model.encoder.requires_grad_(not frozen)
-        train_through(task, range(3, task.epochs - 1))
-        with torch.no_grad():
-            placed, _ = task.fit._place(torch.arange(1437), task.fit.kinds, task.model.decoder.kinds.half_ranges)
-        errors[frozen] = placed.squared_own_errors.mean()
-    assert errors[True] > 1.01 * errors[False]
+        task = started_task(digits, vae_path)
+        if frozen:
+            task.fit.rates[:3] = 0, 0, 0  # the encoder's
+        before = task.model.encoder.direct.weight.clone()
+        model = train_through(task, range(3, task.epochs - 1)).model
+        assert model.encoder.direct.weight.equal(before) == frozen
+        errors[frozen] = errors_of(model, digits.test.samples).mean()
+    assert errors[True] > 1.2 * errors[False]
 
 
 def test_no_label_is_used(digits, short_epochs):
     x, labels = digits.train.samples[:300], digits.train.labels[:300]
     first, second = (
-        train_through(NeuralTask(config(epochs=2), Split((x,), y), CPU, Observer()), range(5)).export()[1]
+        train_through(NeuralTask(config(epochs=2), Split((x,), y), CPU, Observer()), range(6)).export()[1]
         for y in (labels, None)
     )
     torch.testing.assert_close(first, second, rtol=0, atol=0)
@@ -177,16 +178,17 @@ def test_no_label_is_used(digits, short_epochs):
 @pytest.mark.parametrize(
     "options", [{"decoder": "mlp", "remainder": "none"}, {"decoder": "conv", "encoder": "conv"}], ids=["mlp", "conv"]
 )
-def test_networks_learn_and_are_certified(tmp_path, digits, short_epochs, options):
+def test_network_decoders_are_certified(tmp_path, digits, short_epochs, options):
     path = spectrum_vae.train(config(tmp_path, epochs=4, kinds=2, kind_dim=4, epsilon=3.2, patterns=1, **options))
     model, report, x = spectrum_vae.load(path), spectrum_vae.measure(path), digits.train.samples
     check_claims(model, report, x)
     assert report.compatible
     assert report.slack >= 1
-    z = model.encode(x)
-    for parameter in model.decoder.kinds.path.parameters():
-        parameter.zero_()
-    assert (model.decode(z) - x).square().mean() > 1.01 * (spectrum_vae.load(path).decode(z) - x).square().mean()
+    kinds = model.decoder.kinds
+    own = kinds.half_ranges[0, 0, :4] * torch.tensor([[-1.0], [0.0], [1.0]])
+    low, middle, high = kinds.bend(own, torch.zeros(3, dtype=torch.long))
+    assert (low + high - 2 * middle).norm() > 0  # the decoder is not affine on its boxes
+    assert kinds.sum.log_balance != pytest.approx(math.log(0.1), abs=0.01)  # and its certificate was in the loss
 
 
 def test_free_gates_fall_silent_on_their_own(tmp_path, digits, short_epochs):
@@ -209,13 +211,16 @@ def test_an_open_epsilon_is_the_least_that_is_compatible(tmp_path, digits, short
 
 def test_rare_patterns_are_merged_until_the_ratio_holds(neural_path, digits):
     x, model = digits.train.samples, spectrum_vae.load(neural_path)
-    for ratio in (40, 1e6):
+    for ratio in (25, 1e6):
         patterns = len(model.masks)
         model = finishing.merge_rare(model, x, Criteria(min_dominant_ratio=ratio))
         counts = count_patterns(model.encode(x)).counts
         assert len(counts) == len(model.masks) < patterns
         assert dominant_ratio(counts).ratio >= min(ratio, len(x))
         assert errors_of(model, x).max() <= model.epsilon / 2
+        assert model.in_use.any() == (
+            ratio == 25
+        )  # a rare remainder fills up, and costs the kinds no more than it must
 
 
 @pytest.mark.parametrize("shape", [(2,), (9, 7)])
@@ -238,8 +243,8 @@ class CtrlC(Observer):
 @pytest.mark.parametrize("options", [{}, {"remainder": "none", "decoder": "mlp"}], ids=["remainder", "pure"])
 def test_resuming_is_exact_in_every_phase(tmp_path, short_epochs, options):
     broken = config(tmp_path / "broken", epochs=2, epsilon=3.2, kinds=3, train_size=400, resume=True, **options)
-    last = 30 if options else 50
-    for step in itertools.takewhile(lambda step: step < last - 1, (4, 9, 14, 25, 36, 45)):
+    last = 40 if options else 60
+    for step in itertools.takewhile(lambda step: step < last - 1, (4, 9, 14, 25, 36, 45, 55)):
         with pytest.raises(KeyboardInterrupt):
             spectrum_vae.train(broken, CtrlC(step))
         assert spectrum_vae.load(broken.out).encode(torch.rand(2, 1, 8, 8)).isfinite().all()
