@@ -1,6 +1,7 @@
 """Training the encoder and the kinds' boxes together, for a short code."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -58,7 +59,7 @@ class KindsFit:
         encoder, arch = model.encoder, model.architecture
         network = [*encoder.trunk.parameters(), *encoder.gates.parameters(), *encoder.values.parameters()]
         path = [p for part in (self.decoder.path, self.decoder.sum) if part for p in part.parameters()]
-        groups: list[tuple[list[nn.Parameter], float]] = [
+        groups: list[tuple[Sequence[Tensor], float]] = [
             (network, NETWORK_RATE),
             ([encoder.direct.weight], DIRECT_RATE / math.sqrt(arch.size)),
             ([encoder.direct.bias], CENTRE_RATE * self.tolerance / float(encoder.scale)),

@@ -63,7 +63,8 @@ class NeuralVAE(BaseVAE):
 
     def rebuilt(self, remainder: SpectrumVAE | None, epsilon: float) -> "NeuralVAE":
         """A copy with this remainder, for this ε."""
-        architecture = replace(self.architecture, remainder=remainder and vars(remainder.architecture), epsilon=epsilon)
+        described = vars(remainder.architecture) if remainder else None
+        architecture = replace(self.architecture, remainder=described, epsilon=epsilon)
         weights = {name: w for name, w in self.state_dict().items() if not name.startswith("decoder.remainder.")}
         weights |= remainder.state_dict(prefix="decoder.remainder.") if remainder else {}
         return self.from_weights(vars(architecture), weights).to(self.bits.device)
@@ -124,7 +125,9 @@ class NeuralVAE(BaseVAE):
         kinds, rungs = self.in_use.cpu().nonzero().unbind(1)
         blocks = nn.functional.one_hot(kinds, arch.kinds).repeat_interleave(arch.kind_dim, 1)
         masks = torch.cat([blocks, self.decoder.kinds.on_rung.cpu()[rungs, arch.kind_dim :]], 1)
-        return (masks if remainder is None else torch.block_diag(masks, remainder.masks.cpu())).bool()
+        if remainder is not None and remainder.masks is not None:
+            masks = torch.block_diag(masks, remainder.masks.cpu())
+        return masks.bool()
 
     @property
     def remainder_dims(self) -> Tensor | None:

@@ -93,7 +93,8 @@ def route(
     scores = encoding.scores.masked_fill(~in_use.any(1), -math.inf)
     surprise = (-scores.log_softmax(1) / math.log(2)).double().clamp(max=MISS_COST / 2)
     best_cost = surprise.new_full((len(scores),), math.inf)
-    best = Route(*scores.new_zeros(2, len(scores), dtype=torch.long), scores.new_full((len(scores),), math.inf))
+    first = scores.new_zeros(len(scores), dtype=torch.long)
+    best = Route(first, first.clone(), scores.new_full((len(scores),), math.inf))
 
     favourites = scores.argsort(dim=1, descending=True, stable=True)[:, : int(in_use.any(1).sum())]
     for rank, ranked in enumerate(favourites.unbind(1)):
