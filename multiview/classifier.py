@@ -7,12 +7,13 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor, nn
 
-from mdl_tools.errors import require
+from mdl_tools.errors import InputError, require
 from multiview.config import MultiviewConfig
-from multiview.encoders import Encoder, GivenEncoder, mu_and_sigma
+from multiview.encoders import Encoder, mu_and_sigma
+from multiview.given import Encoders, for_each_view, given_in, make_encoder, restore
 from multiview.inputs import Array, checked_views, require_finite, view_title
 from multiview.priors import make_regularizer
-from spectrum_core.checkpoint import Checkpoint, load_checkpoint, restore_weights
+from spectrum_core.checkpoint import Checkpoint, load_checkpoint
 from spectrum_core.observer import Observer
 from spectrum_core.seeding import stream
 from spectrum_vae.spiking import spike
@@ -51,8 +52,7 @@ class Classifier(nn.Module):
         config: Its options.
         shapes: The shape of one sample in each view.
         classes: The names of the C classes. A label is an index into them.
-        encoders: A module for each view, in place of ours. It maps a batch of floats to [B, 2d]: μ, and then the
-            values from which `mu_and_sigma` makes σ. Its weights are kept as given.
+        encoders: Your own networks in place of ours, as `multiview.train` takes them. The model holds copies.
     """
 
     def __init__(
@@ -60,27 +60,52 @@ class Classifier(nn.Module):
         config: MultiviewConfig,
         shapes: Sequence[tuple[int, ...]],
         classes: Sequence[str],
-        encoders: Sequence[nn.Module] | None = None,
+        encoders: Encoders | None = None,
     ) -> None:
         super().__init__()
         self.config, self.shapes, self.classes = config, list(shapes), tuple(classes)
         views, class_count = len(shapes), len(classes)
         config.require_model_size(class_count, views)
-        if encoders is None:
-            self.encoders = nn.ModuleList(Encoder(config, shape, k) for k, shape in enumerate(shapes))
-        else:
-            require(len(encoders) == views, f"{views} views need {views} encoders, got {len(encoders)}")
-            self.encoders = nn.ModuleList(GivenEncoder(e, config.latent_dim, k) for k, e in enumerate(encoders))
+        given = for_each_view(encoders, views)
+        self.encoders = nn.ModuleList(make_encoder(config, shape, k, given[k]) for k, shape in enumerate(shapes))
         self.head = make_head(config, views, class_count)
         self.regularizer = make_regularizer(config, class_count, views)
         code = torch.zeros(class_count, views, config.latent_dim)
         self.pattern_code = nn.Parameter(code) if config.pattern_penalty else None
 
     @classmethod
-    def from_checkpoint(cls, checkpoint: Checkpoint, encoders: Sequence[nn.Module] | None = None) -> "Classifier":
-        model = cls(MultiviewConfig.from_values(checkpoint.config), **checkpoint.architecture, encoders=encoders)
-        restore_weights(model, checkpoint.weights)
+    def from_checkpoint(cls, checkpoint: Checkpoint, encoders: Encoders | None = None) -> "Classifier":
+        """The model, in eval mode. See `load` for `encoders`."""
+        if not (isinstance(encoders, str) and "," in encoders):
+            return cls._restored(checkpoint, encoders)
+        failures = []
+        for candidate in map(str.strip, encoders.split(",")):
+            try:
+                return cls._restored(checkpoint, candidate)
+            except InputError as error:
+                failures.append(f"{candidate}: {error}")
+        raise InputError(f"none of the encoders will do. {'. '.join(failures)}")
+
+    @classmethod
+    def _restored(cls, checkpoint: Checkpoint, encoders: Encoders | None) -> "Classifier":
+        given = for_each_view(encoders, len(checkpoint.architecture["shapes"]))
+        is_own = [f"encoders.{k}.probe" in checkpoint.weights for k in range(len(given))]
+        require(any(is_own) or encoders is None, "this model was trained with built-in encoders; leave out `encoders`")
+        for k, own in enumerate(is_own):
+            require(
+                given[k] is not None or not own,
+                f"view {k + 1} of this model has your own encoder, and a checkpoint holds its weights but no code; "
+                "give --encoder MODULE:FACTORY, or from Python pass the module as `encoders`",
+            )
+        chosen = [encoder if own else None for encoder, own in zip(given, is_own, strict=True)]
+        model = cls(MultiviewConfig.from_values(checkpoint.config), **checkpoint.architecture, encoders=chosen)
+        restore(model, checkpoint.weights)
         return model.eval()
+
+    @property
+    def own_encoders(self) -> tuple[str, ...]:
+        """What the user's encoders were given as, one for each view that has one."""
+        return tuple(encoder.name for encoder in given_in(self))
 
     @torch.no_grad()
     def prepare(self, views: Sequence[Tensor], rows: Tensor) -> None:
@@ -205,6 +230,11 @@ class Classifier(nn.Module):
         return int((self._likeliest_labels(mu, sigma) == labels).sum()) / len(labels)
 
 
-def load(path: str | os.PathLike[str]) -> Classifier:
-    """The classifier in a checkpoint, on the CPU and in eval mode."""
-    return Classifier.from_checkpoint(load_checkpoint(path, "classifier"))
+def load(path: str | os.PathLike[str], *, encoders: Encoders | None = None) -> Classifier:
+    """The classifier in a checkpoint, on the CPU and in eval mode.
+
+    Arguments:
+        encoders: Your own, if it was trained with them, in any form that `train` takes. Their weights do not matter.
+            Of several factories with commas between them, the one that it was trained with is taken.
+    """
+    return Classifier.from_checkpoint(load_checkpoint(path, "classifier"), encoders)

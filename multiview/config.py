@@ -8,7 +8,7 @@ from mdl_tools.errors import require, require_interval, require_non_negative, re
 from multiview import limits
 from multiview.limits import MAX_JOINT_WEIGHTS as MAX_JOINT_WEIGHTS
 from multiview.limits import require_dense_size
-from spectrum_core.options import RunConfig, circumstance
+from spectrum_core.options import RunConfig, circumstance, require_network
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,7 @@ def parse_view(name: str) -> tuple[str, Level | None]:
     return "".join(sides), LEVELS[levels[0]] if levels else None
 
 
+ENCODERS = ("cnn4", "resnet18", "mlp")
 RegularizerName = Literal["none", "vib", "cdvib", "marginal", "gpm", "l2", "spiked"]
 DEFAULT_BETAS = {"none": 0.0, "l2": 0.01, "vib": 0.01, "cdvib": 0.003, "marginal": 0.3, "gpm": 0.3, "spiked": 0.003}
 
@@ -74,8 +75,8 @@ class MultiviewConfig(RunConfig):
     pattern_penalty: float = 0.0
     """The weight on the pattern's code length given the class, in nats."""
 
-    encoder: Literal["cnn4", "resnet18", "mlp"] | None = None
-    """Default: cnn4 for images, mlp for features."""
+    encoder: str | None = None
+    """cnn4, resnet18, mlp, or MODULE:FACTORY for your own. Default: cnn4 for images, mlp for features."""
     weights: str = "imagenet"
     """ResNet18's start: imagenet (torchvision's), random, or a .pth or .safetensors file."""
     fresh_views: bool = False
@@ -119,6 +120,7 @@ class MultiviewConfig(RunConfig):
         super().__post_init__()
         for name in self.view_names:
             parse_view(name)
+        require_network("encoder", self.encoder, ENCODERS)
         require_interval(self.threshold, self.bound)
         positive = "latent_dim epochs learning_rate batch_size components scale joint_rank timeout"
         require_positive(**{name: getattr(self, name) for name in positive.split()})

@@ -1,6 +1,6 @@
 """A view's encoder: any module from a batch of that view to 2d numbers a sample, from which μ and σ are read.
 
-`Encoder` builds one of our own networks. `GivenEncoder` holds a user's, and leaves it as it is.
+`Encoder` builds one of our own networks. A user's is in given.py.
 """
 
 import math
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from mdl_tools.errors import InputError, require
-from multiview.config import MultiviewConfig
+from multiview.config import ENCODERS, MultiviewConfig
 from spectrum_core.checkpoint import unwrapped
 from spectrum_core.data import as_float
 from spectrum_core.seeding import derived_seed
@@ -75,7 +75,8 @@ class Encoder(nn.Module):
     def __init__(self, config: MultiviewConfig, shape: tuple[int, ...], view: int) -> None:
         super().__init__()
         is_image = len(shape) == 3
-        self.shape, self.kind = shape, config.encoder or ("cnn4" if is_image else "mlp")
+        default = "cnn4" if is_image else "mlp"
+        self.shape, self.kind = shape, str(config.encoder) if config.encoder in ENCODERS else default
         require(self.kind == "mlp" or is_image, f"{self.kind} needs images; for features, use --encoder mlp")
         self.input_shape = (shape[0], PAPER_SIDE, PAPER_SIDE) if config.recipe == "paper" and is_image else shape
         self.register_buffer("mean", torch.zeros((shape[0], 1, 1) if is_image else shape))
@@ -106,25 +107,6 @@ class Encoder(nn.Module):
         if self.kind != "mlp" and channels_last:
             x = x.permute(0, 2, 3, 1).clone(memory_format=torch.contiguous_format).permute(0, 3, 1, 2)
         return self.network(x)
-
-
-class GivenEncoder(nn.Module):
-    """A user's network. It keeps its weights, and gets its view as floats, with no standardization."""
-
-    def __init__(self, network: nn.Module, latent_dim: int, view: int) -> None:
-        super().__init__()
-        require(isinstance(network, nn.Module), f"encoder {view + 1} is a {type(network).__name__}, not a torch module")
-        self.network, self.latent_dim, self.view = network, latent_dim, view
-
-    def forward(self, x: Tensor) -> Tensor:
-        output, wanted = self.network(as_float(x)), (len(x), 2 * self.latent_dim)
-        if not isinstance(output, Tensor) or output.shape != wanted:
-            found = list(output.shape) if isinstance(output, Tensor) else f"a {type(output).__name__}"
-            raise InputError(
-                f"encoder {self.view + 1} must return one tensor [B, 2d] = {list(wanted)}, "
-                f"with μ and then σ's raw values; got {found}"
-            )
-        return output
 
 
 def mu_and_sigma(outputs: Tensor, least_sigma: float = 0.0) -> tuple[Tensor, Tensor]:

@@ -12,6 +12,7 @@ from multiview import limits
 from multiview.bounds import Bounds, Encoded, coverage_warnings, latent_mdl, matched_pool, measure_bounds
 from multiview.classifier import Classifier
 from multiview.config import MultiviewConfig
+from multiview.given import Encoders
 from multiview.mdl import MDL
 from multiview.progress import parts
 from multiview.views import views_of
@@ -19,6 +20,7 @@ from spectrum_core.checkpoint import Checkpoint, load_checkpoint
 from spectrum_core.data import Data, Split, as_float, reload_data
 from spectrum_core.devices import pick_device
 from spectrum_core.observer import Observer
+from spectrum_core.pages import HasPage
 from spectrum_vae.spiking import spike
 
 EXAMPLES = 8  # samples whose views the page shows
@@ -52,7 +54,7 @@ class Evidence:
 
 
 @dataclass(frozen=True)
-class ClassifierReport:
+class ClassifierReport(HasPage):
     path: str
     samples: int
     classes: tuple[str, ...]  # their names
@@ -70,6 +72,11 @@ class ClassifierReport:
     kind: str = "classifier"
     version: int = 1
     test_samples: int | None = None
+    own_encoders: tuple[str, ...] = ()  # what the user's were given as, one for each view that has one
+
+    def __repr__(self) -> str:
+        figures = f"test accuracy {self.accuracy.test:.4f}, gap {self.gap:.4f}, {self.patterns.count:,} patterns"
+        return f"ClassifierReport({self.path}: {figures})"
 
     @property
     def spiking(self) -> Tensor:
@@ -91,9 +98,10 @@ class EncodedRun:
         data: Data | None = None,
         device: str | None = None,
         observer: Observer | None = None,
+        encoders: Encoders | None = None,
     ) -> None:
         self.checkpoint, place = load_checkpoint(path, "classifier"), pick_device(device)
-        self.model = model = Classifier.from_checkpoint(self.checkpoint).to(place)
+        self.model = model = Classifier.from_checkpoint(self.checkpoint, encoders).to(place)
         self.dataset = dataset = reload_data(self.checkpoint, data)
         config, (on_train, on_test) = model.config, parts(observer, 2)
         values = (len(dataset.train) + len(dataset.held_out)) * len(model.shapes) * config.latent_dim
@@ -123,9 +131,11 @@ def _labels_of(names: tuple[str, ...], model: Classifier) -> Tensor:
     return torch.tensor([labels[name] for name in names])
 
 
-def measure_accuracy(path: str | os.PathLike[str], data: Data | None = None, device: str | None = None) -> Accuracy:
+def measure_accuracy(
+    path: str | os.PathLike[str], data: Data | None = None, device: str | None = None, encoders: Encoders | None = None
+) -> Accuracy:
     """The accuracies of `measure`, without the rest of its work."""
-    return EncodedRun(path, data, device).accuracy
+    return EncodedRun(path, data, device, encoders=encoders).accuracy
 
 
 def measure(
@@ -136,6 +146,7 @@ def measure(
     components: int = 5,
     device: str | None = None,
     observer: Observer | None = None,
+    encoders: Encoders | None = None,
 ) -> ClassifierReport:
     """Measure a classifier's accuracy, patterns, MDL and generalization bounds.
 
@@ -146,11 +157,12 @@ def measure(
         components: M, in the prior that is fitted for the MDL.
         device: By default, a GPU where there is one.
         observer: Hears of the progress.
+        encoders: Your own, if it was trained with them. See `load`.
     """
     require_probability(p0)
     _require_prior_fits(load_checkpoint(path, "classifier"), components)
     encoding, counting, fitting, bounding = parts(observer, 4)
-    run = EncodedRun(path, data, device, encoding)
+    run = EncodedRun(path, data, device, encoding, encoders)
     model, config, labels = run.model, run.model.config, run.train.labels.cpu()
 
     spiking = (spike(run.train.mu, config.threshold, config.bound) > 0).cpu()
@@ -186,6 +198,7 @@ def measure(
         weight_norm=float(torch.stack([p.detach().norm() for p in weights]).norm()),
         notes=(*run.dataset.notes, *_pattern_warnings(joint, views, config), *coverage),
         evidence=evidence,
+        own_encoders=model.own_encoders,
     )
 
 

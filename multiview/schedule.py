@@ -8,12 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from multiview.config import MultiviewConfig
+from spectrum_core.options import OWN
 from spectrum_core.seeding import derived_seed, stream
 
 START_SAMPLES = 2048  # the batch that places the prior
 WARM_UP = 0.25  # of a modern run: the learning rate and β rise over it
 PAPER_DECAY = 0.97  # of the learning rate, each epoch
-RESNET_PEAK_RATE = 1e-3  # lower than the modern recipe's, which would undo a pretrained start
+RESNET_PEAK_RATE = 1e-3  # also for a user's encoder. The modern recipe's own would undo a pretrained start
 
 
 class Recipe(NamedTuple):
@@ -72,7 +73,7 @@ class Schedule:
         config, usual = self.config, RECIPES[self.config.recipe].learning_rate
         if config.recipe == "paper":
             return (config.learning_rate or usual) * PAPER_DECAY**epoch
-        peak = config.learning_rate or (RESNET_PEAK_RATE if config.encoder == "resnet18" else usual)
+        peak = config.learning_rate or (RESNET_PEAK_RATE if config.encoder in ("resnet18", OWN) else usual)
         progress = self._progress(epoch, index)
         rising, falling = progress / WARM_UP, (1 - progress) / (1 - WARM_UP)
         return peak * min(rising, falling)

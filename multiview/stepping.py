@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from multiview.given import given_in, restore
 from multiview.schedule import Schedule
 
 
@@ -42,12 +43,17 @@ class ScheduledTask(ABC):
         self.schedule.descend(self.optimizer, epoch, index)
         return loss
 
+    def _weights(self) -> dict[str, Tensor]:
+        for encoder in given_in(self.trained):
+            encoder.keep_probe()
+        return self.trained.state_dict()
+
     def export(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        return self.architecture, self.trained.state_dict()
+        return self.architecture, self._weights()
 
     def state_dict(self) -> dict[str, Any]:
-        return {"model": self.trained.state_dict(), "optimizer": self.optimizer.state_dict()}
+        return {"model": self._weights(), "optimizer": self.optimizer.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.trained.load_state_dict(state["model"])
+        restore(self.trained, state["model"])
         self.optimizer.load_state_dict(state["optimizer"])

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from mdl_tools.errors import require
 from multiview.classifier import Classifier
 from multiview.config import MultiviewConfig
+from multiview.given import Encoders, given_in
 from multiview.schedule import Schedule
 from multiview.stepping import ScheduledTask
 from multiview.views import TrainingViews, sources_of
@@ -31,6 +32,9 @@ class Alone:
     def add_up(self, tensors: Sequence[Tensor]) -> None:
         """Replace each tensor by its sum over the processes."""
 
+    def take_from_first(self, tensors: Sequence[Tensor]) -> None:
+        """Replace each tensor by the first process's."""
+
 
 class ClassifierTask(ScheduledTask):
     """Trains the whole model. `encoders` are modules to use in place of our own, as `Classifier` takes them."""
@@ -43,7 +47,7 @@ class ClassifierTask(ScheduledTask):
         dataset: Dataset,
         device: torch.device,
         ranks: Alone | None = None,
-        encoders: Sequence[nn.Module] | None = None,
+        encoders: Encoders | None = None,
     ) -> None:
         require(dataset.train.required_labels.max() > 0, "a classifier needs at least two classes")
         require(
@@ -59,6 +63,8 @@ class ClassifierTask(ScheduledTask):
         super().__init__(schedule, model, {"shapes": model.shapes, "classes": model.classes})
         self.device, self.ranks = device, ranks or Alone()
         self.share = self.ranks.rank
+        for encoder in given_in(model):  # each process may have drawn its module's weights otherwise
+            self.ranks.take_from_first(list(encoder.state_dict().values()))
 
         self.training_views, self.labels = TrainingViews(config, dict(enumerate(sources))), source.required_labels
         self.validation, self.probe = self.data[aside], self.data[schedule.start_rows()]
@@ -70,8 +76,9 @@ class ClassifierTask(ScheduledTask):
         on_gpu = device.type == "cuda"
         self.mixed = on_gpu and config.mixed_precision and torch.cuda.is_bf16_supported(including_emulation=False)
         self.batched = model.alike and (on_gpu if config.batch_encoders is None else config.batch_encoders)
-        self._loss = captured(self.loss, device, config.capture)
-        self._move: Callable[[Sequence[Tensor]], None] = captured(model.regularizer.move, device, config.capture)
+        capture = config.capture and not given_in(model)  # a user's code need not compile to one graph
+        self._loss = captured(self.loss, device, capture)
+        self._move: Callable[[Sequence[Tensor]], None] = captured(model.regularizer.move, device, capture)
 
     @property
     def data(self) -> Split:

@@ -3,42 +3,70 @@
 import math
 import statistics
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
-from multiview.config import MultiviewConfig
+from mdl_tools.errors import require
+from multiview.config import ENCODERS, MultiviewConfig
+from multiview.given import Encoders
 from multiview.parallel import data_parallel, view_parallel
 from multiview.task import ClassifierTask
 from spectrum_core.data import Data, load_data
 from spectrum_core.devices import pick_device
+from spectrum_core.options import OWN, is_factory
 from spectrum_core.run_loop import Observer, Store, run, training_data
 
 TIMED_STEPS = 8  # their median is past the first, slow ones
 
 
-def train(config: MultiviewConfig, observer: Observer | None = None, *, data: Data | None = None) -> Path:
+def train(
+    config: MultiviewConfig,
+    observer: Observer | None = None,
+    *,
+    data: Data | None = None,
+    encoders: Encoders | None = None,
+) -> Path:
     """Train, or resume, and return the path of this process's checkpoint.
 
     Arguments:
         config: The options of `train-multiview`.
         observer: Hears of the progress.
         data: `Samples`, or a pair (train, test) of them, to train on. `config.data` is then only their name.
+        encoders: Your own networks, in place of `config.encoder`: a module or MODULE:FACTORY for all views, or a list
+            with one for each view, where None is our default. Each maps a batch of its view to features of any
+            width. Every view trains a copy, which starts from the weights as given.
     """
     observer = observer or Observer()
+    config, encoders = _with_encoders(config, encoders)
     if config.parallel:
-        return {"data": data_parallel, "views": view_parallel}[config.parallel].train(config, observer, data)
+        return {"data": data_parallel, "views": view_parallel}[config.parallel].train(config, observer, data, encoders)
     device = pick_device(config.device)
     store = Store(config, kind="classifier")  # its config holds a resumed run's own defaults
-    return run(lambda dataset: ClassifierTask(store.config, dataset, device), store, observer, data)
+    return run(lambda dataset: ClassifierTask(store.config, dataset, device, None, encoders), store, observer, data)
+
+
+def _with_encoders(config: MultiviewConfig, encoders: Encoders | None) -> tuple[MultiviewConfig, Encoders | None]:
+    """The user's encoders from the argument or from the option, and a configuration that holds only their marker."""
+    is_default = [encoder is None for encoder in encoders] if isinstance(encoders, list | tuple) else [encoders is None]
+    if is_default and all(is_default):
+        require(config.encoder != OWN, "give your own encoder as --encoder MODULE:FACTORY, or as `encoders`")
+        return (replace(config, encoder=OWN), config.encoder) if is_factory(config.encoder) else (config, None)
+    require(
+        not (any(is_default) and config.encoder in ENCODERS),
+        f"None in `encoders` stands for the default encoder, and cannot be {config.encoder}; leave out `encoder`",
+    )
+    return replace(config, encoder=OWN), encoders
 
 
 def estimate_seconds(config: MultiviewConfig) -> float:
     """About how long `train` would take, from a few steps on a few samples."""
+    config, encoders = _with_encoders(config, None)
     dataset = training_data(load_data(config), config)
     samples = round(len(dataset.train) * (1 - config.validation))
     few = dataset.subset(min(len(dataset.train), 2 * config.batch_size), seed=0)
-    task, seconds = ClassifierTask(config, few, pick_device(config.device)), []
+    task, seconds = ClassifierTask(config, few, pick_device(config.device), encoders=encoders), []
     with torch.random.fork_rng(devices=[]):
         for _ in range(TIMED_STEPS):
             start = time.perf_counter()

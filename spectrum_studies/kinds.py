@@ -81,6 +81,7 @@ def _measure_classifier(path: Path, checkpoint: "Checkpoint", request: Request, 
         components=request.components,
         device=request.device,
         observer=observer,
+        encoders=request.modules_for(checkpoint).get("encoder"),
     )
 
 
@@ -119,7 +120,7 @@ KINDS = {
         trainer="multiview",
         config=multiview.MultiviewConfig,
         train=lambda config: multiview.train(config),
-        load=lambda path: multiview.load(path),
+        load=lambda path, encoder=None: multiview.load(path, encoders=encoder),
         measure=_measure_classifier,
         record=lambda report, checkpoint: _own_records().classifier_record(report, checkpoint),
         encode=_encode_classifier,

@@ -50,6 +50,8 @@ def classifier_record(report: ClassifierReport, checkpoint: Checkpoint) -> Class
         "beta": config.effective_beta,
         "data": Path(checkpoint.data["source"]).name,
     }
+    if report.own_encoders:  # the checkpoint's marker would make one setting of all the user's architectures
+        options["encoder"] = "; ".join(dict.fromkeys(report.own_encoders))
     measures = {
         MDL: report.mdl_nats.joint / (2 * report.bounds.n),
         "beta": config.effective_beta,

@@ -8,6 +8,7 @@ from torch import Tensor, distributed
 
 from mdl_tools.errors import require
 from multiview.config import MultiviewConfig
+from multiview.given import Encoders
 from multiview.parallel.group import process_group, talking
 from multiview.task import Alone, ClassifierTask
 from spectrum_core.checkpoint import Checkpoint
@@ -34,6 +35,13 @@ class Ranks(Alone):
         for tensor, total in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
             tensor.copy_(total.view_as(tensor))
 
+    def take_from_first(self, tensors: Sequence[Tensor]) -> None:
+        for tensor in tensors:
+            dense = tensor.contiguous()
+            with talking():
+                distributed.broadcast(dense, 0)
+            tensor.copy_(dense)
+
 
 class FirstRankStore(Store):
     """Rank 0 alone reads and writes, so the machines need no shared disk."""
@@ -43,6 +51,10 @@ class FirstRankStore(Store):
     @property
     def claims(self) -> tuple[Path, ...]:
         return () if distributed.get_rank() else (self.path,)
+
+    @property
+    def writes_curves(self) -> bool:
+        return super().writes_curves and distributed.get_rank() == 0
 
     def earlier(self) -> Checkpoint | None:
         found = [super().earlier() if distributed.get_rank() == 0 else None]
@@ -55,8 +67,12 @@ class FirstRankStore(Store):
             super().save(checkpoint)
 
 
-def train(config: MultiviewConfig, observer: Observer, data: Data | None = None) -> Path:
+def train(
+    config: MultiviewConfig, observer: Observer, data: Data | None = None, encoders: Encoders | None = None
+) -> Path:
     with process_group(config) as device:
         store = FirstRankStore(config, kind="classifier")
         observer = Observer() if distributed.get_rank() else observer
-        return run(lambda dataset: ClassifierTask(store.config, dataset, device, Ranks()), store, observer, data)
+        return run(
+            lambda dataset: ClassifierTask(store.config, dataset, device, Ranks(), encoders), store, observer, data
+        )

@@ -36,6 +36,11 @@ class PartStore(Store):
         """The server also keeps a run in one process, and `merge`, out of the folder."""
         return (self.path,) if distributed.get_rank() else (self.path, self.path.with_name(FILE_NAME))
 
+    @property
+    def writes_curves(self) -> bool:
+        """Only the server sees the loss."""
+        return super().writes_curves and distributed.get_rank() == 0
+
     def earlier(self) -> Checkpoint | None:
         """This process's part of the latest step that every process has, whether kept or still pending."""
         kept = super().earlier()

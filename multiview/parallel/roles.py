@@ -13,6 +13,7 @@ from torch import Tensor, distributed, nn
 from multiview.classifier import ENCODING_BATCH, latent_of, make_head
 from multiview.config import MultiviewConfig
 from multiview.encoders import Encoder, mu_and_sigma
+from multiview.given import make_encoder
 from multiview.parallel.group import talking
 from multiview.priors.couplings import make_coupling
 from multiview.priors.gaussians import Gaussians, chooser
@@ -20,6 +21,7 @@ from multiview.priors.gpm import Rates, couple
 from multiview.schedule import Schedule
 from multiview.stepping import ScheduledTask
 from multiview.views import TrainingViews
+from spectrum_core.factories import ModuleSource
 from spectrum_core.seeding import stream
 
 
@@ -126,18 +128,28 @@ class Server(RoleTask):
 class Client(RoleTask):
     """Holds one view, its encoder, and that view's means and variances."""
 
-    def __init__(self, schedule: Schedule, source: Tensor, view: int, views: int, classes: int, link: Link) -> None:
+    def __init__(
+        self,
+        schedule: Schedule,
+        source: Tensor,
+        view: int,
+        views: int,
+        classes: int,
+        link: Link,
+        given: ModuleSource | None = None,
+    ) -> None:
         config, self.view, self.views, self.link = schedule.config, view, views, link
         config.require_model_size(classes, views)
         self.training_views = TrainingViews(config, {view: source})
-        self.encoder = Encoder(config, tuple(source.shape[1:]), view).eval()
+        self.encoder = make_encoder(config, tuple(source.shape[1:]), view, given).eval()
         shape = (classes, 1, config.components, config.latent_dim)
         self.gaussians = Gaussians(shape, config.scale_for(views) if config.lossy else None, config.variance_floor)
         parts: dict[str, nn.Module] = {"encoder": self.encoder, "gaussians": self.gaussians}
         super().__init__(schedule, parts, {"shape": self.encoder.shape}, [link])
         self.share = view
         (samples,) = self.training_views.current
-        self.encoder.prepare(samples[schedule.rows], config.weights)
+        if isinstance(self.encoder, Encoder):
+            self.encoder.prepare(samples[schedule.rows], config.weights)
         self._place_centres(samples[schedule.start_rows()], classes)
         self.encoder.train()
 

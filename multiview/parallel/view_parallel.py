@@ -9,6 +9,7 @@ from torch import distributed
 
 from mdl_tools.errors import require
 from multiview.config import MultiviewConfig
+from multiview.given import Encoders, for_each_view
 from multiview.parallel.group import process_group
 from multiview.parallel.parts import PartStore
 from multiview.parallel.roles import Client, Link, Server
@@ -21,7 +22,9 @@ from spectrum_core.run_loop import Observer, train_task, training_data
 OWN_FILE = "{rank}"  # in --data: each process reads a file of its own
 
 
-def train(config: MultiviewConfig, observer: Observer, data: Data | None = None) -> Path:
+def train(
+    config: MultiviewConfig, observer: Observer, data: Data | None = None, encoders: Encoders | None = None
+) -> Path:
     with process_group(config) as device, PartStore(config).claimed(reads_files=data is None):
         rank, views = distributed.get_rank(), distributed.get_world_size() - 1
         store = PartStore(config)
@@ -45,7 +48,8 @@ def train(config: MultiviewConfig, observer: Observer, data: Data | None = None)
             return store.path
         with torch.random.fork_rng(devices=[]):
             if rank:
-                train_task(_client(config, dataset, rank - 1, views, device), store, earlier, record, Observer())
+                client = _client(config, dataset, rank - 1, views, device, encoders)
+                train_task(client, store, earlier, record, Observer())
             else:
                 server = _server(config, dataset, views, device)
                 train_task(server, store, earlier, record, observer)
@@ -79,8 +83,10 @@ def _server(config: MultiviewConfig, dataset: Dataset, views: int, device: torch
     return Server(Schedule(config, fitted_rows.to(device)), split.required_labels.to(device), dataset.classes, links)
 
 
-def _client(config: MultiviewConfig, dataset: Dataset, view: int, views: int, device: torch.device) -> Client:
-    link = Link(0, device)
+def _client(
+    config: MultiviewConfig, dataset: Dataset, view: int, views: int, device: torch.device, encoders: Encoders | None
+) -> Client:
+    link, given = Link(0, device), for_each_view(encoders, views)[view]
     total, kept, fitted, class_count = link.receive(4, dtype=torch.long).tolist()
     kept_rows, fitted_rows = link.receive(kept, dtype=torch.long), link.receive(fitted, dtype=torch.long)
     require(
@@ -89,4 +95,4 @@ def _client(config: MultiviewConfig, dataset: Dataset, view: int, views: int, de
     )
     sources = sources_of(dataset.train, config)
     source = sources[view if len(sources) == views else 0]
-    return Client(Schedule(config, fitted_rows), source.to(device)[kept_rows], view, views, class_count, link)
+    return Client(Schedule(config, fitted_rows), source.to(device)[kept_rows], view, views, class_count, link, given)
