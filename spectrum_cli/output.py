@@ -122,12 +122,16 @@ def write_csv(path: Path, rows: Sequence[dict[str, Any]]) -> None:
     write_bytes(path, to_csv(rows))
 
 
-def to_page(title: str, blocks: Sequence[Block]) -> bytes:
-    """One self-contained HTML page, in which every text is escaped."""
+def to_page(title: str, blocks: Sequence[Block], whole: bool = True) -> bytes:
+    """One self-contained HTML page, in which every text is escaped. If not `whole`, it is a part for another page."""
     source = resources.files(__package__).joinpath("page.html").read_text("utf-8")
     page = jinja2.Environment(autoescape=True).from_string(source)
     shown = [(type(block).__name__, block) for block in blocks]
-    return page.render(title=title, blocks=shown, base64=lambda data: base64.b64encode(data).decode()).encode()
+    return page.render(title=title, blocks=shown, whole=whole, base64=_base64).encode()
+
+
+def _base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()
 
 
 def to_json(value: Any) -> str:

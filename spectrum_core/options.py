@@ -112,6 +112,8 @@ class RunConfig(DataOptions):
     """cpu, cuda, cuda:1 and so on. Default: a GPU where there is one."""
     capture: bool = circumstance(True)
     """On a GPU, capture the training step with torch.compile."""
+    tensorboard: bool = circumstance(False)
+    """Also write the learning curves for TensorBoard, to the folder tensorboard in --out."""
     resume: bool = circumstance(False)
     """Go on from the checkpoint in --out, if there is one."""
     overwrite: bool = circumstance(False)

@@ -4,7 +4,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -14,6 +14,7 @@ from torch import Tensor
 
 from mdl_tools.errors import InputError
 from spectrum_core.checkpoint import Checkpoint
+from spectrum_core.curves import tensorboard_curves
 from spectrum_core.data import Data, Dataset, as_dataset, load_data
 from spectrum_core.observer import Observer
 from spectrum_core.options import DataOptions, RunConfig, defaults_of
@@ -93,12 +94,15 @@ def train_task(task: Task, store: Store, earlier: Checkpoint | None, data: dict[
     state = _RunState(task, store, data)
     if earlier:
         state.restore(earlier)
-    with _deferred_interrupt(store.stops_alone) as interrupted:
+    curves = tensorboard_curves(store.path.parent) if store.writes_curves else nullcontext()
+    with curves as write_curves, _deferred_interrupt(store.stops_alone) as interrupted:
         while state.done < state.total:
             ended_epoch = state.step()
             stopping = interrupted.is_set() and state.done < state.total
             if stopping or ended_epoch:
                 state.save()
+                if write_curves:
+                    write_curves(state.history)
             observer.advance(state.done, state.total, state.history[-1] if state.history else {})
             if stopping:
                 raise KeyboardInterrupt(
@@ -140,7 +144,8 @@ class _RunState:
 
     def save(self) -> None:
         architecture, weights = self.task.export()
-        if not all(weight.isfinite().all() for weight in weights.values()):
+        # Minus infinity alone is no divergence: a user's attention mask holds it.
+        if not all((weight.isfinite() | (weight == -torch.inf)).all() for weight in weights.values()):
             raise self._diverged("a weight", self.done)
         finished = self.done == self.total
         checkpoint = Checkpoint(

@@ -32,6 +32,10 @@ class Store(Generic[Config]):
         """The files that this process must have to itself."""
         return (self.path,)
 
+    @property
+    def writes_curves(self) -> bool:
+        return self.config.tensorboard
+
     @contextmanager
     def claimed(self, reads_files: bool = True) -> Iterator[None]:
         """Held from before `resume` to the last `save`, so that a second run on the same folder is refused.

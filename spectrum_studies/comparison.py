@@ -9,6 +9,7 @@ from spectrum_core.checkpoint import FILE_NAME, load_checkpoint
 from spectrum_core.factories import ModuleSource
 from spectrum_core.observer import Observer
 from spectrum_core.options import DataOptions
+from spectrum_core.pages import HasPage
 from spectrum_studies.kinds import Request, kind_of
 from spectrum_studies.measures import VIEW_COUNT, labels_of, with_pattern_measures
 from spectrum_studies.own_records import VAERun
@@ -21,7 +22,7 @@ ERROR_PER_BIT = 0.02  # in choosing the run to draw, a bit of pattern entropy co
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Comparison(HasPage):
     verdict: list[str]
     samples_counted: int  # patterns are counted on this many training samples in every run that gives its activity
     runs: list[Run]
@@ -31,6 +32,10 @@ class Comparison:
     example: Run | None = field(repr=False, metadata={"json": False})  # the run whose patterns are drawn as a graph
     version: int = VERSION
     labels: dict[str, Label] = field(default_factory=dict)  # by each measure's key
+
+    def __repr__(self) -> str:
+        left_out = f", {len(self.left_out)} left out" if self.left_out else ""
+        return f"Comparison({len(self.runs) + len(self.vae_runs)} runs, {len(self.correlations)} measures{left_out})"
 
 
 def compare_records(records: Sequence[RunRecord | VAERun]) -> Comparison:

@@ -20,7 +20,11 @@ from spectrum_studies.kinds import KINDS
 
 TRAINERS: dict[str, type[RunConfig]] = {kind.trainer: kind.config for kind in KINDS.values()}
 RESERVED = ("out", "resume", "overwrite", "parallel")  # options that a sweep sets, or cannot honour
-UNNAMED = ("data", "device")  # these are in a folder's name only where they vary, so that a study can move
+UNNAMED = (
+    "data",
+    "device",
+    "tensorboard",
+)  # these are in a folder's name only where they vary, so that a study can move
 MAX_RUNS = 100_000
 MAX_NAME_LENGTH = 150  # of a run's folder, which leaves room for a hash under file systems' 255
 

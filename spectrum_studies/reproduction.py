@@ -13,6 +13,7 @@ from multiview.training import estimate_seconds
 from spectrum_core.checkpoint import load_checkpoint
 from spectrum_core.observer import Observer
 from spectrum_core.options import circumstances
+from spectrum_core.pages import HasPage
 from spectrum_studies.grids import Study, plan
 from spectrum_studies.published import ROWS, Row
 from spectrum_studies.sweep import sweep
@@ -36,13 +37,16 @@ class Arm:
 
 
 @dataclass(frozen=True)
-class Reproduction:
+class Reproduction(HasPage):
     row: str
     data: str
     views: str
     arms: list[Arm]
     notes: list[str]
     version: int = VERSION
+
+    def __repr__(self) -> str:
+        return f"Reproduction({self.row}: {len(self.arms)} arms on {self.data})"
 
 
 def reproduce(

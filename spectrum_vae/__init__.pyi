@@ -6,13 +6,14 @@ from .generation import blend_spectra, sample_spectra
 from .measurement import measure, measure_autoencoder
 from .neural.model import NeuralVAE
 from .options import VAEConfig
-from .sources import DataOptions, load_data
+from .sources import DataOptions, Observer, load_data
 from .spiking import spike
 
 __all__ = [
     "Autoencoder",
     "DataOptions",
     "NeuralVAE",
+    "Observer",
     "SpectrumVAE",
     "VAEConfig",
     "blend_spectra",

@@ -1,5 +1,6 @@
 """Everything that `measure` reports on a VAE (Zhang and Liu, section 3). docs/vae.md explains each figure."""
 
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from spectrum_core.checkpoint import load_checkpoint
 from spectrum_core.data import Data, Split, as_dataset, reload_data
 from spectrum_core.devices import pick_device
 from spectrum_core.observer import Observer
+from spectrum_core.pages import HasPage
 from spectrum_vae import families
 from spectrum_vae.autoencoder import Autoencoder, epsilon_for, evaluating, in_float64, on_remainder, require_autoencoder
 from spectrum_vae.evidence import CURVE_FACTORS, EXAMPLES, Encoded, Evidence, gather
@@ -72,7 +74,7 @@ class GridEntry:
 
 
 @dataclass(frozen=True)
-class VAEReport:
+class VAEReport(HasPage):
     path: str
     epsilon: float
     samples: int
@@ -91,6 +93,12 @@ class VAEReport:
     kind: str = "vae"
     version: int = 1
     remainder: Remainder = Remainder()
+
+    def __repr__(self) -> str:
+        verdict = f"{'compatible' if self.compatible else 'not compatible'} at ε = {self.epsilon:.15g}"
+        if self.compatible and self.bits.certified is not None and math.isfinite(self.bits.certified):
+            verdict += f", at most {math.ceil(100 * self.bits.certified) / 100:,.2f} certified bits"
+        return f"VAEReport({self.path}: {verdict}, {self.patterns.count:,} patterns)"
 
 
 def measure(

@@ -7,6 +7,7 @@ from spectrum_cli import output
 from spectrum_cli.options import Measure
 from spectrum_cli.progress import progress_bar
 from spectrum_cli.reports import classifier, vae
+from spectrum_cli.reports.pages import MEASURE_TITLE
 from spectrum_core.checkpoint import checkpoint_file, load_checkpoint
 from spectrum_core.data.sources import files_of
 from spectrum_core.files import claimed, require_apart
@@ -27,7 +28,7 @@ def measure(options: Measure) -> None:
         "--report takes a file that ends in .html",
     )
     with claimed(options.report):
-        output.write_page(options.report, "Description length", _measure_and_show(options))
+        output.write_page(options.report, MEASURE_TITLE, _measure_and_show(options))
 
 
 def _measure_and_show(options: Measure) -> list[output.Block]:

@@ -11,6 +11,7 @@ from spectrum_cli.options import Compare, ManyRuns, Reproduce, Sweep
 from spectrum_cli.output import Block, Plot, Text
 from spectrum_cli.progress import progress_bar
 from spectrum_cli.reports import study
+from spectrum_cli.reports.pages import COMPARE_TITLE
 from spectrum_core.data.sources import files_of
 from spectrum_core.files import claimed, require_apart
 from spectrum_studies import comparison, grids, reproduction
@@ -73,7 +74,7 @@ def _comparison_files(result: comparison.Comparison, blocks: list[Block]) -> dic
         RESULT: output.to_json(result).encode(),
         TABLE: output.to_csv(study.csv_rows(result)),
         **{f"{plot.name}.{kind}": plot.render(kind) for plot in plots for kind in ("pdf", "png")},
-        PAGE: output.to_page("Patterns and generalization", blocks),
+        PAGE: output.to_page(COMPARE_TITLE, blocks),
     }
 
 

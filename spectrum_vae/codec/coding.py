@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -36,7 +36,7 @@ class FixedLength:
 
 @dataclass(frozen=True)
 class Compressed:
-    data: bytes
+    data: bytes = field(repr=False)
     samples: int
     epsilon: float
     eight_bit: bool  # whether the samples are within ε as 8-bit pixels too
