@@ -189,8 +189,8 @@ class Compare(Measuring):
     Example: spectrum-mdl compare study --out study/comparison
     """
 
-    folders: Annotated[Positional[list[Path]], arg(metavar="DIR...")]
-    """Every ckpt.pt under them is measured."""
+    folders: Annotated[Positional[list[Path]], arg(metavar="DIR|FILE...")]
+    """Folders, in which every ckpt.pt and every record (*.run.npz) is taken, or CSV tables of runs."""
     out: Path
     """The folder for the page, the JSON, the CSV and the figures."""
 

@@ -9,7 +9,7 @@ from typing import Any
 # Each old path, and the modules that now hold its names.
 MOVED: dict[str, tuple[str, ...]] = {
     "multiview.seeding": ("spectrum_core.seeding",),
-    "multiview.studies": ("spectrum_studies",),
+    "multiview.studies": (),  # it had no names, and its module `sweep` must not hide the function `sweep`
     "multiview.studies.comparison": ("spectrum_studies.comparison", "spectrum_studies.own_records"),
     "multiview.studies.grids": ("spectrum_studies.grids",),
     "multiview.studies.published": ("spectrum_studies.published",),
@@ -19,7 +19,7 @@ MOVED: dict[str, tuple[str, ...]] = {
         "spectrum_studies.measures",
     ),
     "multiview.studies.reproduction": ("spectrum_studies.reproduction", "multiview.training"),
-    "multiview.studies.sweep": ("spectrum_studies.sweep",),
+    "multiview.studies.sweep": ("spectrum_studies.workers",),
     "spectrum_vae.checkpoint": ("spectrum_core.checkpoint",),
     "spectrum_vae.codebook": ("spectrum_vae.box.codebook",),
     "spectrum_vae.config": ("spectrum_vae.options", "spectrum_core.options"),
@@ -42,7 +42,7 @@ class _Finder:
     """Answers an import of an old path: with the module itself or, where it was split, with a view of its parts."""
 
     def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
-        return ModuleSpec(name, self) if name in MOVED else None  # type: ignore[arg-type]
+        return ModuleSpec(name, self, is_package=not MOVED[name]) if name in MOVED else None  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
         """Python makes an empty module."""

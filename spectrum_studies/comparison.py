@@ -1,24 +1,29 @@
 """Comparing runs on equal terms, from their records alone."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from mdl_tools.errors import InputError, require
 from spectrum_core.checkpoint import FILE_NAME, load_checkpoint
 from spectrum_core.factories import ModuleSource
 from spectrum_core.observer import Observer
-from spectrum_core.options import DataOptions
 from spectrum_core.pages import HasPage
+from spectrum_studies import record_files, tables
 from spectrum_studies.kinds import Request, kind_of
 from spectrum_studies.measures import VIEW_COUNT, labels_of, with_pattern_measures
 from spectrum_studies.own_records import VAERun
+from spectrum_studies.per_sample import Source, as_data
 from spectrum_studies.records import Label, Run, RunRecord
 from spectrum_studies.relations import Relation, relate
 from spectrum_studies.verdicts import verdict
 
 VERSION = 1
 ERROR_PER_BIT = 0.02  # in choosing the run to draw, a bit of pattern entropy counts as this much test error
+
+Compared = str | os.PathLike[str] | RunRecord | VAERun
 
 
 @dataclass(frozen=True)
@@ -59,41 +64,86 @@ def _clarity(run: Run) -> tuple[bool, float]:
     return varied_views > 1, -run.test_error - ERROR_PER_BIT * run.measures["pattern_entropy_bits"]
 
 
-def find_checkpoints(paths: Sequence[Path]) -> list[Path]:
+def find_runs(paths: Sequence[Path]) -> list[Path]:
+    """Each file that is named, and the checkpoints and records under each folder, once."""
     found: dict[Path, Path] = {}
     for path in paths:
-        files = sorted(path.rglob(FILE_NAME)) if path.is_dir() else [path] if path.exists() else []
-        require(files, f"there is no {FILE_NAME} under {path}; give the folders that training or a sweep wrote")
+        if path.is_dir():
+            files = sorted([*path.rglob(FILE_NAME), *path.rglob(f"[!.]*{record_files.SUFFIX}")])
+        else:
+            files = [path] if path.exists() else []
+        require(
+            files,
+            f"there is no {FILE_NAME} under {path}, and no record; give the folders that training or a sweep wrote, "
+            "records (*.run.npz), or a CSV table by its own name",
+        )
         found |= {file.resolve(): file for file in files}
     return list(found.values())
 
 
-def record_of(path: Path, request: Request | None = None) -> RunRecord | VAERun:
-    """Measure one of our own finished runs."""
+find_checkpoints = find_runs  # its released name
+
+
+def record_of(
+    path: str | os.PathLike[str],
+    data: Source | None = None,
+    *,
+    device: str | None = None,
+    encoder: ModuleSource | None = None,
+    decoder: ModuleSource | None = None,
+    components: int = Request.components,
+) -> RunRecord | VAERun:
+    """Measure one of our finished runs. `components` is as in `multiview.measure`, and the rest in `compare`."""
     checkpoint = load_checkpoint(path)
     require(checkpoint.finished, "its training is unfinished")
+    source = None if data is None else as_data(data)
+    request = Request(data=source, device=device, encoder=encoder, decoder=decoder, components=components)
     kind = kind_of(checkpoint)
-    return kind.record(kind.measure(path, checkpoint, request or Request(), Observer()), checkpoint)
+    return kind.record(kind.measure(Path(path), checkpoint, request, Observer()), checkpoint)
 
 
 def compare(
-    paths: Sequence[Path],
-    data: DataOptions | None = None,
+    paths: Compared | Iterable[Compared],
+    data: Source | None = None,
     device: str | None = None,
     observer: Observer | None = None,
     *,
     encoder: ModuleSource | None = None,
     decoder: ModuleSource | None = None,
 ) -> Comparison:
-    """Measure every finished run under `paths`. One that cannot be measured is listed, and left out."""
-    observer, files = observer or Observer(), find_checkpoints(paths)
-    request, records, left_out = Request(data=data, device=device, encoder=encoder, decoder=decoder), [], {}
+    """Relate the measures of many runs to their gap and their test error, as `spectrum-mdl compare` does.
+
+    A checkpoint or a record's file that cannot be used is listed, and left out. A mistake in a table is refused.
+
+    Arguments:
+        paths: One or several of: a record, a checkpoint, a record's file, a folder of such files, or a CSV table.
+        data: Where the checkpoints' data is, if not where it was in training.
+        encoder: Your own, for the checkpoints that were trained with it: a module, or MODULE:FACTORY. So is `decoder`.
+    """
+    observer = observer or Observer()
+    given = list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
+    records: list[Any] = [item for item in given if not isinstance(item, str | os.PathLike)]
+    files = find_runs([Path(item) for item in given if isinstance(item, str | os.PathLike)])
+    left_out = {}
+    for file in filter(_is_table, files):  # first, since a mistake in one stops the work
+        table = tables.read_run_table(file)
+        records += table.runs
+        for column in table.unused_columns:
+            left_out[f"the column {column} of {file}"] = "its name starts with neither option: nor measure:"
+    files = [file for file in files if not _is_table(file)]
     for done, file in enumerate(files):
         observer.advance(done, len(files), {})
         try:
-            records.append(record_of(file, request))
+            if file.suffix == ".npz":
+                records.append(record_files.load_record(file))
+            else:
+                records.append(record_of(file, data, device=device, encoder=encoder, decoder=decoder))
         except InputError as error:
             left_out[str(file)] = str(error)
-    observer.advance(len(files), len(files), {})
-    require(records, f"no run could be measured: {next(iter(left_out.values()), '')}")
+    observer.advance(1, 1, {})
+    require(records or not left_out, f"no run could be measured: {next(iter(left_out.values()), '')}")
     return replace(compare_records(records), left_out=left_out)
+
+
+def _is_table(file: Path) -> bool:
+    return file.suffix.lower() in tables.SUFFIXES

@@ -12,6 +12,7 @@ from spectrum_studies.records import Label, Run
 
 PATTERN_COUNT, VIEW_COUNT = "pattern_count", "pattern_count_view_"
 MDL, TRAIN_ERROR = "mdl_nats_per_sample", "train_error"
+OF_ACTIVITY = (PATTERN_COUNT, "pattern_entropy_bits", "entropy_given_class_bits", "unseen_mass", "dominant_ratio")
 
 # A rival is a plain figure that a measure of patterns must beat to be of interest.
 MEASURES = {

@@ -16,7 +16,7 @@ from spectrum_vae.measurement import HeldOut, VAEReport
 LISTED_CIRCUMSTANCE = "batch_encoders"  # it is no setting, but the JSON has always listed it among the options
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class ClassifierRun(Run):
     validation_accuracy: float | None = None
     distinct_components: float | None = None

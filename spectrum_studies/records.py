@@ -1,12 +1,14 @@
 """The contract for a run's record. A comparison asks for nothing else, so it takes anyone's runs."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Literal, Protocol, get_args, runtime_checkable
+from typing import TYPE_CHECKING, Any, Literal, Protocol, get_args, runtime_checkable
 
-from torch import Tensor
+from mdl_tools.errors import InputError, require, require_choice
 
-from mdl_tools.errors import require, require_choice
+if TYPE_CHECKING:
+    from torch import Tensor
 
 Standing = Literal["exact", "upper bound", "lower bound", "estimate", "unstated"]
 
@@ -40,8 +42,8 @@ class Activity:
     comparison counts every run on equally many.
     """
 
-    views: Sequence[Tensor]  # bool [N, d] for each view, or each layer. Their d may differ
-    labels: Tensor  # [N], indices into `classes`
+    views: Sequence["Tensor"]  # bool [N, d] for each view, or each layer. Their d may differ
+    labels: "Tensor"  # [N], indices into `classes`
     view_names: Sequence[str]
     classes: Sequence[str]  # their names
 
@@ -55,6 +57,9 @@ class Activity:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def __repr__(self) -> str:
+        return f"Activity({len(self):,} samples in {', '.join(self.view_names)})"
 
 
 @runtime_checkable
@@ -117,6 +122,9 @@ class Run:
     labels: Mapping[str, Label] = field(default_factory=dict, metadata={"json": False})
     activity: Activity | None = field(default=None, repr=False, compare=False, metadata={"json": False})
 
+    def __repr__(self) -> str:
+        return f"Run({self.path}: test error {self.test_error:.4f}, gap {self.gap:.4f})"
+
     @staticmethod
     def of(record: RunRecord) -> "Run":
         if isinstance(record, Run):
@@ -146,3 +154,19 @@ class Run:
     def setting(self) -> dict[str, Any]:
         """The options that tell it from other runs."""
         return self.options
+
+
+def plain_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Options in the form that they have after saving and loading, so that equal settings stay equal."""
+
+    def plain(name: str, value: Any) -> Any:
+        value = value.tolist() if hasattr(value, "tolist") else value
+        if isinstance(value, list | tuple):
+            return tuple(plain(name, item) for item in value)
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        if not isinstance(value, str | int | float | None):
+            raise InputError(f"the option {name} is a {type(value).__name__}; give a number, text or a list of them")
+        return value
+
+    return {str(name): plain(name, value) for name, value in options.items()}

@@ -72,7 +72,7 @@ def by_setting(runs: Sequence[Run]) -> list[list[Run]]:
     """Runs that differ only in their seed belong together."""
     groups = defaultdict(list)
     for run in runs:
-        groups[repr(sorted(run.setting.items()))].append(run)  # as text, since a value need not be hashable
+        groups[_as_key(sorted(run.setting.items()))].append(run)
     return list(groups.values())
 
 
@@ -80,7 +80,7 @@ def varied_options(runs: Sequence[Run]) -> list[str]:
     """The options that are not the same in every run."""
     settings = [run.setting for run in runs]
     names = dict.fromkeys(name for setting in settings for name in setting)
-    return [name for name in names if len({repr(setting.get(name)) for setting in settings}) > 1]
+    return [name for name in names if len({_as_key(setting.get(name)) for setting in settings}) > 1]
 
 
 def relate(runs: Sequence[Run]) -> dict[str, Relation]:
@@ -120,4 +120,11 @@ def relate(runs: Sequence[Run]) -> dict[str, Relation]:
 
 def _groups(settings: Sequence[Sequence[Run]], sharing: Sequence[str]) -> list[str]:
     """A key for each setting, which is the same for those that share the values of these options."""
-    return [repr([seeds[0].options.get(name) for name in sharing]) for seeds in settings]
+    return [_as_key([seeds[0].options.get(name) for name in sharing]) for seeds in settings]
+
+
+def _as_key(value: object) -> str:
+    """Text, since an option's value need not be hashable. A β of 1 in a table is the 1.0 of a checkpoint."""
+    if isinstance(value, list | tuple):
+        return repr([_as_key(item) for item in value])
+    return repr(int(value) if isinstance(value, float) and value.is_integer() else value)

@@ -16,7 +16,7 @@ from spectrum_core.options import circumstances
 from spectrum_core.pages import HasPage
 from spectrum_studies.grids import Study, plan
 from spectrum_studies.published import ROWS, Row
-from spectrum_studies.sweep import sweep
+from spectrum_studies.workers import sweep
 
 VERSION = 1
 

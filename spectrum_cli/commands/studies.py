@@ -14,8 +14,7 @@ from spectrum_cli.reports import study
 from spectrum_cli.reports.pages import COMPARE_TITLE
 from spectrum_core.data.sources import files_of
 from spectrum_core.files import claimed, require_apart
-from spectrum_studies import comparison, grids, reproduction
-from spectrum_studies.sweep import sweep as run_sweep
+from spectrum_studies import comparison, grids, reproduction, workers
 
 RESULT, TABLE, PAGE = "comparison.json", "runs.csv", "index.html"  # what `compare` writes, beside its figures
 
@@ -30,7 +29,7 @@ def sweep(options: Sweep) -> None:
     configs = grids.plan(plan, options.out, ranges | _for_every_run(options))
     _require_results_folder(options.out, *{config.data for config in configs})
     with progress_bar("Sweep") as observer:
-        result = run_sweep(configs, options.jobs, observer)
+        result = workers.sweep(configs, options.jobs, observer)
     summary = f"{len(result.trained)} trained, {len(result.skipped)} finished before, {len(result.failed)} failed."
     failures = [Text(f"Failed: {path}: {why}") for path, why in result.failed.items()]
     output.show(options.json, result, [Text(summary), *failures])
@@ -39,7 +38,7 @@ def sweep(options: Sweep) -> None:
 
 
 def compare(options: Compare) -> None:
-    require(options.folders, "name the runs' folders, as in: spectrum-mdl compare study --out comparison")
+    require(options.folders, "name the runs' folders or tables, as in: spectrum-mdl compare study --out comparison")
     out = options.out
     _require_results_folder(out, options.data)
     _require_no_input(options, [RESULT, TABLE, PAGE])

@@ -111,8 +111,15 @@ def _flags(runs: Sequence[Run]) -> str:
     return ", ".join(name for name in ("saturated", "collapsed") if any(getattr(run, name) for run in runs))
 
 
+def _varies_where_given(option: str, runs: Sequence[Run]) -> bool:
+    return option in varied_options([run for run in runs if option in run.setting])
+
+
 def _settings(result: Comparison) -> Table:
-    varied, measures = varied_options(result.runs), _listed_measures(result)
+    measures = _listed_measures(result)
+    # Runs of several trainers have other options. Those that tell nothing within one are left out, for a run's name.
+    varied = [name for name in varied_options(result.runs) if _varies_where_given(name, result.runs)]
+    named = len({frozenset(run.setting) for run in result.runs}) > 1
 
     def row(seeds: Sequence[Run]) -> list[str]:
         measured = [
@@ -120,6 +127,7 @@ def _settings(result: Comparison) -> Table:
             for key, (_, decimals) in measures.items()
         ]
         return [
+            *[seeds[0].path] * named,
             *(str(seeds[0].options.get(name, "")) for name in varied),
             str(len(seeds)),
             _spread([1 - run.test_error for run in seeds], 4),
@@ -129,7 +137,15 @@ def _settings(result: Comparison) -> Table:
         ]
 
     counted = f"; patterns among {result.samples_counted:,} training samples" if result.samples_counted else ""
-    header = [*varied, "runs", "test accuracy", "gap", *(heading for heading, _ in measures.values()), ""]
+    header = [
+        *["first run"] * named,
+        *varied,
+        "runs",
+        "test accuracy",
+        "gap",
+        *(heading for heading, _ in measures.values()),
+        "",
+    ]
     rows = [row(seeds) for seeds in by_setting(result.runs)]
     return Table(f"Settings (mean ± deviation over seeds{counted})", header, rows)
 

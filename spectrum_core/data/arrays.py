@@ -38,6 +38,12 @@ def read_npz(path: Path, needed: str | tuple[str, ...] = "x_train") -> dict[str,
             return {key.lower(): arrays[key] for key in keys}
 
 
+def require_archive_size(path: Path) -> None:
+    """Refuse an `.npz` whose arrays are too large, before any is read."""
+    with zipfile.ZipFile(path) as archive:
+        require_size(sum(_claimed_values(archive, name) for name in archive.namelist()), str(path))
+
+
 def _claimed_values(archive: zipfile.ZipFile, name: str) -> int:
     """An array's size, from its header. A value wider than 8 bytes, such as a string, counts as several."""
     npy = np.lib.format

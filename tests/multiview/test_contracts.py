@@ -1,6 +1,5 @@
 """Samples that are not ours, written against their contract alone."""
 
-
 import pytest
 import torch
 

@@ -15,7 +15,7 @@ from spectrum_cli.output import Plot, Table, Text, to_json, to_page
 from spectrum_cli.reports.study import comparison_blocks, csv_rows
 from spectrum_core.checkpoint import load_checkpoint
 from spectrum_studies.comparison import compare_records, record_of
-from spectrum_studies.kinds import KINDS, Request, kind_of, kind_trained_by
+from spectrum_studies.kinds import KINDS, kind_of, kind_trained_by
 from spectrum_studies.records import Activity, Label, Outcomes
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -75,7 +75,7 @@ def test_activities_are_counted_on_equally_many_samples():
 
 
 def test_toy_records_stand_beside_ours():
-    ours = record_of(FIXTURES / "v1-classifier.pt", Request(components=1))
+    ours = record_of(FIXTURES / "v1-classifier.pt", components=1)
     batched = replace(ours, options=ours.options | {"batch_encoders": True})
     result = compare_records([ours, batched, *(Toy(width) for width in range(1, 8))])
     assert result.labels["mdl_nats_per_sample"] == Label("MDL a sample", "upper bound", needs_held_out=True)

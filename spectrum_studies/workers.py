@@ -29,6 +29,17 @@ class SweepResult:
     skipped: list[Path]  # finished before
     failed: dict[Path, str]  # why, by each run's folder
 
+    @property
+    def runs(self) -> list[Path]:
+        """The folders of all finished runs, which `compare` takes."""
+        return sorted([*self.trained, *self.skipped])
+
+    def __repr__(self) -> str:
+        failed = f"{len(self.failed)} failed"
+        if self.failed:
+            failed += f", the first with: {next(iter(self.failed.values()))}"
+        return f"SweepResult({len(self.trained)} trained, {len(self.skipped)} finished before, {failed})"
+
 
 def sweep(configs: Sequence[RunConfig], jobs: int | None = None, observer: Observer | None = None) -> SweepResult:
     """Train, or resume, every run that is not finished. `jobs` defaults to one for each GPU, or each core.

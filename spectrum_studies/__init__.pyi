@@ -1,0 +1,28 @@
+from .activations import run_record
+from .comparison import Comparison, compare, record_of
+from .per_sample import SampleTable, encode, predict
+from .record_files import load_record, save_record
+from .records import Activity, Label, Outcomes, Run, RunRecord
+from .sweeping import Observer, SweepResult, sweep
+from .tables import read_table
+
+__all__ = [
+    "Activity",
+    "Comparison",
+    "Label",
+    "Observer",
+    "Outcomes",
+    "Run",
+    "RunRecord",
+    "SampleTable",
+    "SweepResult",
+    "compare",
+    "encode",
+    "load_record",
+    "predict",
+    "read_table",
+    "record_of",
+    "run_record",
+    "save_record",
+    "sweep",
+]

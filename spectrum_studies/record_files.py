@@ -1,0 +1,83 @@
+"""A run's record as a file. docs/formats.md describes it."""
+
+import io
+import json
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from mdl_tools.errors import require
+from spectrum_core.data.arrays import require_archive_size
+from spectrum_core.failures import reading
+from spectrum_core.files import replacing
+from spectrum_studies.records import Activity, Label, Run, RunRecord, plain_options
+
+FORMAT, VERSION = "spectrum-mdl run", 1
+SUFFIX = ".run.npz"  # by which `compare` finds records in a folder
+
+
+def save_record(record: RunRecord, path: str | os.PathLike[str]) -> Path:
+    """Write a record to `path`, with .run.npz added if it lacks that, and return the file."""
+    run, arrays = Run.of(record), {}
+    header: dict[str, Any] = {
+        "format": FORMAT,
+        "version": VERSION,
+        "path": str(run.path),
+        "seed": int(run.seed),
+        "options": plain_options(run.setting),
+        "gap": float(run.gap),
+        "test_error": float(run.test_error),
+        "test_samples": None if run.test_samples is None else int(run.test_samples),
+        "measures": {key: float(value) for key, value in run.measures.items()},
+        "labels": {key: asdict(label) for key, label in run.labels.items()},
+        "activity": None,
+    }
+    if (activity := run.activity) is not None:
+        widths = [view.shape[1] for view in activity.views]
+        header["activity"] = {"names": list(activity.view_names), "widths": widths, "classes": list(activity.classes)}
+        arrays = {f"active_{k}": np.packbits((v > 0).cpu().numpy(), axis=1) for k, v in enumerate(activity.views)}
+        arrays["labels"] = activity.labels.cpu().numpy()
+    buffer = io.BytesIO()  # NumPy hides a full disk behind an error of its own
+    np.savez_compressed(buffer, record=np.array(json.dumps(header)), **arrays)  # type: ignore[arg-type]
+    file = Path(os.fspath(path).removesuffix(".npz").removesuffix(".run") + SUFFIX)
+    with replacing(file) as stream:
+        stream.write(buffer.getbuffer())
+    return file
+
+
+def load_record(path: str | os.PathLike[str]) -> Run:
+    """Read what `save_record` wrote. Nothing in the file is executed."""
+    file = Path(path)
+    require(file.is_file(), f"there is no run record at {file}")
+    foreign = f"{file} is not a run record; make one with spectrum_studies.run_record, and write it with save_record"
+    with reading(file, f"{file} is damaged, or is not a run record; save it again"):
+        require_archive_size(file)
+        with np.load(file, allow_pickle=False) as arrays:
+            require("record" in arrays, foreign)
+            header = json.loads(arrays["record"].item())
+            require(header["format"] == FORMAT, foreign)
+            require(
+                header["version"] <= VERSION,
+                f"{file} has format version {header['version']}, newer than {VERSION}; upgrade spectrum-mdl",
+            )
+            return Run(
+                path=header["path"],
+                gap=float(header["gap"]),
+                test_error=float(header["test_error"]),
+                test_samples=header["test_samples"],
+                measures={key: float(value) for key, value in header["measures"].items()},
+                labels={key: Label(**label) for key, label in header["labels"].items()},
+                activity=_activity(header["activity"], arrays) if header["activity"] else None,
+                options=plain_options(header["options"]),
+                seed=header["seed"],
+            )
+
+
+def _activity(described: dict[str, Any], arrays: Any) -> Activity:
+    views = [np.unpackbits(arrays[f"active_{k}"], axis=1)[:, :width] for k, width in enumerate(described["widths"])]
+    active = [torch.from_numpy(view.astype(bool)) for view in views]
+    return Activity(active, torch.from_numpy(arrays["labels"]).long(), described["names"], described["classes"])

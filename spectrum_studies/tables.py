@@ -1,0 +1,153 @@
+"""A CSV table with a row for each run, read as records. It imports no torch."""
+
+import io
+import math
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mdl_tools.errors import InputError, require
+from spectrum_core.failures import reading
+from spectrum_studies.records import Run
+
+SUFFIXES = (".csv", ".tsv")
+SEPARATORS = ",;\t"
+OUTCOMES = ("gap", "test_error")
+PLAIN_COLUMNS = (*OUTCOMES, "test_samples", "seed", "name")
+OPTION, MEASURE = "option:", "measure:"
+MISSING = ("", "na", "n/a", "#n/a", "nan", "none", "null")  # as pandas, R and spreadsheets write it
+NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf)", re.IGNORECASE)
+WANTED = "gap, test_error and measure:NAME, and optionally option:NAME, seed, test_samples and name"
+
+
+@dataclass(frozen=True)
+class RunTable:
+    runs: list[Run]
+    unused_columns: list[str]
+
+
+def read_table(path: str | os.PathLike[str]) -> list[Run]:
+    """The runs in a table with the columns gap, test_error, test_samples, seed, name, option:NAME and measure:NAME."""
+    return read_run_table(Path(path)).runs
+
+
+def read_run_table(path: Path) -> RunTable:
+    header, rows = _cells(path)
+    used = [column for column in header if column in PLAIN_COLUMNS or column.startswith((OPTION, MEASURE))]
+    twice = sorted({column for column in used if used.count(column) > 1})
+    require(not twice, f"{path} has the column {', '.join(twice)} twice")
+    require(
+        any(column.startswith(MEASURE) for column in used),
+        f"{path} has no measure among its columns ({', '.join(header[:12])}); wanted are {WANTED}",
+    )
+    require(rows, f"{path} has a header, and no runs")
+    cells = {line: dict(zip(header, row, strict=True)) for line, row in rows.items()}
+    # Errors are shares under 1, so a comma in them can only be the decimal mark.
+    decimal_comma = any("," in row[column] for row in cells.values() for column in OUTCOMES)
+    runs = [_Row(path, line, row, decimal_comma).run() for line, row in cells.items()]
+    return RunTable(runs, [column for column in header if column and column not in used])
+
+
+def _cells(path: Path) -> tuple[list[str], dict[int, list[str]]]:
+    """The header, and the text of each row that holds any, by its line."""
+    import pandas
+
+    require(path.is_file(), f"there is no table at {path}")
+    with reading(path, f"{path} is not text in UTF-8; save it as CSV UTF-8"):
+        lines = io.StringIO(path.read_text("utf-8-sig")).readlines()
+    start, separator = _header_line(path, lines)
+    try:
+        text = io.StringIO("".join(lines))
+        options = {"header": None, "dtype": str, "na_filter": False, "skip_blank_lines": False}
+        frame = pandas.read_csv(text, sep=separator, skiprows=start, skipinitialspace=True, **options)
+    except ValueError as error:
+        raise InputError(f"cannot read the table {path}: {str(error).strip()}") from None
+    header, *rows = ([cell.strip() for cell in row] for row in frame.itertuples(index=False))
+    return list(map(_column_name, header)), {line: row for line, row in enumerate(rows, start + 2) if any(row)}
+
+
+def _header_line(path: Path, lines: list[str]) -> tuple[int, str]:
+    """The first line that names both outcomes, below any title, and the separator that parts them."""
+    for number, line in enumerate(lines):
+        for separator in SEPARATORS:
+            if set(OUTCOMES) <= {_column_name(cell.strip().strip('"')) for cell in line.split(separator)}:
+                return number, separator
+    raise InputError(f"no line of {path} names the columns gap and test_error; wanted are {WANTED}")
+
+
+def _column_name(text: str) -> str:
+    """`Test error` is `test_error`. The name of an option or a measure stays as it is."""
+    kind, colon, name = text.partition(":")
+    if colon and f"{kind.strip().lower()}:" in (OPTION, MEASURE):
+        return f"{kind.strip().lower()}:{name.strip()}"
+    plain = re.sub(r"[\s-]+", "_", text.strip().lower())
+    return plain if plain in PLAIN_COLUMNS else text
+
+
+@dataclass(frozen=True)
+class _Row:
+    path: Path
+    line: int
+    cells: dict[str, str]
+    decimal_comma: bool
+
+    def run(self) -> Run:
+        name = self.cells.get("name") or f"{self.path.name}, line {self.line}"
+        options = {key: self._option(column) for key, column in self._columns(OPTION).items() if self.cells[column]}
+        measures = {key: self._number(column) for key, column in self._columns(MEASURE).items() if self._has(column)}
+        return Run(
+            path=name,
+            gap=self._share("gap", least=-1),
+            test_error=self._share("test_error", least=0),
+            test_samples=self._whole("test_samples", least=1) if self._has("test_samples") else None,
+            measures=measures,
+            options=options if self._columns(OPTION) else {"run": name},
+            seed=self._whole("seed", least=0) if self._has("seed") else 0,
+        )
+
+    def _columns(self, prefix: str) -> dict[str, str]:
+        return {column.removeprefix(prefix): column for column in self.cells if column.startswith(prefix)}
+
+    def _has(self, column: str) -> bool:
+        return self.cells.get(column, "").lower() not in MISSING
+
+    def _value(self, column: str) -> float | None:
+        """The cell's number, if it is one. A number with the other decimal mark is none: that may part thousands."""
+        text = self.cells[column].replace("\N{MINUS SIGN}", "-")
+        if self.decimal_comma:
+            text = text.translate(str.maketrans(",.", ".,"))
+        digits = text.removesuffix("%").rstrip()
+        if not NUMBER.fullmatch(digits):
+            return None
+        return float(digits) / 100 if text.endswith("%") else float(digits)
+
+    def _option(self, column: str) -> Any:
+        value = self._value(column)
+        if value is None:
+            return self.cells[column]
+        return int(value) if value.is_integer() else value
+
+    def _number(self, column: str) -> float:
+        value = self._value(column)
+        if value is None:
+            example = "1234,5" if self.decimal_comma else "1234.5"
+            raise self._mistake(column, f"a number, written as in {example}")
+        return value
+
+    def _share(self, column: str, least: int) -> float:
+        value = self._number(column)
+        if not least <= value <= 1:
+            raise self._mistake(column, f"a share from {least} to 1, or a percentage with its % sign")
+        return value
+
+    def _whole(self, column: str, least: int) -> int:
+        value = self._number(column)
+        could_be_thousands = re.fullmatch(r"\d+[.,]000", self.cells[column])  # 10,000 or 10.000, and hardly 10
+        if could_be_thousands or not (math.isfinite(value) and value.is_integer() and value >= least):
+            raise self._mistake(column, f"a whole number from {least} up, in digits alone")
+        return int(value)
+
+    def _mistake(self, column: str, wanted: str) -> InputError:
+        return InputError(f"{self.path}, line {self.line}: {column} is {self.cells[column]!r}; wanted is {wanted}")
