@@ -2,7 +2,9 @@
 
     python examples/relu_classifiers.py --data usps --out relu
 
-Only `record` knows of spectrum-mdl. Afterwards `spectrum-mdl compare relu --out relu/comparison` reads the same runs.
+The training knows nothing of spectrum-mdl. The runs are saved, so that the command can read them too:
+
+    spectrum-mdl compare relu --out relu/comparison
 """
 
 import argparse

@@ -21,7 +21,8 @@ class OnDevice:
 @dataclass(frozen=True, kw_only=True)
 class Loading(OnDevice):
     encoder: Annotated[str | None, arg(metavar="MODULE:FACTORY")] = None
-    """Your own encoder, for the checkpoints that were trained with it. They hold its weights, and no code."""
+    """Your own encoder, for the checkpoints that were trained with it. They hold its weights, and no code.
+    For classifiers, name several with commas between, and each takes its own."""
     decoder: Annotated[str | None, arg(metavar="MODULE:FACTORY")] = None
     """Your own decoder, likewise."""
 

@@ -125,4 +125,4 @@ def _own_measures(measures: Mapping[str, float], labels: Mapping[str, Label]) ->
         require(not is_ours, f"the measure {key} is computed from the other arguments; give yours another name")
     for key, label in labels.items():
         require(key in measures and isinstance(label, Label), f"measure_labels[{key!r}] must be a measure's Label")
-    return {key: float(value) for key, value in measures.items()}
+    return {key: float(value.detach() if isinstance(value, Tensor) else value) for key, value in measures.items()}

@@ -18,6 +18,7 @@ OUTCOMES = ("gap", "test_error")
 PLAIN_COLUMNS = (*OUTCOMES, "test_samples", "seed", "name")
 OPTION, MEASURE = "option:", "measure:"
 MISSING = ("", "na", "n/a", "#n/a", "nan", "none", "null")  # as pandas, R and spreadsheets write it
+SUMMARIES = ("total", "sum", "mean", "average", "avg", "median", "std")  # what names a row that is no run
 NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf)", re.IGNORECASE)
 WANTED = "gap, test_error and measure:NAME, and optionally option:NAME, seed, test_samples and name"
 
@@ -94,6 +95,10 @@ class _Row:
     decimal_comma: bool
 
     def run(self) -> Run:
+        for column, text in self.cells.items():
+            words = ("total",) if column.startswith(OPTION) else SUMMARIES  # an option may well be "mean"
+            if text.lower().removesuffix(":") in words:
+                raise self._mistake(column, "one run a row; remove the rows that sum up others")
         name = self.cells.get("name") or f"{self.path.name}, line {self.line}"
         options = {key: self._option(column) for key, column in self._columns(OPTION).items() if self.cells[column]}
         measures = {key: self._number(column) for key, column in self._columns(MEASURE).items() if self._has(column)}

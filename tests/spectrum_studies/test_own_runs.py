@@ -108,6 +108,7 @@ def test_a_table_is_read_as_spreadsheets_save_it(text, tmp_path):
         ("0.01", "", "line 2: gap is ''"),
         ("1234.5", '"1,234"', "line 2: measure:Sharpness is '1,234'"),
         ("2000,1", "2.000,1", "line 3: test_samples is '2.000'"),
+        ("adam", "Total", "line 3: .*remove the rows that sum up others"),
         ("gap,", "difference,", "names the columns gap and test_error"),
         ("measure:", "", "no measure among its columns"),
         ("=margin", "Sharpness", "measure:Sharpness twice"),
