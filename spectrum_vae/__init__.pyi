@@ -2,7 +2,9 @@ from .autoencoder import Autoencoder
 from .box.model import SpectrumVAE
 from .codec import compress, decompress
 from .families import load, train
+from .gates import Gates
 from .generation import blend_spectra, sample_spectra
+from .losses import differentiable_bits, worst_sample_loss
 from .measurement import measure, measure_autoencoder
 from .neural.model import NeuralVAE
 from .options import VAEConfig
@@ -12,6 +14,7 @@ from .spiking import spike
 __all__ = [
     "Autoencoder",
     "DataOptions",
+    "Gates",
     "NeuralVAE",
     "Observer",
     "SpectrumVAE",
@@ -19,6 +22,7 @@ __all__ = [
     "blend_spectra",
     "compress",
     "decompress",
+    "differentiable_bits",
     "load",
     "load_data",
     "measure",
@@ -26,4 +30,5 @@ __all__ = [
     "sample_spectra",
     "spike",
     "train",
+    "worst_sample_loss",
 ]

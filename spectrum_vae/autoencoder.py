@@ -108,12 +108,18 @@ def in_float64(decoder: nn.Module) -> nn.Module:
 def evaluating(model: Autoencoder) -> Iterator[None]:
     """No gradients, no dropout and no batch statistics, as in a certificate. The model is left as it was."""
     owners = [part for part in (model, *getattr(model, "__dict__", {}).values()) if isinstance(part, nn.Module)]
-    modes = {module: module.training for owner in (*owners, model.decoder) for module in owner.modules()}
+    with in_eval_mode(*owners, model.decoder), torch.no_grad():
+        yield
+
+
+@contextmanager
+def in_eval_mode(*owners: nn.Module) -> Iterator[None]:
+    """Afterwards each layer has the mode that it had before."""
+    modes = {module: module.training for owner in owners for module in owner.modules()}
     try:
         for module in modes:
             module.training = False
-        with torch.no_grad():
-            yield
+        yield
     finally:
         for module, training in modes.items():
             module.training = training

@@ -1,34 +1,75 @@
 """Training and loading a Spectrum VAE, of whichever family."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
+from mdl_tools.errors import require
 from spectrum_core.checkpoint import Checkpoint, load_checkpoint
-from spectrum_core.data import Data
+from spectrum_core.data import Data, Dataset
 from spectrum_core.devices import pick_device
-from spectrum_core.run_loop import Observer, Store, run
+from spectrum_core.factories import ModuleSource
+from spectrum_core.options import NETWORKS, OWN, is_factory
+from spectrum_core.run_loop import Observer, Store, Task, run
 from spectrum_vae.box.model import SpectrumVAE
 from spectrum_vae.box.training import VAETask
 from spectrum_vae.neural.model import NeuralVAE
 from spectrum_vae.neural.training import NeuralTask
 from spectrum_vae.options import VAEConfig
+from spectrum_vae.own.model import load_own, own_roles
+from spectrum_vae.own.training import OwnTask
 
 # For each value of `--model`.
 TASKS: dict[str, type[VAETask | NeuralTask]] = {"box": VAETask, "neural": NeuralTask}
 MODELS: dict[str, type[SpectrumVAE | NeuralVAE]] = {"box": SpectrumVAE, "neural": NeuralVAE}
 
 
-def train(config: VAEConfig, observer: Observer | None = None, *, data: Data | None = None) -> Path:
-    """Train, or resume, and return the checkpoint's path."""
+def train(
+    config: VAEConfig,
+    observer: Observer | None = None,
+    *,
+    data: Data | None = None,
+    encoder: ModuleSource | None = None,
+    decoder: ModuleSource | None = None,
+) -> Path:
+    """Train, or resume, and return the checkpoint's path.
+
+    Arguments:
+        data: `Samples`, or a pair (train, test) of them. With it, the configuration's `data` is only a name.
+        encoder: Your own module from samples to codes [N, r], or MODULE:FACTORY. A copy of it is trained.
+        decoder: Your own, from codes to samples. With either, the model is the neural one.
+    """
+    given = {role: module for role, module in {"encoder": encoder, "decoder": decoder}.items() if module is not None}
+    named = {role: name for role, name in vars(config).items() if role in NETWORKS and is_factory(name)}
+    if given:
+        config = replace(config, model="neural", **dict.fromkeys(given, OWN))  # type: ignore[arg-type]
     heard, device = observer or Observer(), pick_device(config.device)
     store = Store(config, kind="vae")  # its config holds a resumed run's own defaults
-    return run(lambda dataset: TASKS[config.model](store.config, dataset.train, device, heard), store, heard, data)
+    sources = {role: (named | given).get(role) for role in own_roles(vars(store.config))}
+
+    def make_task(dataset: Dataset) -> Task:
+        if sources:
+            return OwnTask(store.config, dataset.train, device, heard, sources)
+        return TASKS[config.model](store.config, dataset.train, device, heard)
+
+    return run(make_task, store, heard, data)
 
 
-def from_checkpoint(checkpoint: Checkpoint) -> SpectrumVAE | NeuralVAE:
-    return MODELS[checkpoint.config["model"]].from_checkpoint(checkpoint)
+def from_checkpoint(
+    checkpoint: Checkpoint, *, encoder: ModuleSource | None = None, decoder: ModuleSource | None = None
+) -> SpectrumVAE | NeuralVAE:
+    sources, roles = {"encoder": encoder, "decoder": decoder}, own_roles(checkpoint.config)
+    for role, source in sources.items():
+        require(source is None or role in roles, f"this model was trained with no {role} of your own; leave it out")
+    return load_own(checkpoint, sources) if roles else MODELS[checkpoint.config["model"]].from_checkpoint(checkpoint)
 
 
-def load(path: str | os.PathLike[str]) -> SpectrumVAE | NeuralVAE:
-    """The VAE in a checkpoint, on the CPU."""
-    return from_checkpoint(load_checkpoint(path, "vae"))
+def load(
+    path: str | os.PathLike[str], *, encoder: ModuleSource | None = None, decoder: ModuleSource | None = None
+) -> SpectrumVAE | NeuralVAE:
+    """The VAE in a checkpoint, on the CPU.
+
+    A checkpoint names no code. So where it was trained with your `encoder` or `decoder`, give a module of the same
+    build, or MODULE:FACTORY. The weights go into a copy of it.
+    """
+    return from_checkpoint(load_checkpoint(path, "vae"), encoder=encoder, decoder=decoder)

@@ -16,6 +16,7 @@ from mdl_tools.patterns import Patterns, PatternSummary, count_patterns, summari
 from spectrum_core.checkpoint import load_checkpoint
 from spectrum_core.data import Data, Split, as_dataset, reload_data
 from spectrum_core.devices import pick_device
+from spectrum_core.factories import ModuleSource
 from spectrum_core.observer import Observer
 from spectrum_core.pages import HasPage
 from spectrum_vae import families
@@ -110,10 +111,15 @@ def measure(
     device: str | None = None,
     evidence: bool = False,
     observer: Observer | None = None,
+    encoder: ModuleSource | None = None,
+    decoder: ModuleSource | None = None,
 ) -> VAEReport:
-    """Measure a checkpoint, as `measure_autoencoder` does. What is not given is as it was in training."""
+    """Measure a checkpoint, as `measure_autoencoder` does. What is not given is as it was in training.
+
+    `encoder` and `decoder` are as for `load`.
+    """
     checkpoint = load_checkpoint(path, "vae")
-    model = families.from_checkpoint(checkpoint).to(pick_device(device))
+    model = families.from_checkpoint(checkpoint, encoder=encoder, decoder=decoder).to(pick_device(device))
     epsilon = epsilon_for(model, epsilon)  # a wrong one is refused before the data is read
     return measure_autoencoder(
         model,

@@ -5,8 +5,9 @@ from typing import Any, Literal
 
 from mdl_tools.criteria import Criteria
 from mdl_tools.errors import require, require_interval, require_non_negative, require_positive
-from spectrum_core.options import RunConfig
+from spectrum_core.options import RunConfig, require_network
 
+ENCODERS, DECODERS = ("mlp", "conv"), ("affine", "mlp", "conv")
 MAX_RUNGS, MAX_KINDS = 64, 256
 NEURAL_ONLY = "kinds", "kind_dim", "kind_share", "encoder", "remainder"
 MAX_LATENT_DIM = 2**16  # far above any use: the spectra of 50,000 samples would take 13 GB
@@ -29,8 +30,8 @@ class VAEConfig(Criteria, RunConfig):
     """ε, the L2 error allowed after quantizing. Default: ¾ of the samples' RMS distance from their mean."""
     gates: Literal["codebook", "free"] = "codebook"
     """codebook: a few patterns, by construction. free: each dimension spikes on its own, as in the paper."""
-    decoder: Literal["affine", "mlp", "conv"] = "affine"
-    """mlp and conv add a network beside the affine decoder. The box takes conv, and keeps it only if it saves bits."""
+    decoder: str = "affine"
+    """affine; mlp or conv, which add a network beside it; or your own MODULE:FACTORY. The box takes affine or conv."""
     latent_dim: int | None = None
     """The widest pattern's size. Default: as many principal axes as bring every training sample within ε/4."""
     epochs: int = 40
@@ -56,14 +57,16 @@ class VAEConfig(Criteria, RunConfig):
     """Neural: r, the values that the encoder network gives for a kind. Default: 12, and 32 with free gates."""
     kind_share: float = 0.92
     """Neural: the share of samples that their own kind should bring within ε/2, where there is a remainder."""
-    encoder: Literal["mlp", "conv"] = "mlp"
-    """Neural: the encoder network."""
+    encoder: str = "mlp"
+    """Neural: the encoder network. mlp, conv, or your own MODULE:FACTORY."""
     remainder: Literal["box", "none"] = "box"
     """Neural: box gives the samples that the kinds miss to a box model. none is the paper's model, pure."""
 
     def __post_init__(self) -> None:
         Criteria.__post_init__(self)
         RunConfig.__post_init__(self)
+        require_network("encoder", self.encoder, ENCODERS)
+        require_network("decoder", self.decoder, DECODERS)
         require_interval(self.threshold, self.bound)
         require_epsilon(self.epsilon)
         require_positive(latent_dim=self.latent_dim, epochs=self.epochs)
@@ -79,8 +82,13 @@ class VAEConfig(Criteria, RunConfig):
         require(0 < self.kind_share < 1, f"kind_share must be above 0 and under 1, got {self.kind_share}")
         if self.model == "box":
             given = [name for name, default in _neural_defaults().items() if getattr(self, name) != default]
-            flags = [f"--{name.replace('_', '-')}" for name in given] + ["--decoder mlp"] * (self.decoder == "mlp")
+            flags = [f"--{name.replace('_', '-')}" for name in given]
+            flags += [f"--decoder {self.decoder}"] * (self.decoder not in ("affine", "conv"))
             require(not flags, f"the box takes no {' or '.join(flags)}; add --model neural")
+        require(
+            self.gates == "codebook" or self.decoder in DECODERS,
+            "--gates free takes no decoder of your own; leave it out, or use `spike` in a loop of your own",
+        )
 
     def of_remainder(self, epsilon: float) -> "VAEConfig":
         """The options with which a neural model's remainder is trained."""

@@ -1,4 +1,4 @@
-"""What both families pay for in their loss: the certified bits of a box, and free gates' many patterns."""
+"""What both families pay for in their loss: the certified bits of a box, its worst samples, and many patterns."""
 
 import math
 
@@ -39,6 +39,11 @@ def certified_bits(weights: Tensor, whole: bool) -> Tensor:
     fixed = weights.detach()
     levels, price = best_levels(fixed, whole)
     return levels.log2().sum() + price / math.log(2) * ((weights - fixed) / levels**2).sum()
+
+
+def hinge(squared_errors: Tensor, margin: Tensor | float) -> Tensor:
+    """Σ_i max(0, e_i² - margin²), with both in units of ε/2."""
+    return (squared_errors - margin**2).relu().sum()
 
 
 def gate_penalty(u: Tensor, config: VAEConfig) -> Tensor:

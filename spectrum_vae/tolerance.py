@@ -1,5 +1,7 @@
 """ε: its default, the values that float32 rules out, and those that ask for nothing."""
 
+import math
+
 from torch import Tensor
 
 from mdl_tools.errors import require
@@ -11,6 +13,7 @@ DEFAULT_SHARE = 0.75  # of the samples' RMS distance from their mean: ε is then
 LEAST_RADIUS, LARGEST_RADIUS = 1e-15, 1e15  # squares and their sums must stay within float32
 RESOLUTION = 2**-24  # float32 moves a value by up to this share of itself
 PASSING = 1 - 2e-4  # a sample passes this far inside ε/2, so that float32 rounding cannot undo it
+EPSILON_DIGITS = 3
 ROUNDING_REMEDY = "subtract the offset of any column that lies far from 0, or give a larger --epsilon"
 
 
@@ -39,6 +42,13 @@ def choose_epsilon(wanted: float | None, split: Split, observer: Observer) -> fl
     for note in (*rounding_notes(split, epsilon), *triviality_notes(samples, epsilon)):
         observer.note(note)
     return epsilon
+
+
+def epsilon_covering(worst_error: float) -> float:
+    """The least ε, rounded up, at which this error passes."""
+    exact = 2 * worst_error / PASSING**2
+    step = 10 ** (math.floor(math.log10(exact)) + 1 - EPSILON_DIGITS)
+    return float(f"{math.ceil(exact / step) * step:.{EPSILON_DIGITS}g}")
 
 
 def largest_rounding(split: Split) -> float:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from spectrum_vae.box.conv_path import ConvPath, PathNorm
 from spectrum_vae.box.model import from_unit
 from spectrum_vae.options import VAEConfig
-from spectrum_vae.penalties import certified_bits, gate_penalty
+from spectrum_vae.penalties import certified_bits, gate_penalty, hinge
 from spectrum_vae.rotation import mixed_octaves, orthonormalize, rotated
 
 BITS_FLOOR = 5  # added to the bits that weigh the hinge, which would otherwise vanish with them
@@ -38,7 +38,7 @@ def loss_terms(bits: Tensor, gates: Tensor, squared_errors: Tensor, margin: Tens
     The hinge is weighed as a share of the bits' own size, so one weight suits any ε. That factor takes no gradient.
     """
     size = (bits + gates).detach() + BITS_FLOOR
-    return LossTerms(bits, gates, weight * size * (squared_errors - margin**2).relu().sum())
+    return LossTerms(bits, gates, weight * size * hinge(squared_errors, margin))
 
 
 class BoxFit(nn.Module):

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from spectrum_core.options import OWN
+
 
 @dataclass(frozen=True)
 class Architecture:
@@ -24,6 +26,7 @@ class Architecture:
     bound: float
     epsilon: float
     remainder: dict[str, Any] | None = None  # the architecture of its box
+    code_shape: tuple[int, ...] | None = None  # of one sample's code, where a network is the user's own
 
     @property
     def size(self) -> int:
@@ -39,6 +42,11 @@ class Architecture:
     def width(self) -> int:
         """n, the dimensions of a kind's widest box."""
         return self.kind_dim + self.lengths[-1]
+
+    @property
+    def span(self) -> int:
+        """The basis's axes: one for each dimension of that box, but none for a block that the user's decoder takes."""
+        return self.lengths[-1] if self.decoder == OWN else self.width
 
     @property
     def parts(self) -> tuple[int, int, int]:

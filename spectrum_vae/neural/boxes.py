@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from spectrum_vae.neural.decoder import Kinds
 from spectrum_vae.neural.model import NeuralVAE
-from spectrum_vae.neural.paths import norm_estimate
+from spectrum_vae.neural.paths import Path, norm_estimate
 from spectrum_vae.penalties import best_levels, certified_bits
 from spectrum_vae.rotation import mixed_octaves, rotated
 from spectrum_vae.subspace import Frame
@@ -34,11 +34,11 @@ class Boxes(nn.Module):
         super().__init__()
         arch = decoder.architecture
         self.frame, self.tolerance, self.fixed = frame, arch.epsilon / 2, False
-        self.rotation = nn.Parameter(mixed_octaves(arch.width, arch.width))
+        self.rotation = nn.Parameter(mixed_octaves(arch.span, arch.span))
         # ln h has a part that all kinds share, so that the many weak dimensions learn from all samples.
         self.common_log_ranges = nn.Parameter(torch.zeros(arch.rungs, arch.width))
         self.log_ranges = nn.Parameter(torch.zeros(arch.kinds, arch.rungs, arch.width))
-        self.path_norm = norm_estimate(decoder.path) if decoder.path else None
+        self.path_norm = norm_estimate(decoder.path) if isinstance(decoder.path, Path) else None
         self.register_buffer("in_use", torch.ones(arch.kinds, dtype=torch.bool))
         self.register_buffer("levels", torch.ones_like(self.log_ranges))
 
@@ -53,21 +53,26 @@ class Boxes(nn.Module):
         self.in_use.copy_(kinds.bincount(minlength=arch.kinds) > 0)
         basis = self.frame.axes @ self.rotation
         shares = torch.arange(1, arch.rungs + 1, device=kinds.device)[:, None] / arch.rungs
-        front = torch.eye(arch.kind_dim, arch.width, device=kinds.device)
         for kind in self.in_use.nonzero()[:, 0].tolist():
             rows = (kinds == kind).nonzero()[:, 0]
-            members = self.frame.centred(samples[rows[:: math.ceil(len(rows) / START_SAMPLES)]]) @ basis
-            decoder.centres[kind] = members.mean(0)
-            members -= decoder.centres[kind]
-            strongest = torch.linalg.eigh(members.T.double() @ members.double())[1].flip(1)[:, : arch.kind_dim]
-            # A QR factorization is made of the reflections that bring these axes to the front.
-            decoder.mirrors[kind] = torch.geqrf(strongest)[0].tril(-1).T + front
-
-            spread = decoder.turned(members, torch.full_like(members[:, 0], kind).long(), inverse=True).square().mean(0)
-            half_ranges = START_SPREADS * spread.sqrt() + 1e-3 * self.tolerance / math.sqrt(arch.width)
-            self.log_ranges[kind] = (shares * half_ranges).log()
-        if decoder.path is not None:
+            members = samples[rows[:: math.ceil(len(rows) / START_SAMPLES)]]
+            self.log_ranges[kind] = (shares * self._start_kind(model, kind, members, basis)).log()
+        if isinstance(decoder.path, Path):
             decoder.path.unit.fill_(self.tolerance / PATH_UNITS)
+
+    def _start_kind(self, model: NeuralVAE, kind: int, samples: Tensor, basis: Tensor) -> Tensor:
+        """Sets the kind's centre and axes, and returns the half-ranges of its widest box."""
+        decoder, arch = model.decoder.kinds, model.architecture
+        members = self.frame.centred(samples) @ basis
+        decoder.centres[kind] = members.mean(0)
+        members -= decoder.centres[kind]
+        strongest = torch.linalg.eigh(members.T.double() @ members.double())[1].flip(1)[:, : arch.kind_dim]
+        # A QR factorization is made of the reflections that bring these axes to the front.
+        front = torch.eye(arch.kind_dim, arch.span, device=basis.device)
+        decoder.mirrors[kind] = torch.geqrf(strongest)[0].tril(-1).T + front
+
+        spread = decoder.turned(members, torch.full_like(members[:, 0], kind).long(), inverse=True).square().mean(0)
+        return START_SPREADS * spread.sqrt() + 1e-3 * self.tolerance / math.sqrt(arch.width)
 
     def _gains(self, decoder: Kinds) -> Tensor:
         """g [J, n], in units of 1 / t², and 0 off a rung."""

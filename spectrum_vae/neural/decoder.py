@@ -28,16 +28,16 @@ class Kinds(nn.Module):
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         self.architecture = architecture
-        kinds, own, width = architecture.kinds, architecture.kind_dim, architecture.width
+        kinds, own, width, span = architecture.kinds, architecture.kind_dim, architecture.width, architecture.span
         on_rung = torch.arange(width) < own + torch.tensor(architecture.lengths)[:, None]
         self.register_buffer("on_rung", on_rung, persistent=False)
         self.register_buffer("mean", torch.zeros(architecture.size))
-        self.register_buffer("basis", torch.eye(architecture.size, width))
+        self.register_buffer("basis", torch.eye(architecture.size, span))
         self.register_buffer("half_ranges", torch.ones(kinds, architecture.rungs, width))
-        self.centres = nn.Parameter(torch.zeros(kinds, width))
-        self.mirrors = nn.Parameter(torch.eye(own, width).repeat(kinds, 1, 1))  # V, [M, r, n]: their normals
+        self.centres = nn.Parameter(torch.zeros(kinds, span))
+        self.mirrors = nn.Parameter(torch.eye(own, span).repeat(kinds, 1, 1))  # V, [M, r, n]: their normals
         path = PATHS.get(architecture.decoder)
-        self.path = path(min(width, PATH_INPUTS), architecture.shape, 1.0) if path else None
+        self.path: nn.Module | None = path(min(width, PATH_INPUTS), architecture.shape, 1.0) if path else None
         self.sum = BalancedSum() if path else None
 
     def turned(self, rows: Tensor, kinds: Tensor, inverse: bool = False) -> Tensor:
@@ -60,6 +60,11 @@ class Kinds(nn.Module):
         padded = nn.functional.pad(own, (0, self.architecture.lengths[-1]))
         return self.path((self.centres[kinds] + self.turned(padded, kinds))[:, :PATH_INPUTS])
 
+    def share_out(self, wanted: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:
+        """What the blocks `own` [N, J, r] miss of the coefficients `wanted`, squared [N, J]; and the shared ones."""
+        wanted_own, shared = wanted.split([self.architecture.kind_dim, self.architecture.lengths[-1]], 1)
+        return (wanted_own[:, None] - own).square().sum(2), shared
+
     def coefficients(self, blocks: Tensor, shared: Tensor) -> tuple[Tensor, Tensor]:
         """c [N, n] and the kinds [N], from these two parts of spectra."""
         arch = self.architecture
@@ -76,7 +81,7 @@ class Kinds(nn.Module):
 
     def forward(self, blocks: Tensor, shared: Tensor) -> Tensor:
         c, kinds = self.coefficients(blocks, shared)
-        flat = (self.centres[kinds] + self.turned(c, kinds)) @ self.basis.T
+        flat = (self.centres[kinds] + self.turned(c[:, -self.architecture.span :], kinds)) @ self.basis.T
         if self.sum is not None:
             flat = self.sum(self.sum.weighted(flat, self.bend(c[:, : self.architecture.kind_dim], kinds)))
         return (flat + self.mean).unflatten(1, self.architecture.shape)
@@ -85,9 +90,9 @@ class Kinds(nn.Module):
 class Decoder(nn.Module):
     """Sees the spectrum alone. Its pattern says which kind decodes it, or that the remainder does."""
 
-    def __init__(self, architecture: Architecture) -> None:
+    def __init__(self, architecture: Architecture, kinds: Kinds) -> None:
         super().__init__()
-        self.parts, self.kinds = architecture.parts, Kinds(architecture)
+        self.parts, self.kinds = architecture.parts, kinds
         remainder = architecture.remainder
         self.remainder = box.SpectrumVAE(box.Architecture(**remainder)) if remainder else None
 

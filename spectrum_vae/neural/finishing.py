@@ -1,7 +1,6 @@
 """From trained kinds to a compatible model: fewer patterns, and every sample covered."""
 
 import bisect
-import math
 
 import torch
 from torch import Tensor
@@ -13,12 +12,11 @@ from spectrum_core.data import as_float
 from spectrum_vae.box import codebook
 from spectrum_vae.neural.model import NeuralVAE
 from spectrum_vae.neural.routing import Route
-from spectrum_vae.tolerance import PASSING
+from spectrum_vae.tolerance import PASSING, epsilon_covering
 
 BATCH = 1024
 # A rung splits a kind by difficulty, which makes its patterns mean less. So it must save much:
 LEAST_SAVING, MOST_SHARE = 12, 0.7  # this many bits, and all but this share of those of the rung above it
-EPSILON_DIGITS = 3
 REACH_STEP = 0.97  # by which the kinds' reach shrinks, each time that the remainder is too rare
 
 
@@ -119,9 +117,7 @@ def _least_widening(model: NeuralVAE, samples: Tensor, box: Tensor) -> float:
 
 def least_epsilon(model: NeuralVAE, samples: Tensor) -> float:
     """The least ε, rounded up, at which some pattern passes for every sample."""
-    exact = 2 * float(routes(model, samples, 0.0).errors.max()) / PASSING**2
-    step = 10 ** (math.floor(math.log10(exact)) + 1 - EPSILON_DIGITS)
-    return float(f"{math.ceil(exact / step) * step:.{EPSILON_DIGITS}g}")
+    return epsilon_covering(float(routes(model, samples, 0.0).errors.max()))
 
 
 @torch.no_grad()

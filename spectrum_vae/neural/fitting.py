@@ -36,6 +36,8 @@ OWN_RANGE_RATE = 0.005  # slower than the ranges that all kinds share, since a k
 FIRST_PACE = 3.0  # on the encoder's rates, while it learns alone
 MIRROR_RATE, DIRECT_RATE = 0.01, 0.01  # for a whole vector
 
+Groups = list[tuple[Sequence[Tensor], float]]  # parameters, and their rate
+
 
 class KindsFit:
     """One step takes typical samples, each in its own kind, and lowers their expected code length.
@@ -45,33 +47,43 @@ class KindsFit:
     certified bits, with a hinge on the hardest samples.
     """
 
+    boxes_type = Boxes
+
     def __init__(
         self, config: VAEConfig, model: NeuralVAE, samples: Tensor, frame: Frame, margin_rule: MarginRule | None
     ) -> None:
         self.config, self.model, self.samples, self.margin_rule = config, model, samples, margin_rule
         self.decoder, self.tolerance = model.decoder.kinds, model.epsilon / 2
-        self.boxes = Boxes(self.decoder, frame).to(samples.device)
+        self.boxes = self.boxes_type(self.decoder, frame).to(samples.device)
         self.kinds = samples.new_zeros(len(samples), dtype=torch.long)  # of each sample
         self.log_miss_price = torch.tensor(math.log(FIRST_MISS_PRICE), device=samples.device)
         self.hardest = self.kinds.new_zeros(2, 0)  # rows, and the kinds that come nearest to them
         self.held = self.log_miss_price.new_zeros(())  # the sum, over this epoch's steps, of the share within ε/2
 
-        encoder, arch = model.encoder, model.architecture
-        network = [*encoder.trunk.parameters(), *encoder.gates.parameters(), *encoder.values.parameters()]
-        path = [p for part in (self.decoder.path, self.decoder.sum) if part for p in part.parameters()]
-        groups: list[tuple[Sequence[Tensor], float]] = [
-            (network, NETWORK_RATE),
-            ([encoder.direct.weight], DIRECT_RATE / math.sqrt(arch.size)),
-            ([encoder.direct.bias], CENTRE_RATE * self.tolerance / float(encoder.scale)),
+        arch = model.architecture
+        groups: Groups = [
+            *self._encoder_groups(),
             ([self.decoder.centres], CENTRE_RATE * self.tolerance),
             ([self.decoder.mirrors], MIRROR_RATE / math.sqrt(arch.width)),
             ([self.boxes.rotation], BASIS_RATE / math.sqrt(arch.width)),
             ([self.boxes.common_log_ranges], RANGE_RATE),
             ([self.boxes.log_ranges], OWN_RANGE_RATE),
-            (path, PATH_RATE),
+            (self._path_parameters(), PATH_RATE),
         ]
         self.rates = [rate for _, rate in groups]
         self.optimizer = torch.optim.Adam([{"params": group} for group, _ in groups], betas=BETAS, fused=True)
+
+    def _encoder_groups(self) -> Groups:
+        encoder = self.model.encoder
+        network = [*encoder.trunk.parameters(), *encoder.gates.parameters(), *encoder.values.parameters()]
+        return [
+            (network, NETWORK_RATE),
+            ([encoder.direct.weight], DIRECT_RATE / math.sqrt(self.model.architecture.size)),
+            ([encoder.direct.bias], CENTRE_RATE * self.tolerance / float(encoder.scale)),
+        ]
+
+    def _path_parameters(self) -> list[Tensor]:
+        return [p for part in (self.decoder.path, self.decoder.sum) if part for p in part.parameters()]
 
     def start(self, kinds: Tensor) -> None:
         self.kinds = kinds
@@ -145,7 +157,7 @@ class KindsFit:
     def _step_encoder(self, rows: Tensor) -> Tensor:
         terms, _ = self.loss(rows, None)
         loss = terms.error + terms.gates
-        loss.backward(inputs=list(self.model.encoder.parameters()))
+        loss.backward(inputs=[p for p in self.model.encoder.parameters() if p.requires_grad])
         self.optimizer.step()
         return loss
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -11,8 +11,9 @@ from spectrum_core.checkpoint import Checkpoint, restore_weights
 from spectrum_vae.autoencoder import Transform
 from spectrum_vae.base import BaseVAE
 from spectrum_vae.box.model import SpectrumVAE, from_unit
+from spectrum_vae.gates import in_block
 from spectrum_vae.neural.architecture import Architecture
-from spectrum_vae.neural.decoder import Decoder
+from spectrum_vae.neural.decoder import Decoder, Kinds
 from spectrum_vae.neural.encoder import Encoder
 from spectrum_vae.neural.routing import Route, Targets, place, route
 from spectrum_vae.spiking import spike
@@ -32,6 +33,7 @@ class NeuralVAE(BaseVAE):
     remainder or, where there is none, to the pattern with its least error.
     """
 
+    encoder: Any  # an `Encoder`, or another module that gives an `Encoding`
     decoder: Decoder
     bits: Tensor  # [M, J]: what each kind's rungs were trained for. Only routing reads them
     in_use: Tensor  # bool [M, J]: false for a pattern that was merged away
@@ -39,21 +41,22 @@ class NeuralVAE(BaseVAE):
     axes: Tensor  # [n, n]: the data's principal axes in the basis, for the entropy coder
     spreads: Tensor  # [n]: the standard deviation along each, as a whole number of quarter octaves
 
-    def __init__(self, architecture: Architecture) -> None:
+    def __init__(self, architecture: Architecture, parts: tuple[nn.Module, Kinds] | None = None) -> None:
         arch = architecture
         super().__init__(arch.shape, sum(arch.parts), arch.threshold, arch.bound, arch.epsilon)
         self.architecture = architecture
-        self.encoder, self.decoder = Encoder(architecture), Decoder(architecture)
+        encoder, kinds = parts or (Encoder(architecture), Kinds(architecture))
+        self.encoder, self.decoder = encoder, Decoder(architecture, kinds)
         self.register_buffer("bits", torch.zeros(architecture.kinds, architecture.rungs))
         self.register_buffer("in_use", torch.ones_like(self.bits, dtype=torch.bool))
         self.register_buffer("reach", torch.ones(()))
-        self.register_buffer("axes", torch.eye(architecture.width))
-        self.register_buffer("spreads", torch.zeros(architecture.width, dtype=torch.long))
+        self.register_buffer("axes", torch.eye(architecture.span))
+        self.register_buffer("spreads", torch.zeros(architecture.span, dtype=torch.long))
 
     @classmethod
-    def from_weights(cls, architecture: dict[str, Any], weights: dict[str, Tensor]) -> "NeuralVAE":
+    def from_weights(cls, architecture: dict[str, Any], weights: dict[str, Tensor], **networks: Any) -> Self:
         with torch.random.fork_rng(devices=[]):  # the layers draw a start, which is thrown away
-            model = cls(Architecture(**architecture))
+            model = cls(Architecture(**architecture), **networks)
         restore_weights(model, weights)
         return model.eval().requires_grad_(False)
 
@@ -67,7 +70,12 @@ class NeuralVAE(BaseVAE):
         architecture = replace(self.architecture, remainder=described, epsilon=epsilon)
         weights = {name: w for name, w in self.state_dict().items() if not name.startswith("decoder.remainder.")}
         weights |= remainder.state_dict(prefix="decoder.remainder.") if remainder else {}
-        return self.from_weights(vars(architecture), weights).to(self.bits.device)
+        return self.from_weights(vars(architecture), weights, **self.networks).to(self.bits.device)
+
+    @property
+    def networks(self) -> dict[str, nn.Module]:
+        """The user's own `encoder` and `decoder`, where the model has them."""
+        return {}
 
     @property
     def limit(self) -> float:
@@ -102,10 +110,10 @@ class NeuralVAE(BaseVAE):
         placed = place(kinds, targets, encoding.values, chosen.kinds, kinds.half_ranges)
 
         block = placed.u.take_along_dim(chosen.rungs[:, None, None], 1)
-        blocks = block * nn.functional.one_hot(chosen.kinds, self.architecture.kinds)[:, :, None]
+        blocks = in_block(block, chosen.kinds, self.architecture.kinds)
         unit = placed.shared / kinds.half_ranges[chosen.kinds, chosen.rungs, own:]
         shared = from_unit(unit, self.threshold, self.bound).clamp(min=self.threshold)
-        u = torch.cat([blocks.flatten(1), shared * kinds.on_rung[chosen.rungs, own:]], 1)
+        u = torch.cat([blocks, shared * kinds.on_rung[chosen.rungs, own:]], 1)
         z = spike(u, self.threshold, self.bound)
         if self.decoder.remainder is None:
             return z

@@ -68,8 +68,8 @@ def place(decoder: Kinds, targets: Targets, values: Tensor, kinds: Tensor, half_
     # A decoder with a path has one rung.
     coordinates, missed = targets.projected or targets.project(targets.centred - decoder.bend(own[:, 0], kinds))
     wanted = decoder.turned(coordinates - decoder.centres[kinds], kinds, inverse=True)
-    wanted_own, shared = wanted.split([arch.kind_dim, arch.lengths[-1]], 1)
-    beside_shared = missed[:, None] + (wanted_own[:, None] - own).square().sum(2)
+    missed_by_block, shared = decoder.share_out(wanted, own)
+    beside_shared = missed[:, None] + missed_by_block
     clipped = (shared.abs()[:, None] - shared_ranges).relu().square().sum(2)
     return Placement(u, shared, beside_shared + clipped, beside_shared[:, -1] + shared.square().sum(1))
 

@@ -59,6 +59,7 @@ class NeuralTask:
     """
 
     kind, steps_per_epoch = "vae", VAETask.steps_per_epoch
+    fit_type, plan = KindsFit, staticmethod(plan)
 
     def __init__(
         self,
@@ -83,7 +84,7 @@ class NeuralTask:
             self.margin_rule = margin_rule(config if config.epsilon else replace(config, validation=0), split, device)
         elif remainder is None:
             self.box_task = VAETask(config.of_remainder(self.epsilon), split, device, Observer())
-        phases = plan(config, self.box_task is not None)
+        phases = self.plan(config, self.box_task is not None)
         self.schedule = [(phase, epoch) for phase in phases for epoch in range(phase.start, phase.end)]
         self.epochs = len(self.schedule)
 
@@ -106,10 +107,10 @@ class NeuralTask:
         needed = config.latent_dim or axes_within(frame, self.samples, RESIDUAL_SHARE * self.epsilon / 2)
         return frame.leading(max(own, needed))
 
-    def _build(self, frame: Frame) -> None:
-        config, width, shape = self.config, frame.axes.shape[1], tuple(self.samples.shape[1:])
+    def _architecture(self, width: int) -> Architecture:
+        config, shape = self.config, tuple(self.samples.shape[1:])
         own, rungs = self._own_dim(width), RUNGS if config.decoder == "affine" else 1
-        architecture = Architecture(
+        return Architecture(
             shape=shape,
             kinds=1 if config.gates == "free" else config.kinds,
             kind_dim=own,
@@ -121,10 +122,16 @@ class NeuralTask:
             bound=config.bound,
             epsilon=self.epsilon,
         )
+
+    def _new_model(self, architecture: Architecture) -> NeuralVAE:
+        return NeuralVAE(architecture)
+
+    def _build(self, frame: Frame) -> None:
+        config, architecture = self.config, self._architecture(frame.axes.shape[1])
         torch.manual_seed(derived_seed(config.seed, "networks"))
-        self.frame, self.model = frame, NeuralVAE(architecture).to(self.samples.device)
+        self.frame, self.model = frame, self._new_model(architecture).to(self.samples.device)
         encoder = self.model.encoder
-        encoder.mean.copy_(frame.mean.view(shape))
+        encoder.mean.copy_(frame.mean.view(architecture.shape))
         encoder.scale.fill_(mean_and_radius(self.samples)[1] / math.sqrt(architecture.size))
         self.model.decoder.kinds.mean.copy_(frame.mean)
         self.model.decoder.kinds.basis.copy_(frame.axes)
@@ -134,7 +141,7 @@ class NeuralTask:
         self.neighbours = Neighbours(self.samples, frame)
         learning = [*encoder.trunk.parameters(), *self.neighbours.parameters()]
         self.neighbour_optimizer = torch.optim.Adam(learning, fused=True)
-        self.fit = KindsFit(config, self.model, self.samples, frame, self.margin_rule)
+        self.fit = self.fit_type(config, self.model, self.samples, frame, self.margin_rule)
         self.finished: NeuralVAE | None = None
 
     def step(self, epoch: int, index: int) -> Tensor:
