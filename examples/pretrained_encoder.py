@@ -48,7 +48,7 @@ def downloaded_weights() -> str:
 def main(data: str, out: Path, weights: str | None, freeze: bool, train_size: int | None, epochs: int) -> Path:
     backbone = Backbone(weights or downloaded_weights()).requires_grad_(not freeze)
     config = multiview.MultiviewConfig(
-        data=data, out=out, views="light,heavy", latent_dim=16, train_size=train_size, epochs=epochs, batch_size=32
+        data=data, out=out, views="clean,heavy", latent_dim=16, train_size=train_size, epochs=epochs, batch_size=32
     )
     return multiview.train(config, encoders=[backbone, None])
 
@@ -60,5 +60,5 @@ if __name__ == "__main__":
     parser.add_argument("--weights")
     parser.add_argument("--freeze", action="store_true", help="train only what comes after the ResNet")
     parser.add_argument("--train-size", type=int)
-    parser.add_argument("--epochs", type=int, default=2)
+    parser.add_argument("--epochs", type=int, default=8)
     print(multiview.measure(main(**vars(parser.parse_args())), encoders=Backbone()))
