@@ -81,7 +81,7 @@ class Measure(Measuring):
     """
 
     checkpoints: Annotated[Positional[list[Path]], arg(metavar="CKPT...")]
-    """Several are ranked."""
+    """Several are ranked. A .json file is a VAE's saved report, and joins the ranking as it is."""
     epsilon: float | None = None
     """A VAE's ε, if not the one that it was trained for."""
     report: Path | None = None

@@ -6,9 +6,7 @@ import dataclasses
 import decimal
 import functools
 import io
-import json
 import math
-import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,6 +20,7 @@ from rich import box, table
 from rich.console import Console
 
 from spectrum_core.files import replacing
+from spectrum_core.strict_json import to_json
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -132,23 +131,6 @@ def to_page(title: str, blocks: Sequence[Block], whole: bool = True) -> bytes:
 
 def _base64(data: bytes) -> str:
     return base64.b64encode(data).decode()
-
-
-def to_json(value: Any) -> str:
-    """Strict JSON: what is infinite or not computed is null."""
-    return json.dumps(_json_value(value), allow_nan=False)
-
-
-def _json_value(value: Any) -> Any:
-    if dataclasses.is_dataclass(value):
-        value = {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.metadata.get("json", True)}
-    if isinstance(value, dict):
-        return {str(key): _json_value(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_json_value(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None
-    return os.fspath(value) if isinstance(value, Path) else value
 
 
 def to_csv(rows: Sequence[dict[str, Any]]) -> bytes:

@@ -85,6 +85,14 @@ def _measure_classifier(path: Path, checkpoint: "Checkpoint", request: Request, 
     )
 
 
+def _encode_vae(
+    path: Path, checkpoint: "Checkpoint", selection: "Selection", request: Request, observer: Observer
+) -> Mapping[str, "Tensor"]:
+    from spectrum_vae.per_sample import encode_samples
+
+    return encode_samples(loaded(path, checkpoint, request), selection, observer)
+
+
 def _encode_classifier(
     path: Path, checkpoint: "Checkpoint", selection: "Selection", request: Request, observer: Observer
 ) -> Mapping[str, "Tensor"]:
@@ -115,6 +123,7 @@ KINDS = {
         load=lambda path, **modules: spectrum_vae.load(path, **modules),
         measure=_measure_vae,
         record=lambda report, checkpoint: _own_records().vae_record(report, checkpoint),
+        encode=_encode_vae,
     ),
     "classifier": Kind(
         trainer="multiview",

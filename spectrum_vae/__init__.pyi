@@ -8,6 +8,8 @@ from .losses import differentiable_bits, worst_sample_loss
 from .measurement import measure, measure_autoencoder
 from .neural.model import NeuralVAE
 from .options import VAEConfig
+from .own.measuring import measure_model
+from .ranking import load_report, rank
 from .sources import DataOptions, Observer, load_data
 from .spiking import spike
 
@@ -25,8 +27,11 @@ __all__ = [
     "differentiable_bits",
     "load",
     "load_data",
+    "load_report",
     "measure",
     "measure_autoencoder",
+    "measure_model",
+    "rank",
     "sample_spectra",
     "spike",
     "train",

@@ -4,7 +4,10 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated
 
+import pydantic
 import torch
 from torch import Tensor, nn
 
@@ -17,18 +20,22 @@ from spectrum_core.checkpoint import load_checkpoint
 from spectrum_core.data import Data, Split, as_dataset, reload_data
 from spectrum_core.devices import pick_device
 from spectrum_core.factories import ModuleSource
+from spectrum_core.files import replacing
 from spectrum_core.observer import Observer
 from spectrum_core.pages import HasPage
+from spectrum_core.strict_json import to_json
 from spectrum_vae import families
 from spectrum_vae.autoencoder import Autoencoder, epsilon_for, evaluating, in_float64, on_remainder, require_autoencoder
 from spectrum_vae.evidence import CURVE_FACTORS, EXAMPLES, Encoded, Evidence, gather
 from spectrum_vae.progress import Progress, stages
 from spectrum_vae.reconstruction import decoding_errors, describe, errors_of, reconstruct
+from spectrum_vae.remedies import remedies
 from spectrum_vae.tolerance import RESOLUTION, largest_rounding, rounding_notes, triviality_notes
 
 _RELEASED_HERE = CURVE_FACTORS, EXAMPLES, decoding_errors  # programs may still import these from this module
 
 LISTED_GRIDS = 1000
+NOT_READ = pydantic.PlainValidator(lambda value: None)  # for a field that no JSON holds
 NEGLIGIBLE = 1e-5  # of ε/2: a decoder whose float32 output may be off by more is run in float64
 
 
@@ -90,16 +97,22 @@ class VAEReport(HasPage):
     held_out: HeldOut
     grids: list[GridEntry]
     notes: tuple[str, ...]
-    evidence: Evidence | None = field(repr=False, metadata={"json": False})
+    evidence: Annotated[Evidence | None, NOT_READ] = field(default=None, repr=False, metadata={"json": False})
     kind: str = "vae"
     version: int = 1
     remainder: Remainder = Remainder()
+    remedies: tuple[str, ...] = ()  # what would mend each of the failed conditions
 
     def __repr__(self) -> str:
         verdict = f"{'compatible' if self.compatible else 'not compatible'} at ε = {self.epsilon:.15g}"
         if self.compatible and self.bits.certified is not None and math.isfinite(self.bits.certified):
             verdict += f", at most {math.ceil(100 * self.bits.certified) / 100:,.2f} certified bits"
         return f"VAEReport({self.path}: {verdict}, {self.patterns.count:,} patterns)"
+
+    def write_json(self, path: str | os.PathLike[str]) -> None:
+        """Write what `measure --json` prints. `load_report` and `spectrum-mdl measure` read it."""
+        with replacing(Path(path)) as file:
+            file.write(to_json(self).encode())
 
 
 def measure(
@@ -161,9 +174,9 @@ def measure_autoencoder(
     dataset = as_dataset(data).with_test_split()
     on_train, on_test, on_bits, on_page = stages(observer, 4, 1, 4, 3 if evidence else 0)
     with evaluating(model):
-        decoder = _faithful_decoder(model, dataset.train.samples, epsilon)
-        train = _encoded(model, decoder, dataset.train, on_train)
-        test = _encoded(model, decoder, dataset.held_out, on_test)
+        decoder = faithful_decoder(model, dataset.train.samples, epsilon)
+        train = encoded(model, decoder, dataset.train, on_train)
+        test = encoded(model, decoder, dataset.held_out, on_test)
     patterns = count_patterns(train.spectra)
     summary = summarize_patterns(patterns, dataset.train.labels, criteria.p0)
     verdict = check_compatibility(train.errors, summary.dominant_ratio, epsilon, criteria)
@@ -196,10 +209,11 @@ def measure_autoencoder(
         ),
         evidence=page,
         remainder=Remainder(_share(in_remainder[patterns.index]), _share(on_remainder(model, test.spectra))),
+        remedies=remedies(train.errors, patterns, summary.dominant_ratio, epsilon, criteria),
     )
 
 
-def _faithful_decoder(model: Autoencoder, samples: Tensor, epsilon: float) -> nn.Module:
+def faithful_decoder(model: Autoencoder, samples: Tensor, epsilon: float) -> nn.Module:
     """A certificate is about exact arithmetic. Far from 0, a float32 output could hide an error that is past ε."""
     largest = 0.0 if samples.dtype == torch.uint8 else float(samples.flatten(1).norm(dim=1).max())
     return in_float64(model.decoder) if RESOLUTION * largest > NEGLIGIBLE * epsilon / 2 else model.decoder
@@ -210,7 +224,7 @@ def _against_given(errors: Tensor, split: Split) -> Tensor:
     return errors.double() if split.rounding is None else errors + split.rounding
 
 
-def _encoded(model: Autoencoder, decoder: nn.Module, split: Split, progress: Progress) -> Encoded:
+def encoded(model: Autoencoder, decoder: nn.Module, split: Split, progress: Progress) -> Encoded:
     samples = split.samples
     spectra, errors = reconstruct(model, samples, decoder, progress)
     require(not errors.isnan().any(), f"the model gives NaN for sample {int(errors.isnan().int().argmax())}")

@@ -1,7 +1,9 @@
 """`measure`."""
 
+from pathlib import Path
 from typing import Any
 
+import spectrum_vae
 from mdl_tools.errors import require
 from spectrum_cli import output
 from spectrum_cli.options import Measure
@@ -42,6 +44,15 @@ def _measure_and_show(options: Measure) -> list[output.Block]:
     return blocks
 
 
+def _saved_report(path: Path, options: Measure) -> Any:
+    report = spectrum_vae.load_report(path)
+    require(
+        options.epsilon in (None, report.epsilon),
+        f"{path} was measured at ε = {report.epsilon:.15g}, and holds no model; measure that again at this --epsilon",
+    )
+    return report
+
+
 def _reports_by_kind(options: Measure) -> dict[str, list[Any]]:
     request = Request(
         data=options.data_options,
@@ -55,6 +66,9 @@ def _reports_by_kind(options: Measure) -> dict[str, list[Any]]:
     )
     reports: dict[str, list[Any]] = {kind: [] for kind in PRESENTERS}
     for number, path in enumerate(options.checkpoints, 1):
+        if path.suffix.lower() == ".json":
+            reports["vae"].append(_saved_report(path, options))
+            continue
         checkpoint = load_checkpoint(path)
         if options.report:
             require_apart(options.report, files_of(options.data or checkpoint.data["source"]))

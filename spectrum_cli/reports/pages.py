@@ -12,11 +12,13 @@ from spectrum_cli.reports import classifier, study, vae
 from spectrum_studies.comparison import Comparison
 from spectrum_studies.reproduction import Reproduction
 from spectrum_vae.measurement import VAEReport
+from spectrum_vae.ranking import Ranking
 
 MEASURE_TITLE, COMPARE_TITLE = "Description length", "Patterns and generalization"
 
 PAGES: dict[type, tuple[str, Callable[[Any], list[Block]]]] = {
     VAEReport: (MEASURE_TITLE, lambda report: vae.blocks([report])),
+    Ranking: (MEASURE_TITLE, lambda ranking: vae.blocks(ranking.reports)),
     ClassifierReport: (MEASURE_TITLE, lambda report: classifier.blocks([report])),
     Comparison: (COMPARE_TITLE, study.comparison_blocks),
     Reproduction: ("A published row", study.reproduction_blocks),

@@ -10,22 +10,13 @@ from spectrum_cli.reports import vae_curves, vae_page
 from spectrum_cli.reports.vae_patterns import patterns_picture, short
 from spectrum_vae.evidence import Evidence
 from spectrum_vae.measurement import VAEReport
+from spectrum_vae.ranking import ranked
 
 __all__ = ["blocks", "pattern_rows", "patterns_picture", "ranked"]
 
 LISTED = 24  # patterns in the table
 LISTED_CLASSES = 3  # for each of them
 HAIR = 1e-9  # bits: the logarithms' own rounding, which must not print 2 bits as 2.01
-
-
-def ranked(reports: Sequence[VAEReport]) -> list[VAEReport]:
-    """Bits compare only at one ε, so ε comes first; then compatible models, by certified bits."""
-
-    def rank(report: VAEReport) -> tuple[float, bool, float]:
-        bits = math.inf if report.bits.certified is None else report.bits.certified
-        return report.epsilon, not report.compatible, bits
-
-    return sorted(reports, key=rank)
 
 
 def blocks(reports: Sequence[VAEReport]) -> list[Block]:
@@ -114,6 +105,7 @@ def _verdict(report: VAEReport) -> list[Block]:
         Text(f"{start}, so the bits below are no description length.", strong=True),
         *(Text(f"Failed on {condition}.") for condition in report.failed_conditions),
         Text(remedy),
+        *map(Text, report.remedies),
         *([Text(f"It has no certificate: {report.refusal}.")] if report.refusal else []),
     ]
 

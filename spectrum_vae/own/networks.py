@@ -12,6 +12,7 @@ from spectrum_core.factories import ModuleSource, own_module
 from spectrum_core.seeding import derived_seed
 
 Sources = Mapping[str, ModuleSource | None]  # for "encoder", "decoder" or both: those that are the user's
+TRIAL_SAMPLES = 3  # on which the networks are checked
 AGREEMENT = 1e-3  # of the largest output: far above what another device or batch size changes
 
 

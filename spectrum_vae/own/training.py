@@ -18,11 +18,9 @@ from spectrum_vae.neural.training import KIND_DIM, NeuralTask
 from spectrum_vae.options import VAEConfig
 from spectrum_vae.own.fitting import OwnFit
 from spectrum_vae.own.model import OwnVAE, misfit
-from spectrum_vae.own.networks import Sources, checked_codes, checked_outputs, taken_in
+from spectrum_vae.own.networks import TRIAL_SAMPLES, Sources, checked_codes, checked_outputs, taken_in
 from spectrum_vae.own.pretraining import Pretraining
 from spectrum_vae.subspace import Frame
-
-TRIAL_SAMPLES = 3  # on which the networks are checked
 
 
 class OwnTask(NeuralTask):

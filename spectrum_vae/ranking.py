@@ -1,0 +1,54 @@
+"""Reports side by side, whether they were just measured or saved as JSON."""
+
+import math
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import pydantic
+
+from mdl_tools.errors import InputError, require
+from spectrum_core.pages import HasPage
+from spectrum_vae.measurement import VAEReport
+
+
+def ranked(reports: Iterable[VAEReport]) -> list[VAEReport]:
+    """Bits compare only at one ε, so ε comes first; then compatible models, by certified bits."""
+
+    def place(report: VAEReport) -> tuple[float, bool, float]:
+        bits = math.inf if report.bits.certified is None else report.bits.certified
+        return report.epsilon, not report.compatible, bits
+
+    return sorted(reports, key=place)
+
+
+@dataclass(frozen=True)
+class Ranking(HasPage):
+    """Its page is that of `spectrum-mdl measure` on several checkpoints."""
+
+    reports: list[VAEReport]  # the best first, at each ε
+
+    def __repr__(self) -> str:
+        return "\n".join(f"{place}. {report!r}" for place, report in enumerate(self.reports, 1))
+
+
+def rank(reports: Iterable[VAEReport]) -> Ranking:
+    """Rank what `measure`, `measure_model` and `load_report` return. They should be about the same data."""
+    given = list(reports)
+    require(
+        given and all(isinstance(report, VAEReport) for report in given),
+        "`rank` takes a list of reports, from `measure`, `measure_model` or `load_report`",
+    )
+    return Ranking(ranked(given))
+
+
+def load_report(path: str | os.PathLike[str]) -> VAEReport:
+    """One VAE's report, as `write_json` or `measure --json` wrote it. It is taken at its word, and has no figures."""
+    require(Path(path).is_file(), f"there is no report at {path}")
+    try:
+        return pydantic.TypeAdapter(VAEReport).validate_json(Path(path).read_bytes())
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        cause = ": ".join([*map(str, first["loc"]), first["msg"]])
+        raise InputError(f"{path} is not one VAE's report ({cause}); save one with `write_json`") from None
