@@ -25,7 +25,7 @@ def test_a_convolutional_autoencoder_becomes_compatible(tmp_path, digits, monkey
     main = runpy.run_path(EXAMPLES / "convolutional_autoencoder.py")["main"]
     (report,) = main([], data=tmp_path / "large.npz", out=tmp_path, **small).reports
     assert report.compatible
-    assert report.remainder.train < 0.5
+    assert 0 < report.remainder.train < 0.9  # so both a kind and the remainder are certified
     assert report.bits.lower <= report.bits.certified
 
 

@@ -144,6 +144,8 @@ class OwnVAE(NeuralVAE):
         if role == "decoder":
             return checked_outputs(self.networks[role], space.restored(ramps), self.shape).flatten(1)
         samples = self.encoder.mean + self.encoder.scale * ramps.view(-1, *self.shape)
+        if samples.ndim == 4:  # an encoder of images need take nothing else
+            samples = samples.clamp(0, 1)
         return checked_codes(self.networks[role], samples).flatten(1)
 
     def require_witnesses(self, stored: dict[str, Tensor]) -> None:
