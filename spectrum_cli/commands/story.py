@@ -16,10 +16,15 @@ QUICK_SIZES = [["epochs", "1"], ["latent-dim", "4"], ["train-size", str(QUICK_SA
 
 def demo(options: Demo) -> None:
     out, device = options.out, options.device
-    print_blocks([Text("1. A Spectrum VAE on 8×8 digits, and its description length", strong=True)])
-    vae = TrainVAE(data="digits", out=out / "vae", device=device, resume=True)
-    train_vae(replace(vae, epochs=1, train_size=QUICK_SAMPLES) if options.quick else vae)
-    measure(Measure(checkpoints=[out / "vae" / "ckpt.pt"], report=out / "vae" / "report.html", device=device))
+    print_blocks([Text("1. A neural Spectrum VAE on 8×8 digits, and the box as its baseline", strong=True)])
+    sizes = {"epochs": 1, "train_size": QUICK_SAMPLES} if options.quick else {}
+    box = TrainVAE.from_values({"data": "digits", "out": out / "vae", "device": device, "resume": True, **sizes})
+    neural = replace(box, model="neural", out=out / "neural")
+    for config in (neural, box):
+        train_vae(config)
+    page = out / "vae" / "report.html"
+    measure(Measure(checkpoints=[config.out / "ckpt.pt" for config in (neural, box)], report=page, device=device))
+    print_blocks([Text(f"The page, with a picture of each pattern: {page}")])
 
     print_blocks([Text("\n2. Classifiers on each digit's left and right half: patterns against the gap", strong=True)])
     grid = [*GRID, *(QUICK_SIZES if options.quick else FULL_SIZES)]

@@ -232,6 +232,7 @@ def test_the_demo_tells_the_whole_story(cli, forkserver, tmp_path):
     result = cli("demo", "--quick", "--out", tmp_path)
     assert result.code == 0, result.err
     assert "certified" in result.out.lower()
+    assert str(tmp_path / "neural" / "ckpt.pt") in result.out
     assert "3 trained, 0 finished before, 0 failed" in result.out
     assert len(json.loads((tmp_path / "comparison" / "comparison.json").read_text())["runs"]) == 3
     for page in ("vae/report.html", "comparison/index.html"):
