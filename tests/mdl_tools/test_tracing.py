@@ -187,7 +187,13 @@ def swallows_the_refusal(m, z):
         return m.a(z)
 
 
+def need_lanczos():
+    if "lanczos" not in functional.interpolate.__doc__:
+        pytest.skip("this version of torch has no Lanczos interpolation")
+
+
 def lanczos(m, z):
+    need_lanczos()
     image = functional.interpolate(m.a(z).view(-1, 1, 4, 4), scale_factor=2, mode="lanczos", antialias=True)
     return image.flatten(1)
 
@@ -281,6 +287,8 @@ def test_a_refusal_comes_with_the_estimate(name):
 
 
 def test_lanczos_overshoots_its_inputs():
+    need_lanczos()
+
     def body(m, z):
         image = functional.interpolate(z.view(-1, 1, 4, 4), scale_factor=4, mode="lanczos", antialias=True)
         return (image - 3.01).relu()
