@@ -79,6 +79,10 @@ class VAEConfig(Criteria, RunConfig):
         require(0 < self.coverage <= 1, f"coverage must be above 0 and at most 1, got {self.coverage}")
         require(1 <= self.kinds <= MAX_KINDS, f"kinds must be from 1 to {MAX_KINDS}, got {self.kinds}")
         require_positive(kind_dim=self.kind_dim)
+        require(
+            self.kinds * (self.kind_dim or 0) <= MAX_LATENT_DIM,
+            f"--kinds times --kind-dim can be at most {MAX_LATENT_DIM:,}, got {self.kinds} and {self.kind_dim}",
+        )
         require(0 < self.kind_share < 1, f"kind_share must be above 0 and under 1, got {self.kind_share}")
         if self.model == "box":
             given = [name for name, default in _neural_defaults().items() if getattr(self, name) != default]

@@ -259,6 +259,7 @@ def test_resuming_is_exact_in_every_phase(tmp_path, short_epochs, options):
         ("--kinds 5", "--model neural"),
         ("--decoder mlp", "--model neural"),
         ("--model neural --kinds 100000000", "kinds"),
+        ("--model neural --kind-dim 100000000", "65,536"),
         ("--model neural --kind-share 1", "kind_share"),
         ("--model neural --kind-dim 65", "at most 64"),
         ("--model neural --remainder none --latent-dim 65", "at most 64"),
