@@ -3,6 +3,7 @@ import json
 import multiprocessing.forkserver
 import os
 import shutil
+import signal
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
@@ -75,6 +76,21 @@ def neural_path(once):
 def classifier_path(once):
     options = {"data": "digits", "views": "L+light,R+light", "latent_dim": 8, "epochs": 12, "device": "cpu"}
     return once("k2", lambda out: multiview.train(multiview.MultiviewConfig(out=out, **options))) / "ckpt.pt"
+
+
+@pytest.fixture(scope="session")
+def ctrl_c():
+    """`ctrl_c(step)` is an observer that presses Ctrl-C after that step."""
+
+    class CtrlC(spectrum_vae.Observer):
+        def __init__(self, step):
+            self.step = step
+
+        def advance(self, done, total, figures):
+            if done == self.step:
+                signal.raise_signal(signal.SIGINT)
+
+    return CtrlC
 
 
 @dataclass

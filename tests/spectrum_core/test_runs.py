@@ -16,7 +16,6 @@ import multiview
 import spectrum_vae
 from mdl_tools import InputError
 from spectrum_core.checkpoint import load_checkpoint, restore_weights, save_checkpoint
-from spectrum_core.run_loop import Observer
 from spectrum_vae.box.training import VAETask
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -61,15 +60,6 @@ def test_ten_kills_change_nothing(tmp_path, cli, spawn, kind):
     assert_same(tmp_path / "whole", path)
 
 
-class CtrlC(Observer):
-    def __init__(self, step):
-        self.step = step
-
-    def advance(self, done, total, figures):
-        if done == self.step:
-            signal.raise_signal(signal.SIGINT)
-
-
 @pytest.mark.parametrize(
     ("train", "config", "steps"),
     [
@@ -89,11 +79,11 @@ class CtrlC(Observer):
         ),
     ],
 )
-def test_ctrl_c_saves_in_mid_epoch(tmp_path, train, config, steps):
+def test_ctrl_c_saves_in_mid_epoch(tmp_path, ctrl_c, train, config, steps):
     config = replace(config, out=tmp_path / "broken", resume=True, device="cpu")
     for step in steps:
         with pytest.raises(KeyboardInterrupt, match="--resume"):
-            train(config, CtrlC(step))
+            train(config, ctrl_c(step))
         assert load_checkpoint(config.out).step == step + 1
     assert_same(train(config), train(replace(config, out=tmp_path / "whole")))
 

@@ -1,6 +1,5 @@
 import itertools
 import math
-import signal
 from dataclasses import replace
 
 import numpy as np
@@ -231,22 +230,13 @@ def test_few_samples_of_any_shape(tmp_path, short_epochs, shape):
     assert report.error.max <= report.epsilon / 2
 
 
-class CtrlC(Observer):
-    def __init__(self, step):
-        self.step = step
-
-    def advance(self, done, total, figures):
-        if done == self.step:
-            signal.raise_signal(signal.SIGINT)
-
-
 @pytest.mark.parametrize("options", [{}, {"remainder": "none", "decoder": "mlp"}], ids=["remainder", "pure"])
-def test_resuming_is_exact_in_every_phase(tmp_path, short_epochs, options):
+def test_resuming_is_exact_in_every_phase(tmp_path, ctrl_c, short_epochs, options):
     broken = config(tmp_path / "broken", epochs=2, epsilon=3.2, kinds=3, train_size=400, resume=True, **options)
     last = 40 if options else 60
     for step in itertools.takewhile(lambda step: step < last - 1, (4, 9, 14, 25, 36, 45, 55)):
         with pytest.raises(KeyboardInterrupt):
-            spectrum_vae.train(broken, CtrlC(step))
+            spectrum_vae.train(broken, ctrl_c(step))
         assert spectrum_vae.load(broken.out).encode(torch.rand(2, 1, 8, 8)).isfinite().all()
     resumed, whole = (load_checkpoint(spectrum_vae.train(c)) for c in (broken, replace(broken, out=tmp_path / "whole")))
     assert resumed.step == last
