@@ -14,6 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
+from matplotlib import colormaps
 from torch import Tensor
 
 import spectrum_vae
@@ -78,17 +79,19 @@ def plot(out: Path, file: Path) -> None:
     for axis, result in zip(axes, results, strict=True):
         learned = [row for row in result["rows"] if row["arm"] == "learned"]
         codes, agreements = ([row[key] for row in learned] for key in ("mean_code", "ami"))
-        axis.plot(codes, agreements, "o-", markersize=4, linewidth=1, label="learned kinds, with M")
-        for row, place in zip(learned, zip(codes, agreements, strict=True), strict=True):
-            axis.annotate(row["kinds"], place, xytext=(4, 3), textcoords="offset points", fontsize=8, color="C0")
+        axis.plot(codes, agreements, color="lightgrey", linewidth=1)
+        for rank, row in enumerate(learned, 1):
+            shade = colormaps["Blues"](0.2 + 0.8 * rank / len(learned))
+            axis.plot(row["mean_code"], row["ami"], "o", color=shade, label=f"M = {row['kinds']}")
         for row in result["rows"]:
             if row["arm"] in CONTROLS:
                 marker, colour = CONTROLS[row["arm"]]
                 axis.plot(row["mean_code"], row["ami"], marker, color=colour, markersize=8, label=row["arm"])
-        axis.set(title=literal(result["title"]), xlabel="held-out mean code, bits (estimate)", ylim=(-0.03, 1))
-        axis.margins(x=0.1)
+        axis.set(title=literal(result["title"]), xlabel="held-out mean code, bits (estimate)")
+        axis.margins(0.1)
+        axis.set_ylim(bottom=0)
     axes[0].set_ylabel("AMI of patterns with classes")
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=8, frameon=False)
     figure.savefig(file, dpi=110)
 
 
