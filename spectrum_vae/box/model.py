@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -129,10 +130,14 @@ class SpectrumVAE(BaseVAE):
         self.requires_grad_(False)
 
     @classmethod
-    def from_checkpoint(cls, checkpoint: Checkpoint) -> "SpectrumVAE":
-        model = cls(Architecture(**checkpoint.architecture))
-        restore_weights(model, checkpoint.weights)
+    def from_weights(cls, architecture: dict[str, Any], weights: dict[str, Tensor]) -> "SpectrumVAE":
+        model = cls(Architecture(**architecture))
+        restore_weights(model, weights)
         return model.eval()
+
+    @classmethod
+    def from_checkpoint(cls, checkpoint: Checkpoint) -> "SpectrumVAE":
+        return cls.from_weights(checkpoint.architecture, checkpoint.weights)
 
     def project(self, x: Values) -> Projection:
         """Samples, in any form that `encode` takes, split by the basis."""

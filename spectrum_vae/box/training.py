@@ -8,7 +8,6 @@ from torch import Tensor
 
 from mdl_tools.errors import require
 from mdl_tools.patterns import count_patterns
-from spectrum_core.checkpoint import restore_weights
 from spectrum_core.data import Split
 from spectrum_core.devices import captured
 from spectrum_core.observer import Observer
@@ -244,6 +243,4 @@ class VAETask:
         self.margin_rule.load_state_dict(state["margin_rule"])
         self.errors, self.best = state["errors"].to(device), None
         if state["best"]:
-            architecture, weights = state["best"]
-            self.best = SpectrumVAE(Architecture(**architecture)).to(device)
-            restore_weights(self.best, weights)
+            self.best = SpectrumVAE.from_weights(*state["best"]).to(device)

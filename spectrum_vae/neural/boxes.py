@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
+from spectrum_vae.box.training import PATH_UNITS
 from spectrum_vae.neural.decoder import Kinds
 from spectrum_vae.neural.model import NeuralVAE
 from spectrum_vae.neural.paths import Path, norm_estimate
@@ -14,7 +15,6 @@ from spectrum_vae.subspace import Frame
 
 START_SAMPLES = 4096  # of each kind, for its principal axes
 START_SPREADS = 2  # the widest box starts at this many RMS coordinates, and the rungs at even shares of that
-PATH_UNITS = 6  # the path works in units of ε/2 over this, which keeps its inputs of the order of 1
 SLOPE_RESERVE = 1.03  # power iteration estimates the path's slope from below, and the certificate from above
 BUDGET = 0.999  # a box spends this share of its grid's budget, so that rounding cannot cost it a level
 

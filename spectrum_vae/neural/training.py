@@ -178,9 +178,7 @@ class NeuralTask:
         return figures
 
     def _box(self, exported: tuple[dict[str, Any], dict[str, Tensor]]) -> box.SpectrumVAE:
-        model = box.SpectrumVAE(box.Architecture(**exported[0])).to(self.samples.device)
-        model.load_state_dict(exported[1])
-        return model
+        return box.SpectrumVAE.from_weights(*exported).to(self.samples.device)
 
     def _first_kinds(self) -> Tensor:
         if self.given_kinds is not None:
