@@ -1,5 +1,6 @@
 """Spiking patterns: which there are, how often each occurs, and how they relate to labels."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -55,6 +56,7 @@ class PatternSummary:
     collapsed: bool  # every spectrum is dormant
     entropy_given_class_bits: float | None
     adjusted_mutual_information: float | None
+    class_code_bits: float | None = None  # see the function of that name
 
     @property
     def warnings(self) -> list[str]:
@@ -116,6 +118,23 @@ def entropy_given_class_bits(index: Tensor, labels: Tensor) -> float:
     return max(0.0, entropy_bits(pairs) - entropy_bits(labels.bincount()))
 
 
+def class_code_bits(patterns: Patterns, labels: Tensor) -> float:
+    """A pattern's mean code length given its class, under independent gates at their observed rates.
+
+        Σ_c (N_c / N) · Σ_k h_b(p[c, k]),   where p[c, k] is the share of class c in which dimension k spikes
+
+    It is never less than H(pattern | class). Unlike that entropy and the count, it goes on rising once every sample
+    has a pattern of its own. `labels` [N] are numbers from 0.
+    """
+    sizes = labels.bincount().double()[:, None]
+    spikes = sizes.new_zeros(len(sizes), patterns.masks.shape[1])
+    for rows, classes in zip(patterns.index.split(BATCH), labels.split(BATCH), strict=True):
+        spikes.index_add_(0, classes, patterns.masks[rows].double())
+    rates = spikes / sizes.clamp(min=1)
+    gate_nats = torch.special.entr(rates) + torch.special.entr(1 - rates)
+    return float((sizes * gate_nats).sum()) / len(labels) / math.log(2)
+
+
 def summarize_patterns(
     patterns: Patterns, labels: Tensor | np.ndarray | None = None, p0: float = 0.99
 ) -> PatternSummary:
@@ -124,7 +143,7 @@ def summarize_patterns(
     The unseen mass is Good-Turing's: the number of patterns seen once, over N.
     """
     unseen = float((patterns.counts == 1).sum()) / len(patterns.index)
-    given_class = agreement = None
+    given_class = agreement = code_bits = None
     if labels is not None:
         names = np.asarray(labels.cpu() if isinstance(labels, Tensor) else labels)
         samples = len(patterns.index)
@@ -132,6 +151,7 @@ def summarize_patterns(
         classes = torch.from_numpy(np.unique(names, return_inverse=True)[1])
         given_class = entropy_given_class_bits(patterns.index, classes)
         agreement = _agreement(patterns, classes)
+        code_bits = class_code_bits(patterns, classes)
     return PatternSummary(
         count=len(patterns),
         dominant_ratio=dominant_ratio(patterns.counts, p0).ratio,
@@ -141,6 +161,7 @@ def summarize_patterns(
         collapsed=not bool(patterns.masks.any()),
         entropy_given_class_bits=given_class,
         adjusted_mutual_information=agreement,
+        class_code_bits=code_bits,
     )
 
 

@@ -24,6 +24,10 @@ from spectrum_core.pages import HasPage
 from spectrum_vae.spiking import spike
 
 EXAMPLES = 8  # samples whose views the page shows
+SATURATED_REMEDY = (
+    "Compare runs by the pattern code, which does not saturate, or train with --recipe patterns, "
+    "under which the count itself tells runs apart."
+)
 
 
 @dataclass(frozen=True)
@@ -212,7 +216,7 @@ def _require_prior_fits(checkpoint: Checkpoint, components: int) -> None:
 
 
 def _pattern_warnings(joint: PatternSummary, views: list[ViewReport], config: MultiviewConfig) -> list[str]:
-    notes = list(joint.warnings)
+    notes = [f"{warning} {SATURATED_REMEDY}" if joint.saturated else warning for warning in joint.warnings]
     if not joint.collapsed:
         notes += [f"View {k} has collapsed: it never spikes." for k, v in enumerate(views, 1) if v.patterns.collapsed]
     if config.latent == "gaussian":

@@ -37,18 +37,21 @@ def blocks(reports: Sequence[ClassifierReport]) -> list[Block]:
 
 
 def _ranking(reports: Sequence[ClassifierReport]) -> Table:
-    header = ["checkpoint", "nats a sample (upper bound)", "test accuracy", "gap", "patterns"]
-    rows = [
-        [r.path, upper(_nats_a_sample(r)), f"{r.accuracy.test:.4f}", f"{r.gap:.4f}", f"{r.patterns.count:,}"]
-        for r in reports
-    ]
-    return Table("Ranking by MDL", header, rows)
+    header = ["checkpoint", "nats a sample (upper bound)", "test accuracy", "gap", "pattern code, bits", "patterns"]
+
+    def row(report: ClassifierReport) -> list[str]:
+        outcomes = f"{report.accuracy.test:.4f}", f"{report.gap:.4f}"
+        patterns = number(report.patterns.class_code_bits), f"{report.patterns.count:,}"
+        return [report.path, upper(_nats_a_sample(report)), *outcomes, *patterns]
+
+    return Table("Ranking by MDL", header, [row(report) for report in reports])
 
 
 def _one(report: ClassifierReport) -> list[Block]:
     summary = (
-        f"{report.path} has a test accuracy of {report.accuracy.test:.4f}, a gap of {report.gap:.4f}, "
-        f"and {report.patterns.count:,} patterns."
+        f"{report.path} has a pattern code of {number(report.patterns.class_code_bits)} bits given the class, "
+        f"with {report.patterns.count:,} patterns. Its test accuracy is {report.accuracy.test:.4f}, "
+        f"and its gap {report.gap:.4f}."
     )
     names = [f"{k}: {view.name}" for k, view in enumerate(report.views, 1)]
     examples = dict(zip(names, report.evidence.examples, strict=True))
@@ -72,7 +75,9 @@ def _figures(report: ClassifierReport) -> Table:
     trained_on = f"on {report.samples:,} samples, with five seeded draws"
     each = f"{upper(_nats_a_sample(report))} for each of {2 * report.bounds.n:,} samples"
     credit, distinct = f"{mdl.redundancy_credit:,.0f} nats", number(report.distinct_components, ".1f")
+    code = f"{number(report.patterns.class_code_bits)} bits"
     rows = [
+        ["Pattern code", code, "exact", "a pattern's mean length given its class, with independent gates"],
         ["Training accuracy", f"{accuracy.train:.4f}", "exact", trained_on],
         ["Validation accuracy", number(accuracy.validation, ".4f"), "estimate", "for choosing settings"],
         ["Test accuracy", f"{accuracy.test:.4f}", "estimate", ""],

@@ -20,6 +20,17 @@ def test_counts_match_a_counter(seed, dim):
     assert summarize_patterns(patterns).entropy_bits == pytest.approx(stats.entropy(list(expected.values()), base=2))
 
 
+@given(st.integers(0, 999), st.integers(1, 20))
+def test_the_class_code_is_the_mean_length_under_independent_gates(seed, dim):
+    generator, labels = torch.Generator().manual_seed(seed), torch.arange(60) % 7 % 3
+    gates = torch.rand(60, dim, generator=generator) < torch.rand(3, dim, generator=generator)[labels] ** 3
+    rates = torch.stack([gates[labels == label].double().mean(0) for label in labels])
+    lengths = -rates.where(gates, 1 - rates).log2().sum(1)
+    found = summarize_patterns(count_patterns(gates), labels)
+    assert found.class_code_bits == pytest.approx(float(lengths.mean()))
+    assert found.class_code_bits >= found.entropy_given_class_bits - 1e-9
+
+
 def test_labels_and_warnings():
     labels = torch.arange(400) % 4
     by_class = summarize_patterns(count_patterns(torch.eye(4)[labels]), labels)
