@@ -74,6 +74,10 @@ class MultiviewConfig(RunConfig):
     """patterns: the head sees only which dimensions of μ spike."""
     pattern_penalty: float = 0.0
     """The weight on the pattern's code length given the class, in nats."""
+    view_dropout: float = 0.0
+    """The chance that a step hides each view of a sample from the head. It trains for missing views."""
+    label_smoothing: float = 0.0
+    """The share of each label that the cross-entropy spreads evenly over all classes."""
 
     encoder: str | None = None
     """cnn4, resnet18, mlp, or MODULE:FACTORY for your own. Default: cnn4 for images, mlp for features."""
@@ -127,6 +131,8 @@ class MultiviewConfig(RunConfig):
         non_negative = "beta least_sigma pattern_penalty weight_decay variance_floor prior_noise"
         require_non_negative(**{name: getattr(self, name) for name in non_negative.split()})
         require(all(0 <= rate <= 1 for rate in self.rates), f"rates must be from 0 to 1, got {self.rates}")
+        for name in ("view_dropout", "label_smoothing"):
+            require(0 <= getattr(self, name) < 1, f"{name} must be at least 0 and under 1, got {getattr(self, name)}")
         self._require_within_limits()
         gated = self.head == "patterns" or self.pattern_penalty > 0
         require(
