@@ -5,11 +5,13 @@
 
 import math
 from pathlib import Path
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
 from mdl_tools.errors import InputError, require
+from multiview import folding
 from multiview.config import ENCODERS, MultiviewConfig
 from spectrum_core.checkpoint import unwrapped
 from spectrum_core.data import as_float
@@ -104,6 +106,8 @@ class Encoder(nn.Module):
             x = nn.functional.interpolate(x, self.input_shape[1:], mode="bilinear")
         if self.kind == "resnet18":
             x = x.expand(-1, 3, -1, -1)
+        if self.kind == "cnn4" and channels_last and folding.can_fold(x):
+            return folding.cnn4_forward(cast(nn.Sequential, self.network), x)
         if self.kind != "mlp" and channels_last:
             x = x.permute(0, 2, 3, 1).clone(memory_format=torch.contiguous_format).permute(0, 3, 1, 2)
         return self.network(x)
