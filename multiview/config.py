@@ -51,6 +51,7 @@ DEFAULT_BETAS = {"none": 0.0, "l2": 0.01, "vib": 0.01, "cdvib": 0.003, "marginal
 # A modern run has enough epochs for this many steps, so that small sets are fitted too, but keeps within these.
 MODERN_STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 600, 8, 40
 PAPER_EPOCHS = 200
+UNTIL_LOSS_STEPS = 10_000  # a run to a fixed loss gives up after as many, or after the paper's epochs if that is later
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,6 +97,10 @@ class MultiviewConfig(RunConfig):
     weight_decay: float | None = None
     """Decoupled, as in AdamW. Default: 0.05, and 0 in the paper's recipe."""
     batch_size: int = 128
+    until_loss: float | None = None
+    """Train at a constant rate until the training cross-entropy is under this. --epochs is then the most allowed."""
+    label_noise: float = 0.0
+    """The share of the training labels that are replaced by another class."""
 
     components: int = 5
     """M, the Gaussians of each class in each view."""
@@ -126,13 +131,18 @@ class MultiviewConfig(RunConfig):
             parse_view(name)
         require_network("encoder", self.encoder, ENCODERS)
         require_interval(self.threshold, self.bound)
-        positive = "latent_dim epochs learning_rate batch_size components scale joint_rank timeout"
+        positive = "latent_dim epochs learning_rate batch_size components scale joint_rank timeout until_loss"
         require_positive(**{name: getattr(self, name) for name in positive.split()})
         non_negative = "beta least_sigma pattern_penalty weight_decay variance_floor prior_noise"
         require_non_negative(**{name: getattr(self, name) for name in non_negative.split()})
         require(all(0 <= rate <= 1 for rate in self.rates), f"rates must be from 0 to 1, got {self.rates}")
         for name in ("view_dropout", "label_smoothing"):
             require(0 <= getattr(self, name) < 1, f"{name} must be at least 0 and under 1, got {getattr(self, name)}")
+        require(0 <= self.label_noise < 1, f"label_noise must be at least 0 and under 1, got {self.label_noise}")
+        require(
+            self.parallel != "views" or self.until_loss is None,
+            "--until-loss needs the whole model in one process; leave out --parallel views",
+        )
         self._require_within_limits()
         gated = self.head == "patterns" or self.pattern_penalty > 0
         require(
@@ -195,6 +205,8 @@ class MultiviewConfig(RunConfig):
         return self.scale or (self.latent_dim * together) ** 0.5
 
     def epochs_for(self, samples: int) -> int:
+        if self.until_loss:
+            return self.epochs or max(math.ceil(UNTIL_LOSS_STEPS / math.ceil(samples / self.batch_size)), PAPER_EPOCHS)
         enough = math.ceil(MODERN_STEPS * self.batch_size / samples)
         modern = min(max(enough, FEWEST_EPOCHS), MOST_EPOCHS)
         return self.epochs or (PAPER_EPOCHS if self.recipe == "paper" else modern)

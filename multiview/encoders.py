@@ -16,6 +16,7 @@ from multiview.config import ENCODERS, MultiviewConfig
 from spectrum_core.checkpoint import unwrapped
 from spectrum_core.data import as_float
 from spectrum_core.seeding import derived_seed
+from spectrum_vae.spiking import WINDOW
 
 PAPER_SIDE = 32  # pixels: the paper resizes every image to this
 SLOPE = 0.1  # of the paper's LeakyReLU
@@ -68,6 +69,18 @@ def xavier(module: nn.Module) -> None:
             nn.init.zeros_(module.bias)
 
 
+@torch.no_grad()
+def start_within_reach(last_layer: nn.Module, config: MultiviewConfig) -> None:
+    """Where the threshold is high, start μ just under it, and not at 0.
+
+    `spike` passes a gradient only for u > a - 1. With a > 1, a μ that starts near 0 would get none from the labels, and
+    so would never spike. A head on patterns has a sigmoid's gradient, which reaches everywhere.
+    """
+    if (config.latent, config.head) == ("spectrum", "latents") and config.threshold > WINDOW:
+        assert isinstance(last_layer, nn.Linear)
+        last_layer.bias[: config.latent_dim] = config.threshold - WINDOW / 2
+
+
 class Encoder(nn.Module):
     """One of our own networks, behind a standardization of its input. Its start depends on the seed and `view`."""
 
@@ -87,6 +100,7 @@ class Encoder(nn.Module):
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(derived_seed(config.seed, "encoder", view))
             self.network = build(self.input_shape, 2 * config.latent_dim).apply(xavier)
+        start_within_reach([*self.network.modules()][-1], config)
 
     @torch.no_grad()
     def prepare(self, samples: Tensor, weights: str) -> None:

@@ -11,7 +11,7 @@ from torch.distributions import Normal
 from mdl_tools.errors import InputError, require
 from multiview import limits
 from multiview.config import MultiviewConfig
-from multiview.encoders import SIGMA_FLOOR, SIGMA_SHIFT, Encoder, xavier
+from multiview.encoders import SIGMA_FLOOR, SIGMA_SHIFT, Encoder, start_within_reach, xavier
 from spectrum_core.checkpoint import restore_weights
 from spectrum_core.data import as_float
 from spectrum_core.factories import ModuleSource, own_module
@@ -45,6 +45,8 @@ class GivenEncoder(nn.Module):
         self.register_buffer("probe", torch.zeros(PROBE_SAMPLES, 2 * self.latent_dim))
         with self._trying(derived_seed(seed, "last layer")):  # lazy layers get their weights here too
             self.last_layer = self._last_layer_for(self._first_output())
+        if self.last_layer is not None:
+            start_within_reach(self.last_layer, config)
         weights = sum(weight.numel() for weight in self.network.parameters())
         self.name = given if isinstance(given, str) else f"{type(given).__name__} of {weights:,} weights"
 

@@ -1,7 +1,7 @@
 """Everything that `measure` reports on a classifier."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ from multiview.bounds import Bounds, Encoded, coverage_warnings, latent_mdl, mat
 from multiview.classifier import Classifier
 from multiview.config import MultiviewConfig
 from multiview.given import Encoders
+from multiview.label_noise import label_noise_notes, with_label_noise
 from multiview.mdl import MDL
 from multiview.progress import parts
 from multiview.views import views_of
@@ -120,8 +121,9 @@ class EncodedRun:
 
         train_views = views_of(dataset.train, config, "train", place)
         self.examples = [as_float(view[:EXAMPLES]).cpu() for view in train_views.views]
-        whole = encode(train_views, on_train)
         fit, aside = dataset.train.divide(config.validation, config.seed)
+        as_trained = with_label_noise(train_views.required_labels, fit, len(dataset.classes), config)
+        whole = encode(replace(train_views, labels=as_trained), on_train)
         self.train, self.test = whole[fit], encode(views_of(dataset.held_out, config, "test", place), on_test)
         validation = accuracy(whole[aside]) if len(aside) else None
         self.accuracy = Accuracy(accuracy(self.train), accuracy(self.test), validation)
@@ -200,7 +202,7 @@ def measure(
         distinct_components=model.regularizer.distinct_components(),
         latent_norm=float(run.train.mu.flatten(1).norm(dim=1).mean()),
         weight_norm=float(torch.stack([p.detach().norm() for p in weights]).norm()),
-        notes=(*run.dataset.notes, *_pattern_warnings(joint, views, config), *coverage),
+        notes=(*run.dataset.notes, *_pattern_warnings(joint, views, config), *coverage, *label_noise_notes(config)),
         evidence=evidence,
         own_encoders=model.own_encoders,
     )

@@ -14,6 +14,7 @@ from spectrum_core.seeding import derived_seed, stream
 START_SAMPLES = 2048  # the batch that places the prior
 WARM_UP = 0.25  # of a modern run: the learning rate and β rise over it
 PAPER_DECAY = 0.97  # of the learning rate, each epoch
+UNTIL_LOSS_RATE = 1e-3  # held constant, since a run to a fixed loss does not know its length
 RESNET_PEAK_RATE = 1e-3  # also for a user's encoder. The modern recipe's own would undo a pretrained start
 
 
@@ -65,12 +66,16 @@ class Schedule:
         return (epoch + (index + 0.5) / self.steps_per_epoch) / self.epochs
 
     def warmth(self, epoch: int, index: int) -> float:
-        """The share of their full weight that the penalties have."""
-        return 1.0 if self.config.recipe == "paper" else min(1.0, self._progress(epoch, index) / WARM_UP)
+        """The share of their full weight that the penalties have. A run that may stop at any epoch has it all."""
+        if self.config.recipe == "paper" or self.config.until_loss:
+            return 1.0
+        return min(1.0, self._progress(epoch, index) / WARM_UP)
 
     def learning_rate(self, epoch: int, index: int) -> float:
         """The paper's decays each epoch. The modern one rises in a line from 0 to its peak, and falls back to 0."""
         config, usual = self.config, RECIPES[self.config.recipe].learning_rate
+        if config.until_loss:
+            return config.learning_rate or min(usual, UNTIL_LOSS_RATE)
         if config.recipe == "paper":
             return (config.learning_rate or usual) * PAPER_DECAY**epoch
         peak = config.learning_rate or (RESNET_PEAK_RATE if config.encoder in ("resnet18", OWN) else usual)

@@ -10,12 +10,16 @@ from mdl_tools.errors import require
 from multiview.classifier import Classifier
 from multiview.config import MultiviewConfig
 from multiview.given import Encoders, given_in
+from multiview.label_noise import with_label_noise
 from multiview.schedule import Schedule
 from multiview.stepping import ScheduledTask
 from multiview.views import TrainingViews, sources_of
 from spectrum_core.data import Dataset, Split
 from spectrum_core.devices import captured
+from spectrum_core.run_loop import Goal
 from spectrum_core.seeding import stream
+
+TRAIN_CROSS_ENTROPY = "train_cross_entropy"  # in the history of a run to a fixed loss
 
 
 class Alone:
@@ -66,7 +70,8 @@ class ClassifierTask(ScheduledTask):
         for encoder in given_in(model):  # each process may have drawn its module's weights otherwise
             self.ranks.take_from_first(list(encoder.state_dict().values()))
 
-        self.training_views, self.labels = TrainingViews(config, dict(enumerate(sources))), source.required_labels
+        self.training_views = TrainingViews(config, dict(enumerate(sources)))
+        self.labels = with_label_noise(source.required_labels, fit, len(dataset.classes), config)
         self.validation, self.probe = self.data[aside], self.data[schedule.start_rows()]
         model.prepare(self.data.views, fit)
         mu, _ = model.encode_unchecked(self.probe.views)
@@ -124,5 +129,20 @@ class ClassifierTask(ScheduledTask):
         for name, split in (("train_accuracy", self.probe), ("validation_accuracy", self.validation)):
             if len(split):
                 figures[name] = model.accuracy(*model.encode_unchecked(split.views), split.required_labels)
+        if self.config.until_loss:
+            figures[TRAIN_CROSS_ENTROPY] = self._training_cross_entropy()
         model.train()
         return figures
+
+    def _training_cross_entropy(self) -> float:
+        """The mean of -ln p(label) over all samples that are trained on, with the probabilities that testing uses."""
+        fitted = self.data[self.schedule.rows]
+        probabilities = self.model.mean_probabilities(*self.model.encode_unchecked(fitted.views))
+        of_labels = probabilities.gather(1, fitted.required_labels[:, None])
+        nats = -of_labels.clamp(min=torch.finfo(of_labels.dtype).tiny).log().mean()
+        self.ranks.take_from_first([nats])  # every process must stop at the same epoch
+        return float(nats)
+
+    @property
+    def goal(self) -> Goal | None:
+        return Goal(TRAIN_CROSS_ENTROPY, self.config.until_loss) if self.config.until_loss else None

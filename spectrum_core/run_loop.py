@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -20,9 +20,26 @@ from spectrum_core.observer import Observer
 from spectrum_core.options import DataOptions, RunConfig, defaults_of
 from spectrum_core.store import Store
 
+GOAL_SAVING_STEPS = (
+    200  # a run to a goal may take thousands of tiny epochs, and saving each would take longer than they
+)
+
+
+class Goal(NamedTuple):
+    """A run ends with the first epoch whose `figure` is under `value`."""
+
+    figure: str
+    value: float
+
+    def is_met(self, figures: dict[str, float]) -> bool:
+        return figures[self.figure] < self.value
+
 
 class Task(Protocol):
-    """A step depends only on its number and on `state_dict`, which makes resuming exact."""
+    """A step depends only on its number and on `state_dict`, which makes resuming exact.
+
+    A task may also have a `goal`, at which it ends before its `epochs`.
+    """
 
     kind: str
     epochs: int
@@ -99,7 +116,7 @@ def train_task(task: Task, store: Store, earlier: Checkpoint | None, data: dict[
         while state.done < state.total:
             ended_epoch = state.step()
             stopping = interrupted.is_set() and state.done < state.total
-            if stopping or ended_epoch:
+            if stopping or (ended_epoch and state.is_worth_saving):
                 state.save()
                 if write_curves:
                     write_curves(state.history)
@@ -109,6 +126,11 @@ def train_task(task: Task, store: Store, earlier: Checkpoint | None, data: dict[
                     f"saved {store.path} at step {state.done} of {state.total}; "
                     "to go on, run the same command with --resume"
                 )
+    if (goal := state.goal) and not goal.is_met(last := state.history[-1]):
+        observer.note(
+            f"After {len(state.history):,} epochs, {goal.figure} is {last[goal.figure]:.3g} and not under "
+            f"{goal.value:g}. A comparison leaves this run out; allow more --epochs, or lower the penalties."
+        )
 
 
 class _RunState:
@@ -117,6 +139,8 @@ class _RunState:
     def __init__(self, task: Task, store: Store, data: dict[str, Any]) -> None:
         self.task, self.store, self.data = task, store, data
         self.done, self.total = 0, task.epochs * task.steps_per_epoch
+        self.goal: Goal | None = getattr(task, "goal", None)
+        self.saved = 0  # the step of this process's last checkpoint
         self.defaults = defaults_of(store.config)
         self.history: list[dict[str, float]] = []
         self.losses: list[Tensor] = []  # of this epoch's steps, left on the device until it ends
@@ -140,7 +164,13 @@ class _RunState:
         figures = {"loss": float(self._checked_losses().mean()), **self.task.end_epoch(epoch)}
         self.history.append({"epoch": epoch + 1, **figures, "seconds": time.monotonic() - self.epoch_started})
         self.losses, self.epoch_started = [], time.monotonic()
+        if self.goal and self.goal.is_met(figures):
+            self.total = self.done
         return True
+
+    @property
+    def is_worth_saving(self) -> bool:
+        return self.goal is None or self.done == self.total or self.done - self.saved >= GOAL_SAVING_STEPS
 
     def save(self) -> None:
         architecture, weights = self.task.export()
@@ -160,6 +190,7 @@ class _RunState:
             defaults=self.defaults,
         )
         self.store.save(checkpoint)
+        self.saved = self.done
 
     def _checked_losses(self) -> Tensor:
         values = torch.stack([loss.cpu() for loss in self.losses]) if self.losses else torch.zeros(0)

@@ -10,6 +10,7 @@ from torch import distributed
 from mdl_tools.errors import require
 from multiview.config import MultiviewConfig
 from multiview.given import Encoders, for_each_view
+from multiview.label_noise import with_label_noise
 from multiview.parallel.group import process_group
 from multiview.parallel.parts import PartStore
 from multiview.parallel.roles import Client, Link, Server
@@ -80,7 +81,8 @@ def _server(config: MultiviewConfig, dataset: Dataset, views: int, device: torch
     for link in links:
         for message in (sizes, kept_rows, fitted_rows):
             link.send(message)
-    return Server(Schedule(config, fitted_rows.to(device)), split.required_labels.to(device), dataset.classes, links)
+    labels = with_label_noise(split.required_labels, fitted_rows, len(dataset.classes), config)
+    return Server(Schedule(config, fitted_rows.to(device)), labels.to(device), dataset.classes, links)
 
 
 def _client(
