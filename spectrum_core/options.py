@@ -70,11 +70,15 @@ class ReadingOptions(Options):
     data_root: str | None = circumstance(None)
     """Where torchvision keeps the named sets. Default: ~/.cache/spectrum-mdl."""
     channels: Literal["first", "last"] | None = None
-    """The channel axis of 4-D arrays, where their shape leaves it open."""
+    """The channel axis of 4-D arrays, or the feature axis in a .mat file, where the shapes leave it open."""
     pixel_range: tuple[float, float] | None = None
     """The values of black and white, for images that are neither uint8 nor in [0, 1]."""
     image_size: int | None = None
     """Resize a folder's images to this many pixels a side."""
+    label: str | None = None
+    """Where the labels are: a table's column, a .mat file's variable, or a file."""
+    sources: tuple[str, ...] | None = None
+    """The views to read, by name: files or folders inside --data, or the views of an .npz or .mat file."""
 
     def __post_init__(self) -> None:
         for name, choices in _choices(typing.cast(type, type(self))).items():

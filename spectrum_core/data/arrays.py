@@ -13,7 +13,7 @@ from mdl_tools.errors import require
 from spectrum_core.data.dataset import Dataset, Split, require_size
 from spectrum_core.data.labels import read_labels
 from spectrum_core.data.rounding import side_by_side
-from spectrum_core.data.values import View, read_view
+from spectrum_core.data.values import View, presence, read_view, read_view_with_gaps
 from spectrum_core.failures import reading
 from spectrum_core.options import ReadingOptions
 
@@ -77,15 +77,16 @@ def from_arrays(arrays: dict[str, np.ndarray], source: str, options: ReadingOpti
         if view.samples.dtype == torch.uint8 and 0 < view.samples.max() < NEARLY_BLACK
     ]
     labels, classes = read_labels(arrays)
-    return Dataset(
+    dataset = Dataset(
         source=source,
-        train=_split(train, labels.get("train"), arrays.get("names_train")),
-        test=_split(test, labels.get("test"), arrays.get("names_test")) if test else None,
+        train=_split(train, labels.get("train"), arrays.get("names_train"), "x_train"),
+        test=_split(test, labels.get("test"), arrays.get("names_test"), "x_test") if test else None,
         classes=classes,
         view_names=tuple(suffix.removeprefix("_") for suffix in suffixes),
         layout=train[0].layout,
         notes=tuple(notes),
     )
+    return dataset.with_absence_noted()
 
 
 def _read_views(
@@ -95,7 +96,8 @@ def _read_views(
     keys = [f"x_{split}{suffix}" for suffix in suffixes]
     for key in keys:
         require(key in arrays, f"{source} has the keys {', '.join(arrays)}; {key} is missing")
-    views = [read_view(key, arrays[key], options) for key in keys]
+    read = read_view_with_gaps if len(keys) > 1 else read_view
+    views = [read(key, arrays[key], options) for key in keys]
     wanted = len(arrays[keys[0]])
     for key in [*keys, f"y_{split}"]:
         rows = len(np.atleast_1d(arrays[key])) if key in arrays else wanted
@@ -106,12 +108,13 @@ def _read_views(
     return views
 
 
-def _split(views: list[View], labels: Tensor | None, names: np.ndarray | None) -> Split:
+def _split(views: list[View], labels: Tensor | None, names: np.ndarray | None, what: str) -> Split:
     return Split(
         tuple(view.samples for view in views),
         labels,
         side_by_side(view.rounding for view in views),
         source_names=np.arange(len(views[0].samples)) if names is None else names,
+        present=presence([view.present for view in views], what),
     )
 
 

@@ -37,6 +37,7 @@ class Split:
     rounding: Tensor | None = None  # float64 [N]: the L2 distance of `samples` from the user's values, if any is not 0
     origin: str | None = None  # the fingerprint of the `Samples` that these were read from
     source_names: np.ndarray | None = None  # [N]: see `names`
+    present: Tensor | None = None  # bool [N, K]: which views each sample has, if any was absent. Absent ones hold 0
 
     def __len__(self) -> int:
         return len(self.views[0])
@@ -51,8 +52,9 @@ class Split:
         return np.arange(len(self)) if self.source_names is None else self.source_names
 
     def _mapped(self, change: Callable[[Tensor], Tensor]) -> "Split":
-        labels, rounding = (None if tensor is None else change(tensor) for tensor in (self.labels, self.rounding))
-        return Split(tuple(map(change, self.views)), labels, rounding)
+        optional = self.labels, self.rounding, self.present
+        labels, rounding, present = (None if tensor is None else change(tensor) for tensor in optional)
+        return Split(tuple(map(change, self.views)), labels, rounding, present=present)
 
     def _origin_of(self, rows: Tensor) -> str | None:
         if self.origin is None:
@@ -64,18 +66,25 @@ class Split:
     def shapes(self) -> tuple[tuple[int, ...], ...]:
         return tuple(tuple(view.shape[1:]) for view in self.views)
 
+    @property
+    def absent(self) -> int:
+        """How many of the N·K views are absent."""
+        return 0 if self.present is None else int((~self.present).sum())
+
     def fingerprint(self) -> str:
         if self.origin is not None:
             return self.origin
         digest = hashlib.sha256()
-        for tensor in (*self.views, self.labels):
+        for tensor in (*self.views, self.labels, self.present if self.absent else None):
             if tensor is not None:
                 digest.update(tensor.contiguous().numpy().data)
         return digest.hexdigest()
 
     def take(self, rows: Tensor) -> Batch:
-        present = torch.ones(len(rows), len(self.views), dtype=torch.bool, device=self.views[0].device)
-        return Batch(tuple(view[rows] for view in self.views), present)
+        views = tuple(view[rows] for view in self.views)
+        if self.present is not None:
+            return Batch(views, self.present[rows])
+        return Batch(views, torch.ones(len(rows), len(views), dtype=torch.bool, device=views[0].device))
 
     def to(self, device: torch.device) -> "Split":
         """A working copy. It drops `origin` and the names, so that taking a batch never waits for the CPU."""
@@ -95,6 +104,11 @@ class Split:
         """What a VAE sees: the one view, or several side by side."""
         if len(self.views) == 1:
             return self.views[0]
+        require(
+            not self.absent,
+            "a VAE needs every view of every sample, and this data has absent views; "
+            "leave those samples out, or name complete views with --sources",
+        )
         return torch.cat([as_float(view).flatten(1) for view in self.views], dim=1)
 
     def divide(self, share: float, seed: int) -> tuple[Tensor, Tensor]:
@@ -130,6 +144,14 @@ class Dataset:
     layout: str  # of the source's array: NF, NHW, NHWC or NCHW
     notes: tuple[str, ...] = ()
     from_python: bool = False  # whether a program passed it, so that `source` is only a name
+
+    def with_absence_noted(self) -> "Dataset":
+        splits = [split for split in (self.train, self.test) if split is not None]
+        absent, views = sum(split.absent for split in splits), sum(map(len, splits)) * len(self.view_names)
+        if not absent:
+            return self
+        note = f"{absent:,} of the samples' {views:,} views ({absent / views:.1%}) are absent."
+        return replace(self, notes=(*self.notes, note))
 
     def with_test_split(self) -> "Dataset":
         if self.test is not None:

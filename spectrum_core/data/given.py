@@ -9,9 +9,9 @@ from torch import Tensor
 from mdl_tools.errors import require
 from spectrum_core.data.dataset import Dataset, Split, require_size
 from spectrum_core.data.rounding import side_by_side
-from spectrum_core.data.values import read_view
+from spectrum_core.data.values import presence, read_view
 from spectrum_core.options import ReadingOptions
-from spectrum_core.samples import Samples
+from spectrum_core.samples import Batch, Samples
 
 ROWS_AT_A_TIME = 1024
 
@@ -32,7 +32,7 @@ def from_samples(train: Samples, test: Samples | None, name: str) -> Dataset:
             require(largest < classes, f"the test samples have the label {largest}, which the training samples lack")
     view_names = ("",) if len(fit.views) == 1 else tuple(map(str, range(len(fit.views))))
     layout = "NF" if len(fit.shapes[0]) == 1 else "NCHW"
-    return Dataset(name, fit, held_out, tuple(map(str, range(classes))), view_names, layout)
+    return Dataset(name, fit, held_out, tuple(map(str, range(classes))), view_names, layout).with_absence_noted()
 
 
 def _read(samples: Samples, what: str) -> Split:
@@ -44,9 +44,10 @@ def _read(samples: Samples, what: str) -> Split:
     )
     require_size(count * sum(torch.Size(shape).numel() for shape in shapes), what)
     batches = [_take(samples, rows, shapes, what) for rows in torch.arange(count).split(ROWS_AT_A_TIME)]
+    present = torch.cat([batch.present for batch in batches])
     views = [
         read_view(f"view {k} of {what}", torch.cat(parts).numpy(), ReadingOptions(channels="first"))
-        for k, parts in enumerate(zip(*batches, strict=True))
+        for k, parts in enumerate(zip(*(batch.views for batch in batches), strict=True))
     ]
     earlier_rounding = samples.rounding if isinstance(samples, Split) else None
     return Split(
@@ -55,6 +56,7 @@ def _read(samples: Samples, what: str) -> Split:
         rounding=side_by_side([earlier_rounding, *(view.rounding for view in views)]),
         origin=samples.fingerprint(),
         source_names=_names(samples, what),
+        present=presence(list(present.unbind(1)), what),
     )
 
 
@@ -65,14 +67,19 @@ def _names(samples: Samples, what: str) -> np.ndarray:
     return names.astype(str) if names.dtype.hasobject else names
 
 
-def _take(samples: Samples, rows: Tensor, shapes: tuple[tuple[int, ...], ...], what: str) -> list[Tensor]:
+def _take(samples: Samples, rows: Tensor, shapes: tuple[tuple[int, ...], ...], what: str) -> Batch:
     views, present = samples.take(rows)
     found, promised = [tuple(view.shape) for view in views], [(len(rows), *shape) for shape in shapes]
     require(found == promised, f"`take` of {what} gave the shapes {found}, where `shapes` promises {promised}")
-    whole = present.all(dim=1).cpu()
-    require(whole.all(), f"{what} lack a view at index {int(rows[whole.int().argmin()])}; leave that sample out")
-    # A copy, since a source may fill the same buffer for each batch.
-    return [view.detach().to("cpu", copy=True) for view in views]
+    require(
+        present.shape == (len(rows), len(shapes)) and present.dtype == torch.bool,
+        f"`take` of {what} must say which views are present, as a bool tensor {[len(rows), len(shapes)]}",
+    )
+    # Copies, since a source may fill the same buffer for each batch.
+    *copies, present = (tensor.detach().to("cpu", copy=True) for tensor in (*views, present))
+    for view, has_it in zip(copies, present.unbind(1), strict=True):
+        view[~has_it] = 0
+    return Batch(tuple(copies), present)
 
 
 def _labels(samples: Samples, what: str) -> Tensor | None:

@@ -12,6 +12,7 @@ from spectrum_core.data.arrays import from_arrays, read_npz, without_test_labels
 from spectrum_core.data.dataset import Dataset
 from spectrum_core.data.folders import images_under, read_folder
 from spectrum_core.data.given import from_samples
+from spectrum_core.data.matlab import read_mat
 from spectrum_core.data.named import NAMES, downloaded_files, read_named
 from spectrum_core.options import DataOptions, ReadingOptions
 from spectrum_core.samples import Samples
@@ -35,6 +36,8 @@ def load_data(options: DataOptions, shape: tuple[int, ...] | None = None, *, for
     reading: ReadingOptions = options
     if path.is_dir():
         (arrays, notes), reading = read_folder(path, options.image_size, shape), ReadingOptions(channels="last")
+    elif path.suffix.lower() == ".mat":
+        arrays, notes = read_mat(path, options), []
     else:
         arrays, notes = read_npz(path, "x_train" if for_training else ("x_train", "x_test")), []
     dataset = from_arrays(arrays if for_training else without_test_labels(arrays), source, reading)

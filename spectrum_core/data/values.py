@@ -25,6 +25,36 @@ class View(NamedTuple):
     samples: Tensor  # images [N, C, H, W], or features [N, F]
     layout: str  # of the user's array
     rounding: Tensor | None  # see `Split.rounding`
+    present: Tensor | None = None  # bool [N]: which samples have this view, if any lacks it
+
+
+def read_view_with_gaps(key: str, array: np.ndarray, options: ReadingOptions) -> View:
+    """One of several views. A sample that is all NaN is absent from it, and is held as zeros."""
+    if array.dtype.kind != "f" or array.ndim < 2 or not array.size:
+        return read_view(key, array, options)
+    empty = np.isnan(array).reshape(len(array), -1)
+    absent = empty.all(1)
+    partly = empty.any(1) & ~absent
+    require(
+        not partly.any(),
+        f"{key} is partly NaN or empty at index {partly.argmax()}; fill it, or empty all of it to mark the view absent",
+    )
+    if not absent.any():
+        return read_view(key, array, options)
+    filled = array.copy()
+    filled[absent] = options.pixel_range[0] if options.pixel_range and array.ndim > 2 else 0
+    return read_view(key, filled, options)._replace(present=torch.from_numpy(~absent))
+
+
+def presence(columns: list[Tensor | None], what: str) -> Tensor | None:
+    """`Split.present`, from each view's `View.present`. Every sample must have a view."""
+    known = [column for column in columns if column is not None]
+    if not known:
+        return None
+    present = torch.stack([torch.ones_like(known[0]) if column is None else column for column in columns], dim=1)
+    has_a_view = present.any(dim=1)
+    require(has_a_view.all(), f"index {has_a_view.int().argmin()} of {what} has no view at all; leave that sample out")
+    return None if present.all() else present
 
 
 def read_view(key: str, array: np.ndarray, options: ReadingOptions) -> View:

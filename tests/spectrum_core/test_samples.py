@@ -55,7 +55,7 @@ def broken(**members):
         (broken(shapes=((3, 1),)), "wanted is"),
         (broken(start=torch.nan), "NaN.*index 0"),
         (broken(labels=torch.tensor([0, 1, -1, 0])), "class numbers"),
-        (broken(take=lambda rows: Batch((torch.ones(4, 3),), rows[:, None] != 2)), "lack a view at index 2"),
+        (broken(take=lambda rows: Batch((torch.ones(4, 3),), rows[:, None] != 2)), "index 2 .* no view"),
         ((Circle(), broken(labels=torch.arange(4))), "label 3"),
     ],
 )

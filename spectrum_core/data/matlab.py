@@ -1,0 +1,147 @@
+"""MATLAB files of version 5 or 7.3, as the multi-view field keeps its data: a cell of views, and a vector of labels."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mdl_tools.errors import InputError, require
+from spectrum_core.data.dataset import require_size
+from spectrum_core.failures import reading
+from spectrum_core.options import ReadingOptions
+
+LABEL_NAMES = ("y", "gt", "truth", "labels", "label", "gnd", "truelabel")
+VIEW_NAMES = "feas"
+
+# A matrix, dense or sparse; a str; or, for a cell, a list of these.
+Variable = Any
+
+
+def read_mat(path: Path, options: ReadingOptions) -> dict[str, np.ndarray]:
+    """Arrays as an `.npz` would hold them."""
+    variables = _variables(path)
+    labels = _take_labels(variables, path, options.label)
+    views = _views(variables, path, options.sources)
+    require_size(sum(math.prod(view.shape) for view in views.values()), str(path))
+    oriented = _samples_in_rows(views, None if labels is None else len(labels), path, options.channels)
+    arrays = {f"x_train_{name}" if len(views) > 1 else "x_train": view for name, view in oriented.items()}
+    return arrays if labels is None else arrays | {"y_train": labels}
+
+
+def _variables(path: Path) -> dict[str, Variable]:
+    import h5py
+    from scipy.io import loadmat
+
+    with reading(path, f"{path} is not a whole MATLAB file; save it again, with -v7 or -v7.3"):
+        if h5py.is_hdf5(path):
+            with h5py.File(path) as file:
+                return {name: _from_hdf5(file[name], path) for name in file if not name.startswith("#")}
+        return {name: _from_scipy(value) for name, value in loadmat(path).items() if not name.startswith("__")}
+
+
+def _from_scipy(value: Any) -> Variable:
+    if value.dtype == object:
+        return [_from_scipy(element) for element in value.ravel(order="F")]
+    if value.dtype.kind == "U":
+        lines = [line.rstrip() for line in value.ravel()]  # the rows of a char matrix are padded
+        return lines if len(lines) > 1 else "".join(lines)
+    return value
+
+
+def _from_hdf5(node: Any, path: Path) -> Variable:
+    """MATLAB stores its arrays by columns, so HDF5 shows each one transposed."""
+    from scipy.sparse import csc_array
+
+    if "MATLAB_sparse" in node.attrs:
+        shape = int(node.attrs["MATLAB_sparse"]), len(node["jc"]) - 1
+        return (
+            csc_array((node["data"][()], node["ir"][()], node["jc"][()]), shape) if "data" in node else csc_array(shape)
+        )
+    if not hasattr(node, "dtype") or node.attrs.get("MATLAB_empty"):  # a struct, or []
+        return np.empty((0, 0))
+    require_size(node.size, str(path))
+    if node.dtype == object:
+        return [_from_hdf5(node.file[reference], path) for reference in node[()].ravel()]
+    if node.attrs.get("MATLAB_class") == b"char":
+        return _from_scipy(np.array(["".join(map(chr, line)) for line in node[()].T]))
+    return node[()].T
+
+
+def _is_numeric(value: Variable) -> bool:
+    return hasattr(value, "dtype") and value.dtype.kind in "buif"
+
+
+def _dense(matrix: Variable) -> np.ndarray:
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+
+
+def _take_labels(variables: dict[str, Variable], path: Path, stated: str | None) -> np.ndarray | None:
+    """Removes the labels from `variables`. A cell holds a text for each sample, or the same labels for each view."""
+    names = [name for name in variables if name == stated] or [n for n in variables if n.lower() in LABEL_NAMES]
+    if not names:
+        return None
+    given = [variables.pop(name) for name in names]
+    if isinstance(given[0], list) and all(isinstance(label, str) for label in given[0]):
+        return np.array(given[0])
+    copies = [copy for value in given for copy in (value if isinstance(value, list) else [value])]
+    require(copies and all(map(_is_numeric, copies)), f"{names[0]} in {path} holds neither numbers nor a cell of text")
+    first, *others = (np.atleast_1d(_dense(copy).squeeze()) for copy in copies)
+    require(
+        all(np.array_equal(first, other) for other in others),
+        f"{path} has labels that differ, in {' and '.join(names)}; name one vector of labels with --label",
+    )
+    return first
+
+
+def _views(variables: dict[str, Variable], path: Path, sources: tuple[str, ...] | None) -> dict[str, Variable]:
+    """The elements of the one cell of matrices, or else the one matrix, or those that `sources` names."""
+    cells = [name for name, v in variables.items() if isinstance(v, list) and v and all(map(_is_numeric, v))]
+    matrices = {name: v for name, v in variables.items() if _is_numeric(v) and min(v.shape) > 1}
+    if sources and len(sources) == 1 and sources[0] in cells:
+        cells, sources = list(sources), None
+    elements = _named(variables[cells[0]], variables.get(VIEW_NAMES)) if len(cells) == 1 else {}
+    if sources:
+        choices = {name: v for name, v in variables.items() if _is_numeric(v)} | elements
+        for name in sources:
+            require(name in choices, f"{path} has no view {name}; --sources takes {', '.join(choices)}")
+        return {name: choices[name] for name in sources}
+    require(
+        elements or (len(matrices) == 1 and not cells),
+        f"{path} has the variables {', '.join(variables) or '(none)'}; wanted is one cell of views, or one matrix. "
+        "Name the views with --sources",
+    )
+    return elements or matrices
+
+
+def _named(cell: list[Variable], names: Variable) -> dict[str, Variable]:
+    """Views without distinct names are numbered from 1, as MATLAB numbers them."""
+    texts = [name for name in names if name and isinstance(name, str)] if isinstance(names, list) else []
+    usable = len(texts) == len(set(texts)) == len(cell)
+    return dict(zip(texts if usable else map(str, range(1, len(cell) + 1)), cell, strict=True))
+
+
+def _samples_in_rows(
+    views: dict[str, Variable], count: int | None, path: Path, channels: str | None
+) -> dict[str, np.ndarray]:
+    """Each view as N×F. N is `count`, the number of labels, or else the one length that all views share."""
+    shown = ", ".join(f"{name}: {'×'.join(map(str, view.shape))}" for name, view in views.items())
+    require(all(view.ndim == 2 for view in views.values()), f"{path} has the views {shown}; wanted is N×F or F×N")
+    shared = set.intersection(*(set(view.shape) for view in views.values()))
+    lengths = shared if count is None else shared & {count}
+    of_labels = "" if count is None else f", and {count} labels"
+    require(lengths, f"{path} has the views {shown}{of_labels}: their samples do not pair up")
+    axes = {name: [axis for axis in (0, 1) if view.shape[axis] in lengths] for name, view in views.items()}
+    settled = {fitting[0] for fitting in axes.values() if len(fitting) == 1}
+    if channels:
+        settled = {1 if channels == "first" else 0}
+    oriented = {}
+    for name, view in views.items():
+        fitting = axes[name] if len(axes[name]) == 1 else list(settled)
+        if len(fitting) != 1:
+            raise InputError(
+                f"{path} has the views {shown}, so it is ambiguous whether the samples of {name} are its rows or its "
+                "columns; give --channels last for N×F, or --channels first for F×N"
+            )
+        oriented[name] = _dense(view.T if fitting[0] else view)
+    return oriented
