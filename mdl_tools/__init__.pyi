@@ -1,9 +1,11 @@
+from .cells import certify_table
 from .certificates import MaxMin, RefusalError, register_rule
 from .compatibility import check_compatibility, share_interval
 from .criteria import Criteria
 from .description import description_length
 from .divergence import spiked_kl
 from .dominance import dominant_ratio
+from .error_bounds import certify_predictions
 from .errors import InputError
 from .generalization import gap_bounds
 from .grids import Grid
@@ -17,6 +19,8 @@ __all__ = [
     "InputError",
     "MaxMin",
     "RefusalError",
+    "certify_predictions",
+    "certify_table",
     "check_compatibility",
     "complexity",
     "count_patterns",

@@ -158,6 +158,28 @@ class Predict(PerSample):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Certify(Measuring):
+    """Bound the true error from the pattern count, with no test set.
+
+    Example: spectrum-mdl certify run/ckpt.pt --report run/certificate.html
+    """
+
+    checkpoint: Positional[Path]
+    data: str | None = None
+    """Labelled samples that the run never used. Default: those that its --train-size left out."""
+    split: Literal["train", "test"] | None = None
+    """test takes the test split, which must have played no part in choosing the model. Default: train."""
+    training_data: str | None = None
+    """Where the training data is, if it has moved. The samples are checked against it."""
+    delta: float = 0.05
+    """The probability with which the bound may fail."""
+    nearest: bool = True
+    """Send any other pattern to the nearest cell. Without it, such a sample is an error."""
+    report: Path | None = None
+    """Also write one self-contained HTML page, with the bound against the count."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class ManyRuns(OnDevice):
     out: Path
     """Each run gets a folder in it. Finished runs are skipped."""
@@ -235,6 +257,7 @@ COMMANDS: dict[str, type] = {
     "train-multiview": TrainMultiview,
     "encode": Encode,
     "predict": Predict,
+    "certify": Certify,
     "sweep": Sweep,
     "compare": Compare,
     "reproduce": Reproduce,

@@ -1,4 +1,5 @@
 from .activations import run_record
+from .certification import Certificate, certify
 from .comparison import Comparison, compare, record_of
 from .per_sample import SampleTable, encode, predict
 from .record_files import load_record, save_record
@@ -8,6 +9,7 @@ from .tables import read_table
 
 __all__ = [
     "Activity",
+    "Certificate",
     "Comparison",
     "Label",
     "Observer",
@@ -16,6 +18,7 @@ __all__ = [
     "RunRecord",
     "SampleTable",
     "SweepResult",
+    "certify",
     "compare",
     "encode",
     "load_record",

@@ -1,5 +1,6 @@
 """What each command does with its options. A command's function has its name, with `_` for `-`."""
 
+from spectrum_cli.commands.certifying import certify
 from spectrum_cli.commands.coding import compress, decompress
 from spectrum_cli.commands.measuring import measure
 from spectrum_cli.commands.per_sample import encode, predict
@@ -8,6 +9,7 @@ from spectrum_cli.commands.studies import compare, reproduce, sweep
 from spectrum_cli.commands.training import merge, train_multiview, train_vae
 
 __all__ = [
+    "certify",
     "compare",
     "compress",
     "decompress",

@@ -8,7 +8,8 @@ from mdl_tools.errors import require
 from multiview.measurement import ClassifierReport
 from spectrum_cli import output
 from spectrum_cli.output import Block
-from spectrum_cli.reports import classifier, study, vae
+from spectrum_cli.reports import certificate, classifier, study, vae
+from spectrum_studies.certification import Certificate
 from spectrum_studies.comparison import Comparison
 from spectrum_studies.reproduction import Reproduction
 from spectrum_vae.measurement import VAEReport
@@ -21,6 +22,7 @@ PAGES: dict[type, tuple[str, Callable[[Any], list[Block]]]] = {
     Ranking: (MEASURE_TITLE, lambda ranking: vae.blocks(ranking.reports)),
     ClassifierReport: (MEASURE_TITLE, lambda report: classifier.blocks([report])),
     Comparison: (COMPARE_TITLE, study.comparison_blocks),
+    Certificate: (certificate.TITLE, certificate.certificate_blocks),
     Reproduction: ("A published row", study.reproduction_blocks),
 }
 

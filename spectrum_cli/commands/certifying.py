@@ -1,0 +1,48 @@
+"""`certify`."""
+
+from itertools import chain
+
+from mdl_tools.errors import require
+from spectrum_cli import output
+from spectrum_cli.options import Certify
+from spectrum_cli.progress import progress_bar
+from spectrum_cli.reports.certificate import TITLE, certificate_blocks
+from spectrum_core.checkpoint import checkpoint_file, load_checkpoint
+from spectrum_core.data.sources import files_of
+from spectrum_core.files import claimed, require_apart
+from spectrum_core.options import DataOptions
+from spectrum_studies import certification
+
+
+def certify(options: Certify) -> None:
+    if (page := options.report) is None:
+        _certify_and_show(options)
+        return
+    require(page.suffix in (".html", ".htm") and not page.is_dir(), "--report takes a file that ends in .html")
+    sources = options.data, options.training_data, load_checkpoint(options.checkpoint).data["source"]
+    require_apart(page, chain([checkpoint_file(options.checkpoint)], *(files_of(name) for name in sources if name)))
+    with claimed(page):
+        output.write_page(page, TITLE, _certify_and_show(options))
+
+
+def _certify_and_show(options: Certify) -> list[output.Block]:
+    training_data = None
+    if options.training_data is not None:  # it is read as it was in training
+        as_trained = load_checkpoint(options.checkpoint).config
+        training_data = DataOptions.from_values(as_trained | {"data": options.training_data})
+    with progress_bar("Certifying") as observer:
+        certificate = certification.certify(
+            options.checkpoint,
+            options.data_options,
+            options.split,
+            training_data=training_data,
+            delta=options.delta,
+            nearest=options.nearest,
+            device=options.device,
+            encoder=options.encoder,
+            decoder=options.decoder,
+            observer=observer,
+        )
+    blocks = certificate_blocks(certificate)
+    output.show(options.json, certificate, blocks)
+    return blocks
