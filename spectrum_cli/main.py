@@ -9,7 +9,7 @@ import tyro
 
 from mdl_tools.errors import InputError
 from spectrum_cli.options import COMMANDS
-from spectrum_core.failures import lacks_memory, memory_advice
+from spectrum_core.failures import fallbacks_told, lacks_memory, memory_advice
 
 PROGRAM = "spectrum-mdl"
 MISTAKE, INTERRUPTED = 2, 130  # exit codes
@@ -26,7 +26,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
             options = _parse(name, rest)
             from spectrum_cli import commands  # torch loads here, after --help has had its turn
 
-            getattr(commands, name.replace("-", "_"))(options)
+            with fallbacks_told(lambda note: print(note, file=sys.stderr)):
+                getattr(commands, name.replace("-", "_"))(options)
     except KeyboardInterrupt as interrupt:
         advice = str(interrupt) or "training goes on with --resume, and a sweep when it is started again"
         _stop(f"stopped; {advice}", INTERRUPTED)

@@ -1,14 +1,48 @@
 """Telling a machine's failure from a fault in a file, so that a message names the true cause."""
 
 import errno
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from mdl_tools.errors import InputError
 
 # torch raises a plain RuntimeError when the CPU's memory runs out, so only its words tell.
 ALLOCATION_FAILURES = ("can't allocate memory", "not enough memory", "out of memory", "bad_alloc")
 REFUSALS_OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EPERM, errno.EIO)
+CAUSE_LENGTH = 200  # characters of a library's message that ours quotes
+
+
+class FallbackWarning(UserWarning):
+    """The machine lacks something, and the work goes on in a slower way."""
+
+
+def warn_of_fallback(message: str) -> None:
+    warnings.warn(message, FallbackWarning, stacklevel=2)
+
+
+@contextmanager
+def fallbacks_told(tell: Callable[[str], object]) -> Iterator[None]:
+    """Gives the text of each `FallbackWarning` to `tell`, once. Other warnings are shown as before."""
+    told: set[str] = set()
+    show_others = warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *place: Any, **named: Any) -> None:
+        if not issubclass(category, FallbackWarning):
+            show_others(message, category, *place, **named)
+        elif str(message) not in told:
+            told.add(str(message))
+            tell(str(message))
+
+    with warnings.catch_warnings(action="always", category=FallbackWarning):
+        warnings.showwarning = show
+        yield
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, short enough to quote as a cause."""
+    return str(error).strip().partition("\n")[0][:CAUSE_LENGTH] or type(error).__name__
 
 
 def lacks_memory(error: BaseException) -> bool:

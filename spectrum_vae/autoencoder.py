@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from mdl_tools.boxes import private_copy
 from mdl_tools.errors import require
+from spectrum_core.devices import full_precision
 from spectrum_vae.options import require_epsilon
 
 
@@ -106,9 +107,9 @@ def in_float64(decoder: nn.Module) -> nn.Module:
 
 @contextmanager
 def evaluating(model: Autoencoder) -> Iterator[None]:
-    """No gradients, no dropout and no batch statistics, as in a certificate. The model is left as it was."""
+    """No gradients, dropout, batch statistics or TF32, as in a certificate. The model is left as it was."""
     owners = [part for part in (model, *getattr(model, "__dict__", {}).values()) if isinstance(part, nn.Module)]
-    with in_eval_mode(*owners, model.decoder), torch.no_grad():
+    with in_eval_mode(*owners, model.decoder), torch.no_grad(), full_precision():
         yield
 
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from mdl_tools.errors import require
 from spectrum_core.data import as_float
+from spectrum_core.devices import full_precision
 from spectrum_vae.autoencoder import Transform, placement
 from spectrum_vae.inputs import Values, as_samples, as_spectra
 
@@ -41,7 +42,9 @@ class BaseVAE(nn.Module):
 
         Images are [N, C, H, W], [N, H, W, C] or [N, H, W], as uint8 or in [0, 1]. Features are [N, F].
         """
-        return torch.cat([self._encode(self._prepared(batch)) for batch in as_samples(x, self.shape).split(BATCH)])
+        batches = as_samples(x, self.shape).split(BATCH)
+        with full_precision():
+            return torch.cat([self._encode(self._prepared(batch)) for batch in batches])
 
     def _prepared(self, batch: Tensor) -> Tensor:
         device, dtype = placement(self.decoder)

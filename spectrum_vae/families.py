@@ -7,7 +7,7 @@ from pathlib import Path
 from mdl_tools.errors import require
 from spectrum_core.checkpoint import Checkpoint, load_checkpoint
 from spectrum_core.data import Data, Dataset
-from spectrum_core.devices import pick_device
+from spectrum_core.devices import full_precision, pick_device
 from spectrum_core.factories import ModuleSource
 from spectrum_core.options import NETWORKS, OWN, is_factory
 from spectrum_core.run_loop import Observer, Store, Task, run
@@ -52,7 +52,8 @@ def train(
             return OwnTask(store.config, dataset.train, device, heard, sources)
         return TASKS[config.model](store.config, dataset.train, device, heard)
 
-    return run(make_task, store, heard, data)
+    with full_precision():  # training settles which samples lie within ε/2, and measuring must find the same
+        return run(make_task, store, heard, data)
 
 
 def from_checkpoint(

@@ -1,7 +1,7 @@
 """Training the box for its worst sample and its certified bits. docs/vae.md gives the method."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -34,6 +34,17 @@ BETAS = 0.9, 0.99  # a short memory, since the hardest samples change from epoch
 
 # Primes that spread a step's typical samples over the data, with no random state to save.
 SAMPLE_STRIDE, EPOCH_STRIDE, STEP_STRIDE = 7919, 104729, 131
+
+
+class Batch(NamedTuple):
+    """Some samples, as `BoxFit.squared_errors` takes them."""
+
+    coordinates: Tensor
+    missed: Tensor
+    centred: Tensor | None  # only a path needs the pixels
+
+    def at(self, rows: Tensor) -> "Batch":
+        return Batch(self.coordinates[rows], self.missed[rows], None if self.centred is None else self.centred[rows])
 
 
 class VAETask:
@@ -100,32 +111,37 @@ class VAETask:
         self.rates = [RANGE_RATE, CENTRE_RATE * self.tolerance, BASIS_RATE / math.sqrt(self.latent_dim), PATH_RATE]
         groups = [[box.log_half_range], [box.centre], [box.rotation], list(box.path.parameters()) if box.path else []]
         self.optimizer = torch.optim.Adam([{"params": group} for group in groups], betas=BETAS, fused=True)
-        self._loss = captured(self.loss, self.samples.device, self.config.capture)
+        self._loss = captured(self._batch_loss, self.samples.device, self.config.capture)
 
     def phase(self, epoch: int) -> Phase:
         return next(phase for phase in self.phases if epoch < phase.end)
 
-    def _squared_errors(self, rows: Tensor) -> Tensor:
-        """In units of (ε/2)²."""
+    def _batch(self, rows: Tensor) -> Batch:
         centred = None if self.box.path is None else self.frame.centred(self.samples[rows])
-        squares = self.box.squared_errors(self.coordinates[rows], self.missed[rows], centred, self.frame.axes)
-        return squares / self.tolerance**2
+        return Batch(self.coordinates[rows], self.missed[rows], centred)
+
+    def _squared_errors(self, batch: Batch) -> Tensor:
+        """In units of (ε/2)²."""
+        return self.box.squared_errors(*batch, self.frame.axes) / self.tolerance**2
 
     def _all_rows(self) -> Tensor:
         return torch.arange(len(self.samples), device=self.samples.device)
 
     @torch.no_grad()
     def _all_errors(self) -> Tensor:
-        squares = [self._squared_errors(rows) for rows in self._all_rows().split(ERROR_BATCH)]
+        squares = [self._squared_errors(self._batch(rows)) for rows in self._all_rows().split(ERROR_BATCH)]
         return torch.cat(squares).clamp(min=0).sqrt()
 
     def loss(self, hardest: Tensor, typical: Tensor, margin: Tensor, hinge_weight: Tensor, whole: bool) -> Tensor:
         """The loss of one step. The hinge sees the worst of the rows `hardest`, and free gates the rows `typical`."""
+        return self._loss(self._batch(hardest), self.coordinates[typical], margin, hinge_weight, whole)
+
+    def _batch_loss(self, hardest: Batch, typical: Tensor, margin: Tensor, hinge_weight: Tensor, whole: bool) -> Tensor:
+        """The part of `loss` that is captured. `typical` holds coordinates."""
         with torch.no_grad():
-            worst = hardest[self._squared_errors(hardest).topk(min(BATCH, len(hardest))).indices]
+            worst = hardest.at(self._squared_errors(hardest).topk(min(BATCH, len(hardest.missed))).indices)
         bits = self.box.bits(self.tolerance, whole)
-        free = self.config.gates == "free"
-        gates = self.box.gate_penalty(self.coordinates[typical]) if free else torch.zeros_like(bits)
+        gates = self.box.gate_penalty(typical) if self.config.gates == "free" else torch.zeros_like(bits)
         return loss_terms(bits, gates, self._squared_errors(worst), margin, hinge_weight).total
 
     def step(self, epoch: int, index: int) -> Tensor:
@@ -142,10 +158,10 @@ class VAETask:
         # As tensors, these two can change without the captured step being compiled again.
         margin = torch.full((), self.margin_rule.margin, device=device)
         hinge_weight = torch.full((), phase.hinge_weight(progress), device=device)
-        loss = self._loss(hardest, typical, margin, hinge_weight, phase.whole_levels(progress))
-        self.optimizer.zero_grad()
+        loss = self.loss(hardest, typical, margin, hinge_weight, phase.whole_levels(progress))
         loss.backward()
         self.optimizer.step()
+        self.optimizer.zero_grad()
         if index % 2:  # the steps are tangent, so the basis drifts slowly
             self.box.orthonormalize()
         return loss

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from mdl_tools.criteria import Criteria
 from mdl_tools.dominance import dominant_ratio
 from spectrum_core.data import as_float
+from spectrum_core.devices import captured
 from spectrum_vae.neural.encoder import FEATURES, Encoder
 from spectrum_vae.subspace import Frame
 
@@ -27,14 +28,14 @@ def jittered(x: Tensor, generator: torch.Generator) -> Tensor:
     if x.ndim != 4:
         return x
     maps = torch.eye(2, 3) + torch.tensor(JITTER) * (2 * torch.rand(len(x), 2, 3, generator=generator) - 1)
-    grid = nn.functional.affine_grid(maps.to(x), list(x.shape), align_corners=False)
+    grid = nn.functional.affine_grid(maps.to(x, non_blocking=True), list(x.shape), align_corners=False)
     return nn.functional.grid_sample(x, grid, padding_mode="border", align_corners=False)
 
 
 class Neighbours(nn.Module):
     """A narrow embedding on top of the encoder's trunk, in which near neighbours are drawn together."""
 
-    def __init__(self, samples: Tensor, frame: Frame) -> None:
+    def __init__(self, samples: Tensor, frame: Frame, capture: bool = False) -> None:
         super().__init__()
         self.pool = samples[:: math.ceil(len(samples) / POOL)]
         points = frame.leading(NEIGHBOUR_AXES).split(self.pool)[0]
@@ -42,12 +43,17 @@ class Neighbours(nn.Module):
         nearest = [torch.cdist(some, points).topk(count, largest=False).indices for some in points.split(1024)]
         self.nearest = torch.cat(nearest)[:, 1:].cpu()  # the nearest of all is the sample itself
         self.embedding = nn.Linear(FEATURES, EMBEDDING, device=samples.device)
+        self._loss = captured(self._pairs_loss, samples.device, capture)
 
     def loss(self, encoder: Encoder, generator: torch.Generator) -> Tensor:
         """-ln(s_ii / (s_ii + κ · mean_j s_ij)), where s_ij = 1 / (1 + ‖e_i - e′_j‖²) and e′_j is a neighbour of j."""
         rows = torch.randint(len(self.pool), (PAIRS,), generator=generator)
         partners = self.nearest[rows, torch.randint(self.nearest.shape[1], (PAIRS,), generator=generator)]
-        x = jittered(as_float(self.pool[torch.cat([rows, partners])]), generator)
+        both = torch.cat([rows, partners]).to(self.pool.device, non_blocking=True)
+        return self._loss(encoder, jittered(as_float(self.pool[both]), generator))
+
+    def _pairs_loss(self, encoder: Encoder, x: Tensor) -> Tensor:
+        """The part of `loss` that is captured. The second half of x holds the neighbours of the first."""
         first, second = self.embedding(encoder.features(x)).chunk(2)
         squares = first.square().sum(1, keepdim=True) + second.square().sum(1) - 2 * first @ second.T
         similarity = 1 / (1 + squares.clamp(min=0))
@@ -58,11 +64,13 @@ class Neighbours(nn.Module):
     def cluster(self, encoder: Encoder, samples: Tensor, criteria: Criteria, seed: int) -> Tensor:
         """Each sample's kind [N], by k-means. The gates are set to give the same, as a mixture of Gaussians would."""
         from sklearn.cluster import KMeans
+        from threadpoolctl import threadpool_limits
 
         points = torch.cat([self.embedding(encoder.features(as_float(x))) for x in samples.split(1024)])
         some = points[:: math.ceil(len(points) / POOL)].cpu()
         count = min(encoder.gates.out_features, len(some.unique(dim=0)))
-        found = KMeans(count, n_init=RESTARTS, random_state=seed).fit(some.numpy())
+        with threadpool_limits(torch.get_num_threads()):  # its rounding, like torch's, depends on the threads
+            found = KMeans(count, n_init=RESTARTS, random_state=seed).fit(some.numpy())
         centres = torch.from_numpy(found.cluster_centers_).to(points)
         distances = torch.cdist(points, centres)
         kinds = _common_enough(distances, criteria)

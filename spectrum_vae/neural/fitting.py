@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from spectrum_core.data import as_float
+from spectrum_core.devices import captured, captures
 from spectrum_core.seeding import stream
 from spectrum_vae.box.objective import loss_terms
 from spectrum_vae.box.phases import Phase
@@ -37,6 +38,21 @@ FIRST_PACE = 3.0  # on the encoder's rates, while it learns alone
 MIRROR_RATE, DIRECT_RATE = 0.01, 0.01  # for a whole vector
 
 Groups = list[tuple[Sequence[Tensor], float]]  # parameters, and their rate
+
+
+class Batch(NamedTuple):
+    x: Tensor  # float samples
+    kinds: Tensor  # the kind in which each is placed
+
+
+class Hinge(NamedTuple):
+    """What the hinge on the hardest samples needs. Its numbers are tensors, so that a captured step lets them change."""
+
+    hardest: Batch
+    is_filler: Tensor  # bool: the samples that only keep the batch's shape fixed
+    counted: Tensor  # bool, from the worst sample down: the ranks that the hinge takes
+    margin: Tensor
+    weight: Tensor
 
 
 class KindsFit:
@@ -72,6 +88,9 @@ class KindsFit:
         ]
         self.rates = [rate for _, rate in groups]
         self.optimizer = torch.optim.Adam([{"params": group} for group, _ in groups], betas=BETAS, fused=True)
+        capture = config.capture and not model.networks  # a user's code need not compile to one graph
+        self.fills_up = captures(samples.device, capture)
+        self._step_loss = captured(self._total_loss, samples.device, capture)
 
     def _encoder_groups(self) -> Groups:
         encoder = self.model.encoder
@@ -94,20 +113,47 @@ class KindsFit:
             return self.margin_rule.fit_rows
         return torch.arange(len(self.samples), device=self.samples.device)
 
-    def _place(self, rows: Tensor, kinds: Tensor, half_ranges: Tensor) -> tuple[Placement, Tensor]:
-        """The samples in these kinds, and the gates' scores."""
-        x = as_float(self.samples[rows])
-        encoding, targets = self.model.encoder(x), Targets.of(x, self.decoder, self.boxes.project)
-        return place(self.decoder, targets, encoding.values, kinds, half_ranges), encoding.scores
+    def _typical(self, rows: Tensor) -> Batch:
+        return Batch(as_float(self.samples[rows]), self.kinds[rows])
+
+    def _hinge(self, weight: float | None) -> Hinge | None:
+        """A small kind has fewer hardest samples. For a captured step they are filled up, to one shape in all epochs."""
+        if self.margin_rule is None or weight is None:
+            return None
+        device, found = self.samples.device, self.hardest.shape[1]
+        size = HARDEST * self.model.architecture.kinds if self.fills_up else found
+        places = torch.arange(size, device=device)
+        rows, kinds = self.hardest[:, places.clamp(max=found - 1)]
+        ranks = places[: math.ceil(size * WORST / HARDEST)]
+        return Hinge(
+            hardest=Batch(as_float(self.samples[rows]), kinds),
+            is_filler=places >= found,
+            counted=ranks < math.ceil(found * WORST / HARDEST),
+            margin=torch.full((), self.margin_rule.margin, device=device),
+            weight=torch.full((), weight, device=device),
+        )
+
+    def _place(self, batch: Batch, half_ranges: Tensor) -> tuple[Placement, Tensor]:
+        """The samples in their kinds, and the gates' scores."""
+        encoding, targets = self.model.encoder(batch.x), Targets.of(batch.x, self.decoder, self.boxes.project)
+        return place(self.decoder, targets, encoding.values, batch.kinds, half_ranges), encoding.scores
 
     def loss(self, rows: Tensor, hinge_weight: float | None) -> tuple[LossTerms, Tensor]:
         """The terms for the typical samples `rows`, and the share of those that their kinds hold.
 
         Without a `hinge_weight`, the hardest samples are left out.
         """
+        return self._terms(self._typical(rows), self._hinge(hinge_weight))
+
+    def _total_loss(self, typical: Batch, hinge: Hinge | None, encoder_alone: bool) -> tuple[Tensor, Tensor]:
+        """The part of a step that is captured."""
+        terms, held = self._terms(typical, hinge)
+        return terms.error + terms.gates if encoder_alone else terms.total, held
+
+    def _terms(self, typical: Batch, hinge: Hinge | None) -> tuple[LossTerms, Tensor]:
         half_ranges, bits = self.boxes.ranges_and_bits(self.decoder)
-        kinds = self.kinds[rows]
-        placed, scores = self._place(rows, kinds, half_ranges)
+        kinds = typical.kinds
+        placed, scores = self._place(typical, half_ranges)
         errors = (placed.squared_errors / self.tolerance**2).clamp(min=1e-12).sqrt()
         scale = objective.loss_scale(bits[kinds, -1])
 
@@ -116,25 +162,24 @@ class KindsFit:
         else:
             gates = objective.GATE_WEIGHT * scale * nn.functional.cross_entropy(scores, kinds)
         error = objective.ERROR_WEIGHT * scale * placed.squared_own_errors.mean() / self.tolerance**2
-        if self.margin_rule is None or hinge_weight is None:
+        if hinge is None:
             code = objective.expected_code(bits[kinds], errors, self.log_miss_price.exp())
             worst = torch.zeros_like(code)
         else:  # the widest boxes answer to the worst samples alone
             widest = torch.cat([bits[kinds, :-1], bits[kinds, -1:].detach()], 1)
             code = objective.expected_code(widest, errors, torch.zeros_like(scale))
-            worst = self._worst_case(half_ranges, bits, hinge_weight)
+            worst = self._worst_case(half_ranges, bits, hinge)
         return LossTerms(code, error, gates, worst), (errors[:, -1] <= 1).float().mean()
 
-    def _worst_case(self, half_ranges: Tensor, bits: Tensor, hinge_weight: float) -> Tensor:
-        assert self.margin_rule is not None
-        rows, kinds = self.hardest
+    def _worst_case(self, half_ranges: Tensor, bits: Tensor, hinge: Hinge) -> Tensor:
         with torch.no_grad():
-            squares = self._place(rows, kinds, half_ranges)[0].squared_errors[:, -1]
-        worst = squares.topk(math.ceil(len(rows) * WORST / HARDEST)).indices
-        squares = self._place(rows[worst], kinds[worst], half_ranges)[0].squared_errors[:, -1] / self.tolerance**2
+            squares = self._place(hinge.hardest, half_ranges)[0].squared_errors[:, -1]
+        ranked = squares.masked_fill(hinge.is_filler, -math.inf).topk(len(hinge.counted)).indices
+        worst = Batch(hinge.hardest.x[ranked], hinge.hardest.kinds[ranked])
+        squares = self._place(worst, half_ranges)[0].squared_errors[:, -1] / self.tolerance**2
+        squares = squares.where(hinge.counted, 0)
         certified = objective.description_bits(bits[:, -1].masked_fill(~self.boxes.in_use, -math.inf))
-        margin, weight = certified.new_tensor([self.margin_rule.margin, hinge_weight])
-        return loss_terms(certified, torch.zeros_like(certified), squares, margin, weight).total
+        return loss_terms(certified, torch.zeros_like(certified), squares, hinge.margin, hinge.weight).total
 
     def step(self, phase: Phase, progress: float, key: tuple[int, int]) -> Tensor:
         """`key` is the step's epoch and index, from which its samples are drawn."""
@@ -143,7 +188,7 @@ class KindsFit:
             group["lr"] = rate * pace
         pool = self._rows(phase)
         drawn = torch.randint(len(pool), (TYPICAL,), generator=stream(self.config.seed, "typical", *key))
-        rows = pool[drawn.to(pool.device)]
+        rows = pool[drawn.to(pool.device, non_blocking=True)]
         self.optimizer.zero_grad()
         if phase.name == "values":
             return self._step_encoder(rows)
@@ -155,21 +200,20 @@ class KindsFit:
         return loss
 
     def _step_encoder(self, rows: Tensor) -> Tensor:
-        terms, _ = self.loss(rows, None)
-        loss = terms.error + terms.gates
+        loss, _ = self._step_loss(self._typical(rows), None, encoder_alone=True)
         loss.backward(inputs=[p for p in self.model.encoder.parameters() if p.requires_grad])
         self.optimizer.step()
         return loss
 
     def _step_all(self, rows: Tensor, hinge_weight: float) -> Tensor:
-        terms, held = self.loss(rows, hinge_weight)
-        terms.total.backward()
+        loss, held = self._step_loss(self._typical(rows), self._hinge(hinge_weight), encoder_alone=False)
+        loss.backward()
         self.optimizer.step()
         if not self.boxes.fixed:
             self.log_miss_price += PRICE_RATE * (self.config.kind_share - held)
             self.log_miss_price.clamp_(0, objective.MOST_LOG_PRICE)
         self.held += held
-        return terms.total
+        return loss
 
     @torch.no_grad()
     def end_epoch(self, phase: Phase, following: Phase, steps: int) -> dict[str, float]:

@@ -138,7 +138,7 @@ class NeuralTask:
         coordinates = frame.split(self.samples[:: math.ceil(len(self.samples) / SPREAD_SAMPLES)])[0]
         self.model.spreads.copy_(quarter_octaves(coordinates.double().square().mean(0)))
 
-        self.neighbours = Neighbours(self.samples, frame)
+        self.neighbours = Neighbours(self.samples, frame, config.capture and not self.model.networks)
         learning = [*encoder.trunk.parameters(), *self.neighbours.parameters()]
         self.neighbour_optimizer = torch.optim.Adam(learning, fused=True)
         self.fit = self.fit_type(config, self.model, self.samples, frame, self.margin_rule)
@@ -154,9 +154,9 @@ class NeuralTask:
             return self.fit.step(phase, progress, (own_epoch, index))
         loss = self.neighbours.loss(self.model.encoder, stream(self.config.seed, "pairs", own_epoch, index))
         self.neighbour_optimizer.param_groups[0]["lr"] = NEIGHBOUR_RATE * phase.pace(progress)
-        self.neighbour_optimizer.zero_grad()
         loss.backward()
         self.neighbour_optimizer.step()
+        self.neighbour_optimizer.zero_grad()
         return loss
 
     def end_epoch(self, epoch: int) -> dict[str, float]:
