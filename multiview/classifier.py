@@ -14,6 +14,7 @@ from multiview.given import Encoders, for_each_view, given_in, make_encoder, res
 from multiview.inputs import Array, checked_views, require_finite, view_title
 from multiview.priors import make_regularizer
 from spectrum_core.checkpoint import Checkpoint, load_checkpoint
+from spectrum_core.devices import full_precision
 from spectrum_core.observer import Observer
 from spectrum_core.seeding import stream
 from spectrum_vae.spiking import spike
@@ -167,6 +168,7 @@ class Classifier(nn.Module):
         return mu, sigma
 
     @torch.no_grad()
+    @full_precision()
     def encode_unchecked(self, views: Sequence[Tensor], observer: Observer | None = None) -> tuple[Tensor, Tensor]:
         """`encode`, for views that the data path has checked."""
         observer, device = observer or Observer(), self.head.weight.device

@@ -19,7 +19,7 @@ from multiview.progress import parts
 from multiview.views import views_of
 from spectrum_core.checkpoint import Checkpoint, load_checkpoint
 from spectrum_core.data import Data, Split, as_float, reload_data
-from spectrum_core.devices import pick_device
+from spectrum_core.devices import full_precision, pick_device
 from spectrum_core.observer import Observer
 from spectrum_core.pages import HasPage
 from spectrum_vae.spiking import spike
@@ -144,6 +144,7 @@ def measure_accuracy(
     return EncodedRun(path, data, device, encoders=encoders).accuracy
 
 
+@full_precision()
 def measure(
     path: str | os.PathLike[str],
     data: Data | None = None,

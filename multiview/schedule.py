@@ -59,7 +59,7 @@ class Schedule:
         seed, device = derived_seed(self.config.seed, *key), self.rows.device
         torch.default_generator.manual_seed(seed)
         if device.type != "cpu":
-            torch.get_device_module(device).manual_seed(seed)
+            torch.get_device_module(device).manual_seed_all(seed)  # `device` need not be the current one
 
     def _progress(self, epoch: int, index: int) -> float:
         """The share of the run that is done, at the middle of this step."""

@@ -83,7 +83,9 @@ class ClassifierTask(ScheduledTask):
         self.batched = model.alike and (on_gpu if config.batch_encoders is None else config.batch_encoders)
         capture = config.capture and not given_in(model)  # a user's code need not compile to one graph
         self._loss = captured(self.loss, device, capture)
-        self._move: Callable[[Sequence[Tensor]], None] = captured(model.regularizer.move, device, capture)
+        self._move: Callable[[Sequence[Tensor]], None] = captured(
+            model.regularizer.move, device, capture, continues=True
+        )
 
     @property
     def data(self) -> Split:
@@ -113,8 +115,6 @@ class ClassifierTask(ScheduledTask):
         views = self.training_views.batch(epoch, rows)
         noise = torch.stack([schedule.noise(epoch, index, k) for k in range(len(views))], 1)
         warmth = torch.full((), schedule.warmth(epoch, index), device=self.device)
-        if self.device.type == "cuda":  # the captured loss and the captured move are one step, and share tensors
-            torch.compiler.cudagraph_mark_step_begin()
         loss, statistics = self._loss(views, self.labels[rows], ranks.own(noise), warmth)
         loss.backward()
         total, gradients = loss.detach().clone(), [p.grad for p in self.model.parameters() if p.grad is not None]

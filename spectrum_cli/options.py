@@ -186,6 +186,8 @@ class ManyRuns(OnDevice):
     data: str | None = None
     jobs: int | None = None
     """Runs at a time. Default: one for each GPU, or each core."""
+    threads: int = 1
+    """CPU threads of each run. The weights depend on this number, and never on --jobs."""
     json: bool = False
 
 

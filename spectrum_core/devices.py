@@ -58,7 +58,7 @@ def captures(device: torch.device, wanted: bool) -> bool:
 def captured(step: Step, device: torch.device, wanted: bool, *, continues: bool = False) -> Step:
     """On a GPU, fuse a step of fixed shapes and replay it as a CUDA graph. If that fails, run it as it is.
 
-    A replay copies every tensor that the step reads, but for modules' own. So give it a batch, and not rows of the data.
+    A replay copies every tensor that the step reads, but for modules' own. So give it a batch, and not row numbers.
     It also writes over the last step's results and gradients: clone what must last, and clear the gradients first.
 
     Arguments:
@@ -109,7 +109,7 @@ class _Captured:
 def full_precision() -> Iterator[None]:
     """Products and convolutions in float32 keep all of its 23 bits. Use it as a context or as a decorator.
 
-    By default cuDNN keeps 10 (TF32), and some containers make cuBLAS do so too. That moves samples across the threshold.
+    By default cuDNN keeps 10 (TF32), and some containers make cuBLAS do so too. That changes some samples' patterns.
     """
     cudnn: Any = backends.cudnn
     mkldnn: Any = backends.mkldnn

@@ -59,6 +59,7 @@ def reproduce(
     regularizers: Sequence[str] = ("none", "gpm"),
     beta_factors: Sequence[float] = (0.3, 1.0, 3.0),
     jobs: int | None = None,
+    threads: int = 1,
     observer: Observer | None = None,
 ) -> Reproduction:
     """`options` are the trainer's, over the row's own. The βs tried are `beta_factors` times the default."""
@@ -79,7 +80,7 @@ def reproduce(
         return cast(list[MultiviewConfig], plan(Study("multiview", some, [grid]), out, shared))
 
     def train(configs: list[MultiviewConfig]) -> None:
-        if failed := sweep(configs, jobs, observer).failed:
+        if failed := sweep(configs, jobs, observer, threads=threads).failed:
             raise InputError(f"{len(failed)} runs failed, the first with: {next(iter(failed.values()))}")
 
     def betas_to_try(regularizer: str) -> list[float]:

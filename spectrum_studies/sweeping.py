@@ -19,6 +19,7 @@ def sweep(
     seeds: Iterable[int] = (0,),
     trainer: str = "multiview",
     jobs: int | None = None,
+    threads: int = 1,
     observer: Observer | None = None,
     **options: Any,
 ) -> SweepResult:
@@ -33,6 +34,7 @@ def sweep(
         grid: Each option's values, as in {"beta": [0, 0.3, 1]}.
         trainer: "multiview" or "vae".
         jobs: Runs at a time. By default one for each GPU, or each core.
+        threads: Of each run. On a CPU the weights depend on this number, and never on `jobs`.
         options: Any others of the trainer, which hold for every run.
     """
     require(isinstance(data, str | os.PathLike), "a sweep's runs read their own data; give its name or its path")
@@ -41,7 +43,7 @@ def sweep(
     twice = sorted(fixed.keys() & {name.replace("-", "_") for name in ranges})
     require(not twice, f"give {', '.join(twice)} in the grid or as an argument, not both")
     configs = grids.plan(grids.Study(trainer, _values(seeds), [ranges]), Path(out), fixed)
-    return workers.sweep(configs, jobs, observer)
+    return workers.sweep(configs, jobs, observer, threads=threads)
 
 
 def _values(given: Any) -> list[Any]:

@@ -9,7 +9,7 @@ from torch import Tensor, distributed
 from mdl_tools.errors import require
 from multiview.config import MultiviewConfig
 from multiview.given import Encoders
-from multiview.parallel.group import process_group, talking
+from multiview.parallel.group import process_group, summing_group, talking
 from multiview.task import Alone, ClassifierTask
 from spectrum_core.checkpoint import Checkpoint
 from spectrum_core.data import Data
@@ -17,7 +17,10 @@ from spectrum_core.run_loop import Observer, Store, run
 
 
 class Ranks(Alone):
-    """Each rank takes a run of the batch's rows."""
+    """Each rank takes a run of the batch's rows. Sums go through `group`, or else through the default one."""
+
+    def __init__(self, group: "distributed.ProcessGroup | None" = None) -> None:
+        self.group = group
 
     @property
     def rank(self) -> int:
@@ -31,7 +34,7 @@ class Ranks(Alone):
     def add_up(self, tensors: Sequence[Tensor]) -> None:
         flat = torch.cat([tensor.flatten() for tensor in tensors])
         with talking():
-            distributed.all_reduce(flat)
+            distributed.all_reduce(flat, group=self.group)
         for tensor, total in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
             tensor.copy_(total.view_as(tensor))
 
@@ -73,6 +76,7 @@ def train(
     with process_group(config) as device:
         store = FirstRankStore(config, kind="classifier")
         observer = Observer() if distributed.get_rank() else observer
+        ranks = Ranks(summing_group(device, config.timeout))
         return run(
-            lambda dataset: ClassifierTask(store.config, dataset, device, Ranks(), encoders), store, observer, data
+            lambda dataset: ClassifierTask(store.config, dataset, device, ranks, encoders), store, observer, data
         )

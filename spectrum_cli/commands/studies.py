@@ -29,7 +29,7 @@ def sweep(options: Sweep) -> None:
     configs = grids.plan(plan, options.out, ranges | _for_every_run(options))
     _require_results_folder(options.out, *{config.data for config in configs})
     with progress_bar("Sweep") as observer:
-        result = workers.sweep(configs, options.jobs, observer)
+        result = workers.sweep(configs, options.jobs, observer, threads=options.threads)
     summary = f"{len(result.trained)} trained, {len(result.skipped)} finished before, {len(result.failed)} failed."
     failures = [Text(f"Failed: {path}: {why}") for path, why in result.failed.items()]
     output.show(options.json, result, [Text(summary), *failures])
@@ -90,6 +90,7 @@ def reproduce(options: Reproduce) -> None:
             regularizers=options.regularizers,
             beta_factors=options.beta_factors,
             jobs=options.jobs,
+            threads=options.threads,
             observer=observer,
         )
         output.write_bytes(result_file, output.to_json(result).encode())

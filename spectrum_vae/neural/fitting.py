@@ -46,7 +46,7 @@ class Batch(NamedTuple):
 
 
 class Hinge(NamedTuple):
-    """What the hinge on the hardest samples needs. Its numbers are tensors, so that a captured step lets them change."""
+    """What the hinge on the hardest samples needs. Its numbers are tensors, which a captured step lets change."""
 
     hardest: Batch
     is_filler: Tensor  # bool: the samples that only keep the batch's shape fixed
@@ -117,7 +117,7 @@ class KindsFit:
         return Batch(as_float(self.samples[rows]), self.kinds[rows])
 
     def _hinge(self, weight: float | None) -> Hinge | None:
-        """A small kind has fewer hardest samples. For a captured step they are filled up, to one shape in all epochs."""
+        """A small kind has fewer hardest samples. For a captured step they are filled up, always to one shape."""
         if self.margin_rule is None or weight is None:
             return None
         device, found = self.samples.device, self.hardest.shape[1]
