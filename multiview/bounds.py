@@ -5,7 +5,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -14,6 +14,7 @@ from torch import Tensor
 from mdl_tools.errors import require
 from mdl_tools.generalization import GapBounds, gap_bounds, is_vacuous
 from mdl_tools.patterns import count_patterns, entropy_given_class_bits
+from multiview.absence import present_at
 from multiview.classifier import Classifier
 from multiview.mdl import MDL, fit_mdl, shuffled_within_class
 from spectrum_core.observer import Observer
@@ -31,9 +32,15 @@ class Encoded:
     mu: Tensor  # [N, K, d]
     sigma: Tensor  # [N, K, d]
     labels: Tensor  # [N]
+    present: Tensor | None = None  # bool [N, K], or None where every sample has every view
 
     def __getitem__(self, rows: Tensor) -> "Encoded":
-        return Encoded(self.mu[rows], self.sigma[rows], self.labels[rows])
+        return Encoded(self.mu[rows], self.sigma[rows], self.labels[rows], present_at(self.present, rows))
+
+    @property
+    def cells(self) -> Tensor:
+        """`present`, written out."""
+        return torch.ones_like(self.mu[..., 0], dtype=torch.bool) if self.present is None else self.present
 
 
 @dataclass(frozen=True)
@@ -79,10 +86,12 @@ def matched_pool(train: Encoded, test: Encoded) -> Encoded:
     if not counts.any():  # with very many classes, each one's share rounds to 0
         counts[in_both.nonzero()[:MOST_SAMPLES, 0]] = 1
     first, second = _subsample(train, counts, "train"), _subsample(test, counts, "test")
+    cells = torch.cat([first.cells, second.cells])
     return Encoded(
         torch.cat([first.mu, second.mu]),
         torch.cat([first.sigma, second.sigma]),
         torch.cat([first.labels, second.labels]),
+        None if cells.all() else cells,
     )
 
 
@@ -116,19 +125,29 @@ def pattern_nats(index: Tensor, labels: Tensor) -> float:
 
 
 def latent_mdl(model: Classifier, pool: Encoded, components: int, observer: Observer | None = None) -> MDL:
-    """The MDL of what the head sees: whole latents, or their patterns alone."""
-    config = model.config
+    """The MDL of what the head sees: whole latents, or their patterns alone.
+
+    The head also sees which views a sample has, and that set could tell training samples from held-out ones. So it is
+    coded too, under its pooled frequencies in each class, and then the latents of those views.
+    """
+    config, present = model.config, pool.present
     if config.head == "patterns":
-        return _pattern_mdl((pool.mu >= config.threshold).cpu(), pool.labels.cpu())
+        return _pattern_mdl(pool.mu >= config.threshold, pool.labels, present)
     interval = (config.threshold, config.bound) if config.latent == "spectrum" else None
-    return fit_mdl(pool.mu, pool.sigma, pool.labels, interval, components, observer)
+    mdl = fit_mdl(pool.mu, pool.sigma, pool.labels, interval, components, observer, present)
+    if present is None:
+        return mdl
+    presence = _pattern_mdl(present[..., None], pool.labels)
+    return replace(mdl, joint=mdl.joint + presence.joint, marginal=mdl.marginal + presence.marginal)
 
 
-def _pattern_mdl(gates: Tensor, labels: Tensor) -> MDL:
-    """Of gates [N, K, d]."""
+def _pattern_mdl(gates: Tensor, labels: Tensor, present: Tensor | None = None) -> MDL:
+    """Of gates [N, K, d]. An absent view is a pattern of its own, and not the dormant one."""
+    if present is not None:
+        gates = torch.cat([gates & present[..., None], present[..., None]], 2)
     joint = pattern_nats(count_patterns(gates.flatten(1)).index, labels)
     marginal = sum(pattern_nats(count_patterns(view).index, labels) for view in gates.unbind(1))
-    shuffled = shuffled_within_class(gates, labels, stream("shuffle"))
+    shuffled = shuffled_within_class(gates, labels, stream("shuffle"), present)
     by_chance = pattern_nats(count_patterns(shuffled.flatten(1)).index, labels.sort().values)
     return MDL(joint, marginal, by_chance - joint)
 
@@ -150,7 +169,8 @@ def _bounded(predictions: Tensor, labels: Tensor, nats: float, class_count: int)
 
 
 def _one_draw(model: Classifier, pool: Encoded, nats: float) -> _Bounded:
-    return _bounded(model.drawn_labels(pool.mu, pool.sigma, ERROR_DRAWS), pool.labels, nats, len(model.classes))
+    predictions = model.drawn_labels(pool.mu, pool.sigma, ERROR_DRAWS, pool.present)
+    return _bounded(predictions, pool.labels, nats, len(model.classes))
 
 
 def lossy_bounds(model: Classifier, pool: Encoded, gap: float, components: int, observer: Observer | None) -> Lossy:
@@ -159,7 +179,7 @@ def lossy_bounds(model: Classifier, pool: Encoded, gap: float, components: int, 
     That perturbation is the paper's, fixed in advance. Tuned, it would return the observed `gap`.
     """
     added = model.config.scale_for(pool.mu.shape[1]) / 2 + model.config.variance_floor
-    noisy = Encoded(pool.mu, (pool.sigma**2 + added).sqrt(), pool.labels)
+    noisy = replace(pool, sigma=(pool.sigma**2 + added).sqrt())
     perturbed = _one_draw(model, noisy, latent_mdl(model, noisy, components, observer).joint)
     distortion, fast_rate = gap - perturbed.gap, perturbed.gaps.fast_rate
     return Lossy(
@@ -170,7 +190,7 @@ def lossy_bounds(model: Classifier, pool: Encoded, gap: float, components: int, 
 
 
 def _trivial(model: Classifier, pool: Encoded) -> Trivial:
-    (predicted,) = model.drawn_labels(pool.mu, torch.zeros_like(pool.sigma), 1)
+    (predicted,) = model.drawn_labels(pool.mu, torch.zeros_like(pool.sigma), 1, pool.present)
     found = _bounded(predicted, pool.labels, pattern_nats(predicted, pool.labels), len(model.classes))
     return Trivial(found.train_error, found.held_out_error, found.gaps.tail)
 

@@ -8,12 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from mdl_tools.errors import InputError, require
+from multiview.absence import head_input, present_at, rows_with_view, silenced
 from multiview.config import MultiviewConfig
 from multiview.encoders import Encoder, mu_and_sigma
 from multiview.given import Encoders, for_each_view, given_in, make_encoder, restore
-from multiview.inputs import Array, checked_views, require_finite, view_title
+from multiview.inputs import Array, checked_samples, require_finite, view_title
 from multiview.priors import make_regularizer
 from spectrum_core.checkpoint import Checkpoint, load_checkpoint
+from spectrum_core.data import Split
 from spectrum_core.devices import full_precision
 from spectrum_core.observer import Observer
 from spectrum_core.seeding import stream
@@ -109,11 +111,11 @@ class Classifier(nn.Module):
         return tuple(encoder.name for encoder in given_in(self))
 
     @torch.no_grad()
-    def prepare(self, views: Sequence[Tensor], rows: Tensor) -> None:
-        """Fit our own encoders' standardization to the training `rows`, and load their pretrained start."""
-        for encoder, view in zip(self.encoders, views, strict=True):
+    def prepare(self, views: Sequence[Tensor], rows: Tensor, present: Tensor | None = None) -> None:
+        """Fit our own encoders' standardization to the training `rows` that have their view, and load their start."""
+        for k, (encoder, view) in enumerate(zip(self.encoders, views, strict=True)):
             if isinstance(encoder, Encoder):
-                encoder.prepare(view[rows], self.config.weights)
+                encoder.prepare(view[rows_with_view(present, k, rows)], self.config.weights)
 
     @property
     def alike(self) -> bool:
@@ -142,24 +144,36 @@ class Classifier(nn.Module):
 
         return torch.vmap(one, out_dims=1)(stacked, torch.stack(list(views)))
 
-    def logits(self, mu: Tensor, sigma: Tensor, noise: Tensor) -> Tensor:
+    def logits(self, mu: Tensor, sigma: Tensor, noise: Tensor, present: Tensor | None = None) -> Tensor:
         """[B, C], of the one draw that standard normal `noise` [B, K, d] gives."""
-        return self.head(latent_of(mu, sigma, noise, self.config).flatten(1))
+        return self.head(head_input(latent_of(mu, sigma, noise, self.config), present))
 
-    def pattern_nats(self, mu: Tensor, labels: Tensor) -> Tensor:
+    def pattern_nats(self, mu: Tensor, labels: Tensor, present: Tensor | None = None) -> Tensor:
         """The length [B] of the softened pattern g, in a learned code of independent gates for each class.
 
-        It is -Σ (g·ln p + (1 - g)·ln(1 - p)) over all Kd gates, where p is the class's rate for the gate.
+        It is -Σ (g·ln p + (1 - g)·ln(1 - p)) over the present views' gates, where p is the class's rate for the gate.
         """
         assert self.pattern_code is not None
         gates = torch.sigmoid(GATE_SHARPNESS * (mu - self.config.threshold))
         logits = CODE_GAIN * self.pattern_code[labels]
-        return (nn.functional.softplus(logits) - gates * logits).sum((1, 2))
+        return silenced(nn.functional.softplus(logits) - gates * logits, present).sum((1, 2))
 
-    def encode(self, views: Sequence[Array]) -> tuple[Tensor, Tensor]:
-        """μ and σ [N, K, d] of any number of samples, without gradients. Views are tensors or NumPy arrays."""
-        checked = checked_views(views, self.shapes, self.config.view_names, self.head.weight.dtype)
-        return self.finite(*self.encode_unchecked(checked))
+    def encode(self, views: Sequence[Array | None], present: Array | None = None) -> tuple[Tensor, Tensor]:
+        """μ and σ [N, K, d] of any number of samples, without gradients. Both are 0 where a view is absent.
+
+        Arguments:
+            views: Tensors or NumPy arrays. None stands for a view that every sample lacks.
+            present: bool [N, K]: which views each sample has. What the others hold is ignored, NaN too.
+        """
+        return self._encode_checked(views, present)[:2]
+
+    def _encode_checked(
+        self, views: Sequence[Array | None], present: Array | None
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        weight = self.head.weight
+        checked, cells = checked_samples(views, present, self.shapes, self.config.view_names, weight.dtype)
+        cells = None if cells is None else cells.to(weight.device)
+        return *self.finite(*self.encode_unchecked(checked, present=cells)), cells
 
     def finite(self, mu: Tensor, sigma: Tensor) -> tuple[Tensor, Tensor]:
         """The same latents, checked: finite samples can still overflow on their way through a network."""
@@ -169,7 +183,9 @@ class Classifier(nn.Module):
 
     @torch.no_grad()
     @full_precision()
-    def encode_unchecked(self, views: Sequence[Tensor], observer: Observer | None = None) -> tuple[Tensor, Tensor]:
+    def encode_unchecked(
+        self, views: Sequence[Tensor], observer: Observer | None = None, present: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """`encode`, for views that the data path has checked."""
         observer, device = observer or Observer(), self.head.weight.device
         batches = list(zip(*(view.split(ENCODING_BATCH) for view in views), strict=True))
@@ -177,7 +193,8 @@ class Classifier(nn.Module):
         for batch in batches:
             latents.append(self([view.to(device) for view in batch]))
             observer.advance(len(latents), len(batches), {})
-        return torch.cat([mu for mu, _ in latents]), torch.cat([sigma for _, sigma in latents])
+        mu, sigma = (torch.cat(parts) for parts in zip(*latents, strict=True))
+        return silenced(mu, present), silenced(sigma, present)
 
     def _test_noises(self, mu: Tensor, count: int) -> Iterator[Tensor]:
         """The same draws on every device and in every call. A head on patterns is tested without noise."""
@@ -190,46 +207,57 @@ class Classifier(nn.Module):
         return [slice(start, start + size) for start in range(0, max(samples, 1), size)]
 
     @torch.no_grad()
-    def draws(self, mu: Tensor, sigma: Tensor, count: int = TEST_DRAWS) -> Tensor:
+    def draws(self, mu: Tensor, sigma: Tensor, count: int = TEST_DRAWS, present: Tensor | None = None) -> Tensor:
         """Class probabilities [count, N, C] of seeded draws."""
-        return torch.stack([self.logits(mu, sigma, noise).softmax(1) for noise in self._test_noises(mu, count)])
+        noises = self._test_noises(mu, count)
+        return torch.stack([self.logits(mu, sigma, noise, present).softmax(1) for noise in noises])
 
     @torch.no_grad()
-    def drawn_labels(self, mu: Tensor, sigma: Tensor, count: int) -> Tensor:
+    def drawn_labels(self, mu: Tensor, sigma: Tensor, count: int, present: Tensor | None = None) -> Tensor:
         """The label [count, N] that each of `draws` gives by itself, without holding their probabilities."""
 
-        def labels(noise: Tensor) -> Tensor:
-            parts = (self.logits(mu[rows], sigma[rows], noise[rows]) for rows in self._slices(len(mu)))
-            return torch.cat([logits.softmax(1).argmax(1) for logits in parts])
+        def labels(noise: Tensor, rows: slice) -> Tensor:
+            return self.logits(mu[rows], sigma[rows], noise[rows], present_at(present, rows)).softmax(1).argmax(1)
 
-        return torch.stack([labels(noise) for noise in self._test_noises(mu, count)])
+        slices, noises = self._slices(len(mu)), self._test_noises(mu, count)
+        return torch.stack([torch.cat([labels(noise, rows) for rows in slices]) for noise in noises])
 
     @torch.no_grad()
-    def _mean_probabilities(self, mu: Tensor, sigma: Tensor) -> Iterator[Tensor]:
-        """The mean of `draws`, for one run of samples after another."""
+    def _mean_probabilities(self, mu: Tensor, sigma: Tensor, choices: Sequence[Tensor | None]) -> Iterator[Tensor]:
+        """The mean of `draws`, for one run of samples after another, and within a run for each choice of `present`."""
         noises = list(self._test_noises(mu, TEST_DRAWS))
         for rows in self._slices(len(mu)):
-            draws = (self.logits(mu[rows], sigma[rows], noise[rows]).softmax(1) for noise in noises)
-            yield functools.reduce(Tensor.add_, draws) / TEST_DRAWS
+            latents = [latent_of(mu[rows], sigma[rows], noise[rows], self.config) for noise in noises]
+            for present in choices:
+                draws = (self.head(head_input(drawn, present_at(present, rows))).softmax(1) for drawn in latents)
+                yield functools.reduce(Tensor.add_, draws) / TEST_DRAWS
 
-    def _likeliest_labels(self, mu: Tensor, sigma: Tensor) -> Tensor:
-        return torch.cat([part.argmax(1) for part in self._mean_probabilities(mu, sigma)])
+    def likeliest_labels(self, mu: Tensor, sigma: Tensor, choices: Sequence[Tensor | None]) -> list[Tensor]:
+        """What `predict` gives for the latents, under each of several choices of `present`. They share their draws."""
+        parts = [part.argmax(1) for part in self._mean_probabilities(mu, sigma, choices)]
+        return [torch.cat(parts[choice :: len(choices)]) for choice in range(len(choices))]
 
-    def mean_probabilities(self, mu: Tensor, sigma: Tensor) -> Tensor:
+    def mean_probabilities(self, mu: Tensor, sigma: Tensor, present: Tensor | None = None) -> Tensor:
         """`probabilities`, of latents."""
-        return torch.cat(list(self._mean_probabilities(mu, sigma)))
+        return torch.cat(list(self._mean_probabilities(mu, sigma, [present])))
 
-    def probabilities(self, views: Sequence[Array]) -> Tensor:
-        """[N, C], the mean of five draws."""
-        return self.mean_probabilities(*self.encode(views))
+    def probabilities(self, views: Sequence[Array | None], present: Array | None = None) -> Tensor:
+        """[N, C], the mean of five draws. See `encode` for the arguments."""
+        return self.mean_probabilities(*self._encode_checked(views, present))
 
-    def predict(self, views: Sequence[Array]) -> Tensor:
-        """[N] indices into `classes`."""
-        return self._likeliest_labels(*self.encode(views))
+    def predict(self, views: Sequence[Array | None], present: Array | None = None) -> Tensor:
+        """[N] indices into `classes`. See `encode` for the arguments."""
+        mu, sigma, cells = self._encode_checked(views, present)
+        return self.likeliest_labels(mu, sigma, [cells])[0]
 
-    def accuracy(self, mu: Tensor, sigma: Tensor, labels: Tensor) -> float:
+    def accuracy(self, mu: Tensor, sigma: Tensor, labels: Tensor, present: Tensor | None = None) -> float:
         """The share of the latents for which `predict` would give `labels`."""
-        return int((self._likeliest_labels(mu, sigma) == labels).sum()) / len(labels)
+        return int((self.likeliest_labels(mu, sigma, [present])[0] == labels).sum()) / len(labels)
+
+    def accuracy_on(self, samples: Split) -> float:
+        """`accuracy`, for samples on the model's device that the data path has checked."""
+        mu, sigma = self.encode_unchecked(samples.views, present=samples.present)
+        return self.accuracy(mu, sigma, samples.required_labels, samples.present)
 
 
 def load(path: str | os.PathLike[str], *, encoders: Encoders | None = None) -> Classifier:

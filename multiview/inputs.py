@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from mdl_tools.errors import InputError, require
+from multiview.absence import require_a_view_each
 
 Array = Tensor | np.ndarray
 
@@ -32,20 +33,50 @@ def as_tensor(values: Array, name: str) -> Tensor:
 def checked_views(
     views: Sequence[Array], shapes: Sequence[tuple[int, ...]], names: Sequence[str], dtype: torch.dtype
 ) -> list[Tensor]:
-    """K finite views of equal length with the model's `shapes`: uint8 images, or floats of the model's `dtype`."""
+    """`checked_samples`, for samples that have every view."""
+    return checked_samples(views, None, shapes, names, dtype)[0]
+
+
+def checked_samples(
+    views: Sequence[Array | None],
+    present: Array | None,
+    shapes: Sequence[tuple[int, ...]],
+    names: Sequence[str],
+    dtype: torch.dtype,
+) -> tuple[list[Tensor], Tensor | None]:
+    """K views of equal length with the model's `shapes`, and which of them each sample has, or None if all.
+
+    The views are uint8 images, or floats of the model's `dtype`, and are finite where they are present. One that is
+    given as None is absent from every sample.
+    """
     wanted = f"the model takes a list of views of shapes {list(shapes)}"
     require(len(views) == len(shapes), f"{wanted}, got {len(views)} of them")
-    titles = [view_title(k, names) for k in range(len(shapes))]
-    tensors = [as_tensor(view, title) for view, title in zip(views, titles, strict=True)]
-    found = [tuple(view.shape[1:]) for view in tensors]
-    require(found == list(shapes), f"{wanted}, got {found}")
-    lengths = [len(view) for view in tensors]
+    given = {k: as_tensor(view, view_title(k, names)) for k, view in enumerate(views) if view is not None}
+    require(given, "every view is None; give at least one")
+    found = [tuple(given[k].shape[1:]) if k in given else None for k in range(len(shapes))]
+    require(all(found[k] == shapes[k] for k in given), f"{wanted}, got {found}")
+    lengths = [len(view) for view in given.values()]
     require(len(set(lengths)) == 1, f"every view needs the same samples, but their lengths are {lengths}")
-    tensors = [view.to(dtype) if view.is_floating_point() else view for view in tensors]
-    for view, title in zip(tensors, titles, strict=True):
+
+    cells = _checked_present(present, lengths[0], len(shapes)) & torch.tensor([view is not None for view in views])
+    require_a_view_each(cells)
+    tensors = []
+    for k, shape in enumerate(shapes):
+        view = given[k] if k in given else torch.zeros(shape).expand(len(cells), *shape)
         if view.is_floating_point():
-            require_finite(view, title)
-    return tensors
+            view = view.to(dtype)
+            require_finite(view, view_title(k, names), cells[:, k])
+        tensors.append(view)
+    return tensors, None if cells.all() else cells
+
+
+def _checked_present(present: Array | None, samples: int, views: int) -> Tensor:
+    if present is None:
+        return torch.ones(samples, views, dtype=torch.bool)
+    cells = as_tensor(present, "`present`").cpu()
+    require(cells.shape == (samples, views), f"`present` must be [N, K] = {[samples, views]}, got {list(cells.shape)}")
+    require(((cells == 0) | (cells == 1)).all(), "`present` must hold only True and False, or 1 and 0")
+    return cells.bool()
 
 
 def view_title(k: int, names: Sequence[str]) -> str:
@@ -53,8 +84,10 @@ def view_title(k: int, names: Sequence[str]) -> str:
     return f"view {k + 1} ({names[k]})" if k < len(names) else f"view {k + 1}"
 
 
-def require_finite(samples: Tensor, name: str) -> None:
-    bad = (~samples.isfinite().flatten(1).all(1)).nonzero()
+def require_finite(samples: Tensor, name: str, among: Tensor | None = None) -> None:
+    """`among` is bool [N]: the samples that matter."""
+    is_bad = ~samples.isfinite().flatten(1).all(1).cpu()
+    bad = (is_bad if among is None else is_bad & among).nonzero()
     if len(bad):
         raise InputError(
             f"{name} holds NaN or infinity in {len(bad):,} of {len(samples):,} samples, first at index {int(bad[0])}"

@@ -5,7 +5,8 @@ Krasnowski. The KL to a mixture has no closed form, so every figure is a sum of 
 
     D_var = -ln Σ_j α[c, j] · exp(-Σ_k KL[k, j_k]),
 
-which is an upper bound on it, however well or badly the fit went.
+which is an upper bound on it, however well or badly the fit went. A view that a sample lacks sums out of the prior,
+which leaves its KL at 0. The cost of saying which views those are is added in `bounds.latent_mdl`.
 """
 
 import math
@@ -15,8 +16,9 @@ import torch
 from torch import Tensor
 
 from mdl_tools.divergence import log_atoms, spiked_moments
+from multiview.absence import present_at, silenced
 from multiview.priors.couplings import Coupling, DenseWeights, LowRankWeights
-from multiview.priors.gaussians import NEGLIGIBLE_WEIGHT, Gaussians, chooser
+from multiview.priors.gaussians import NEGLIGIBLE_WEIGHT, Gaussians, chooser, harmless
 from spectrum_core.observer import Observer
 from spectrum_core.seeding import stream
 
@@ -49,15 +51,20 @@ class Latents:
 
     A component's log density is a quadratic in u, so the features are E 1, E u and E u², taken over the values
     between a and b. Spectra have two more: their masses at 0 and at b. The KL is then `mdl_tools.spiked_kl`.
+    An absent view's features and entropy are 0.
     """
 
     features: Tensor  # [N, K, F, d]
     entropy: Tensor  # [N, K]
     labels: Tensor  # sorted
     interval: Interval
+    present: Tensor | None = None
 
     @classmethod
-    def of(cls, mu: Tensor, sigma: Tensor, labels: Tensor, interval: Interval) -> "Latents":
+    def of(
+        cls, mu: Tensor, sigma: Tensor, labels: Tensor, interval: Interval, present: Tensor | None = None
+    ) -> "Latents":
+        mu, sigma = harmless(mu, sigma, present)
         # With x = (u - μ) / σ, these are E 1, E x and E x² between a and b, which for a Gaussian is everywhere.
         m0, m1, m2 = torch.ones_like(mu), torch.zeros_like(mu), torch.ones_like(mu)
         log_masses: list[Tensor] = []
@@ -67,7 +74,8 @@ class Latents:
         moments = [m0, mu * m0 + sigma * m1, mu**2 * m0 + 2 * mu * sigma * m1 + sigma**2 * m2]
         atoms_entropy = -sum(mass * log for mass, log in zip(masses, log_masses, strict=True))
         entropy = atoms_entropy + m0 * (sigma.log() + math.log(2 * math.pi) / 2) + m2 / 2
-        return cls(torch.stack(moments + masses, 2), entropy.sum(-1), labels, interval)
+        features = torch.stack([silenced(feature, present) for feature in moments + masses], 2)
+        return cls(features, silenced(entropy, present).sum(-1), labels, interval, present)
 
     def log_density(self, means: Tensor, variances: Tensor) -> Tensor:
         """[C, K, M, F, d]: the coefficients of 1, u and u² in ln N(u; m, v), then the log masses at 0 and at b."""
@@ -87,8 +95,10 @@ class Latents:
 
     def mean_features(self, gamma: Tensor) -> Tensor:
         """Σ γ·features / Σ γ over each class, [C, K, M, F, d], for the attention γ [N, K, M]."""
-        pairs = zip(self._by_class(gamma + NEGLIGIBLE_WEIGHT), self._by_class(self.features), strict=True)
-        return torch.stack([torch.einsum("nkm,nkfd->kmfd", g / g.sum(0), features) for g, features in pairs])
+        weights = self._by_class(silenced(gamma + NEGLIGIBLE_WEIGHT, self.present))
+        shares = (g / g.sum(0).clamp(min=NEGLIGIBLE_WEIGHT) for g in weights)  # a whole class may lack a view
+        pairs = zip(shares, self._by_class(self.features), strict=True)
+        return torch.stack([torch.einsum("nkm,nkfd->kmfd", share, features) for share, features in pairs])
 
 
 def fit_mdl(
@@ -98,6 +108,7 @@ def fit_mdl(
     interval: Interval,
     components: int = 5,
     observer: Observer | None = None,
+    present: Tensor | None = None,
 ) -> MDL:
     """Of pooled latents [N, K, d]. The pool is shuffled first, so the fit treats its parts alike, as the theorems ask.
 
@@ -108,26 +119,35 @@ def fit_mdl(
     labels = labels.unique(return_inverse=True)[1]
     order = torch.randperm(len(mu), generator=generator).to(mu.device)
     order = order[labels[order].argsort(stable=True)]
-    mu, sigma, labels = mu[order].double(), sigma[order].double(), labels[order]
-    kl, product = _fit_components(mu, sigma, labels, interval, components, generator, observer or Observer())
+    mu, sigma, labels, present = mu[order].double(), sigma[order].double(), labels[order], present_at(present, order)
+    kl, product = _fit_components(mu, sigma, labels, present, interval, components, generator, observer or Observer())
     marginal = -float(product(-kl, labels).log_sum.sum())
     if mu.shape[1] == 1:
         return MDL(marginal, marginal, 0.0)
-    shuffled = shuffled_within_class(kl, labels, generator)
+    shuffled = shuffled_within_class(kl, labels, generator, present)
     joint, by_chance = (min(marginal, _joint_nats(table, labels, product)) for table in (kl, shuffled))
     return MDL(joint, marginal, by_chance - joint)
 
 
-def shuffled_within_class(table: Tensor, labels: Tensor, generator: torch.Generator) -> Tensor:
-    """[N, K, F] sorted by class, with each view in an order of its own, which makes the views independent."""
-    keys = labels[:, None] + torch.rand(table.shape[:2], generator=generator, dtype=torch.float64).to(table.device)
-    return table.take_along_dim(keys.argsort(0)[..., None], 0)
+def shuffled_within_class(
+    table: Tensor, labels: Tensor, generator: torch.Generator, present: Tensor | None = None
+) -> Tensor:
+    """[N, K, F] sorted by class, with each view in an order of its own, which makes the views independent.
+
+    Absent cells keep their places, so that views occur together as often as before.
+    """
+    groups = labels[:, None].expand(table.shape[:2]) if present is None else 2 * labels[:, None] + present
+    keys = groups + torch.rand(table.shape[:2], generator=generator, dtype=torch.float64).to(table.device)
+    places = groups[labels.argsort(stable=True)].argsort(dim=0, stable=True)  # of each group's cells in the result
+    sources = torch.empty_like(places).scatter_(0, places, keys.argsort(0))
+    return table.take_along_dim(sources[..., None], 0)
 
 
 def _fit_components(
     mu: Tensor,
     sigma: Tensor,
     labels: Tensor,
+    present: Tensor | None,
     interval: Interval,
     components: int,
     generator: torch.Generator,
@@ -142,11 +162,12 @@ def _fit_components(
     class_count, (_, views, dim) = int(labels.max()) + 1, mu.shape
     clipped = mu if interval is None else mu.clamp(interval[0] - START_MARGIN, interval[1] + START_MARGIN)
     start = Gaussians((class_count, views, components, dim)).to(mu)
-    start.start(clipped, labels, chooser(labels, class_count, generator))
+    start.start(clipped, labels, chooser(labels, class_count, generator), present)
     product = LowRankWeights(class_count, views, components, rank=1).to(mu)
     product.factors.fill_(1 / components)
-    floor = RELATIVE_VARIANCE_FLOOR * float((mu**2 + sigma**2).mean())
-    means, variances = start.means, torch.ones_like(start.means) * (clipped.var(correction=0) + floor)
+    cells = slice(None) if present is None else present
+    floor = RELATIVE_VARIANCE_FLOOR * float((mu**2 + sigma**2)[cells].mean())
+    means, variances = start.means, torch.ones_like(start.means) * (clipped[cells].var(correction=0) + floor)
 
     def expectation(latents: Latents) -> Tensor:
         posterior = product(-latents.kl(means, variances), labels, statistics=True)
@@ -154,13 +175,13 @@ def _fit_components(
         return latents.mean_features(posterior.shares)
 
     rounds = EM_ROUNDS + (SPIKED_ROUNDS if interval else 0)
-    latents = Latents.of(clipped, sigma, labels, None)
+    latents = Latents.of(clipped, sigma, labels, None, present)
     for done in range(EM_ROUNDS):
         observer.advance(done, rounds, {})
         _, means, squares = expectation(latents).unbind(3)
         variances = (squares - means**2).clamp(min=floor)
     if interval:
-        latents = Latents.of(mu, sigma, labels, interval)
+        latents = Latents.of(mu, sigma, labels, interval, present)
         for done in range(EM_ROUNDS, rounds):
             observer.advance(done, rounds, {})
             means, variances = _maximize(latents, expectation(latents), means, variances, floor)

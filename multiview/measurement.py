@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, field, replace
+from statistics import fmean
 
 import torch
 from torch import Tensor
@@ -9,6 +10,7 @@ from torch import Tensor
 from mdl_tools.errors import require, require_positive, require_probability
 from mdl_tools.patterns import Patterns, PatternSummary, count_patterns, summarize_patterns
 from multiview import limits
+from multiview.attention import Attended, Attention, attend
 from multiview.bounds import Bounds, Encoded, coverage_warnings, latent_mdl, matched_pool, measure_bounds
 from multiview.classifier import Classifier
 from multiview.config import MultiviewConfig
@@ -40,18 +42,26 @@ class Accuracy:
 
 @dataclass(frozen=True)
 class ViewReport:
+    """The two accuracies are on the test set, from the same head. Each is None where no sample is left for it."""
+
     name: str
-    patterns: PatternSummary
+    patterns: PatternSummary  # of the training samples that have the view
+    accuracy_without: float | None = None  # over the samples that have another view
+    accuracy_alone: float | None = None  # over the samples that have this view
+    train_absent: float = 0.0  # the share of the samples that lack it
+    test_absent: float = 0.0
+    attention: Attention | None = None  # under gpm and marginal
 
 
 @dataclass(frozen=True)
 class Evidence:
     """What the pages draw on. It is no part of the JSON."""
 
-    spiking: Tensor  # bool [N, K, d], of μ on the training set
+    spiking: Tensor  # bool [N, K, d], of μ on the training set. An absent view does not spike
     labels: Tensor
     examples: list[Tensor]  # for each view
     history: list[dict[str, float]]
+    attended: Attended | None = None
 
     @property
     def joint(self) -> Patterns:
@@ -114,10 +124,11 @@ class EncodedRun:
         model_labels = _labels_of(dataset.classes, model).to(place)
 
         def encode(views: Split, progress: Observer) -> Encoded:
-            return Encoded(*model.encode_unchecked(views.views, progress), model_labels[views.required_labels])
+            mu, sigma = model.encode_unchecked(views.views, progress, views.present)
+            return Encoded(mu, sigma, model_labels[views.required_labels], views.present)
 
         def accuracy(latents: Encoded) -> float:
-            return model.accuracy(latents.mu, latents.sigma, latents.labels)
+            return model.accuracy(latents.mu, latents.sigma, latents.labels, latents.present)
 
         train_views = views_of(dataset.train, config, "train", place)
         self.examples = [as_float(view[:EXAMPLES]).cpu() for view in train_views.views]
@@ -173,14 +184,12 @@ def measure(
     model, config, labels = run.model, run.model.config, run.train.labels.cpu()
 
     spiking = (spike(run.train.mu, config.threshold, config.bound) > 0).cpu()
-    evidence = Evidence(spiking, labels, run.examples, run.checkpoint.history)
+    evidence = Evidence(spiking, labels, run.examples, run.checkpoint.history, attend(model, run.train))
     joint = summarize_patterns(evidence.joint, labels, p0)
-    names = config.view_names or [name or "data" for name in run.dataset.view_names]
-    views = []
-    for k, name in enumerate(names):
-        counting.advance(k + 1, len(names) + 1, {})
-        own = joint if len(names) == 1 else summarize_patterns(count_patterns(spiking[:, k]), labels, p0)
-        views.append(ViewReport(name, own))
+    views = _view_reports(run, evidence, joint, p0, counting)
+    if run.train.present is not None:  # an absent view has no gates to code
+        code_bits = sum((1 - view.train_absent) * (view.patterns.class_code_bits or 0.0) for view in views)
+        joint = replace(joint, class_code_bits=code_bits)
 
     pool, test_samples = matched_pool(run.train, run.test), len(run.test.labels)
     mdl = latent_mdl(model, pool, components, fitting)
@@ -203,10 +212,60 @@ def measure(
         distinct_components=model.regularizer.distinct_components(),
         latent_norm=float(run.train.mu.flatten(1).norm(dim=1).mean()),
         weight_norm=float(torch.stack([p.detach().norm() for p in weights]).norm()),
-        notes=(*run.dataset.notes, *_pattern_warnings(joint, views, config), *coverage, *label_noise_notes(config)),
+        notes=(
+            *run.dataset.notes,
+            *_pattern_warnings(joint, views, config),
+            *_absence_notes(views, config),
+            *coverage,
+            *label_noise_notes(config),
+        ),
         evidence=evidence,
         own_encoders=model.own_encoders,
     )
+
+
+def _view_reports(
+    run: EncodedRun, evidence: Evidence, joint: PatternSummary, p0: float, observer: Observer
+) -> list[ViewReport]:
+    names = run.model.config.view_names or [name or "data" for name in run.dataset.view_names]
+    in_train, in_test, reports = run.train.cells.cpu(), run.test.cells.cpu(), []
+    without, alone = _accuracies_by_view(run.model, run.test)
+    for k, name in enumerate(names):
+        observer.advance(k + 1, len(names) + 1, {})
+        rows = in_train[:, k] if in_train[:, k].any() else slice(None)  # a view that none has counts as dormant
+        patterns = joint
+        if len(names) > 1:
+            patterns = summarize_patterns(count_patterns(evidence.spiking[rows, k]), evidence.labels[rows], p0)
+        train_absent, test_absent = (int((~cells[:, k]).sum()) / len(cells) for cells in (in_train, in_test))
+        attention = evidence.attended.summary(k) if evidence.attended else None
+        reports.append(ViewReport(name, patterns, without[k], alone[k], train_absent, test_absent, attention))
+    return reports
+
+
+def _accuracies_by_view(model: Classifier, test: Encoded) -> tuple[list[float | None], list[float | None]]:
+    """Without each view, and with each alone. Only the head runs again."""
+    cells, views = test.cells, test.mu.shape[1]
+    each_view = torch.eye(views, dtype=torch.bool, device=cells.device)
+    choices = [cells & kept for kept in (*~each_view, *each_view)]
+    accuracies = []
+    for present, predicted in zip(choices, model.likeliest_labels(test.mu, test.sigma, choices), strict=True):
+        is_right = (predicted == test.labels)[present.any(1)]
+        accuracies.append(int(is_right.sum()) / len(is_right) if len(is_right) else None)
+    return accuracies[:views], accuracies[views:]
+
+
+def _absence_notes(views: list[ViewReport], config: MultiviewConfig) -> list[str]:
+    in_train, in_test = (fmean(view.train_absent for view in views), fmean(view.test_absent for view in views))
+    if not in_train and not in_test:
+        return []
+    notes = [
+        f"{in_train:.1%} of the training samples' views are absent, and {in_test:.1%} of the test samples'. "
+        "An absent view is silent in the joint pattern, and the MDL includes the cost of saying which are absent. "
+        "The bounds assume that views go missing in the same way in both sets."
+    ]
+    if not in_train and not config.view_dropout:
+        notes.append("No view is absent from the training samples; --view-dropout 0.5 would train the head for it.")
+    return notes
 
 
 def _require_prior_fits(checkpoint: Checkpoint, components: int) -> None:

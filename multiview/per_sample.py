@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from mdl_tools.patterns import count_patterns
+from multiview.absence import present_at
 from multiview.classifier import Classifier
 from multiview.progress import parts
 from multiview.views import drawn_views
@@ -14,7 +15,10 @@ from spectrum_vae.spiking import spike
 
 
 def encode_samples(model: Classifier, selection: Selection, observer: Observer) -> dict[str, Tensor]:
-    """`spectra` [N, Kd] is spike(μ), view after view. `pattern` is the joint one, and needs the training split."""
+    """`spectra` [N, Kd] is spike(μ), view after view, and 0 for an absent one.
+
+    `pattern` is the joint one, and needs the training split.
+    """
     on_samples, on_training = parts(observer, 2)
     spectra = _spectra(model, selection.samples, selection.is_training_split, on_samples)
     columns = {"spectra": spectra}
@@ -30,11 +34,13 @@ def encode_samples(model: Classifier, selection: Selection, observer: Observer) 
 
 def predict_samples(model: Classifier, selection: Selection, observer: Observer) -> Tensor:
     """Class probabilities [N, C]. As in `measure`, the validation samples have draws of their own."""
-    mu, sigma = _latents(model, selection.samples, selection.is_training_split, observer)
+    mu, sigma, present = _latents(model, selection.samples, selection.is_training_split, observer)
     groups = _fitted_and_aside(model, selection.samples) if selection.is_training_split else [torch.arange(len(mu))]
     probabilities = torch.empty(len(mu), len(model.classes))
     for rows in groups:
-        probabilities[rows] = model.mean_probabilities(mu[rows], sigma[rows]).to(probabilities)
+        probabilities[rows] = model.mean_probabilities(mu[rows], sigma[rows], present_at(present, rows)).to(
+            probabilities
+        )
     return probabilities
 
 
@@ -42,12 +48,15 @@ def _fitted_and_aside(model: Classifier, training: Split) -> tuple[Tensor, Tenso
     return training.divide(model.config.validation, model.config.seed)
 
 
-def _latents(model: Classifier, samples: Split, is_training_split: bool, observer: Observer) -> tuple[Tensor, Tensor]:
-    draw = "train" if is_training_split else "test"
-    views = drawn_views(samples.to(model.head.weight.device), model.config, draw)
-    return model.finite(*model.encode_unchecked(views, observer))
+def _latents(
+    model: Classifier, samples: Split, is_training_split: bool, observer: Observer
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """μ, σ and `present`, on the model's device."""
+    samples = samples.to(model.head.weight.device)
+    views = drawn_views(samples, model.config, "train" if is_training_split else "test")
+    return *model.finite(*model.encode_unchecked(views, observer, samples.present)), samples.present
 
 
 def _spectra(model: Classifier, samples: Split, is_training_split: bool, observer: Observer) -> Tensor:
-    mu, _ = _latents(model, samples, is_training_split, observer)
+    mu, _, _ = _latents(model, samples, is_training_split, observer)
     return spike(mu, model.config.threshold, model.config.bound).flatten(1).cpu()

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from mdl_tools.errors import require
+from multiview.absence import present_at, shown_to_head, with_stand_ins
 from multiview.classifier import Classifier
 from multiview.config import MultiviewConfig
 from multiview.given import Encoders, given_in
@@ -60,7 +61,8 @@ class ClassifierTask(ScheduledTask):
         )
         fit, aside = (rows.to(device) for rows in dataset.train.divide(config.validation, config.seed))
         schedule, source = Schedule(config, fit), dataset.train.to(device)
-        sources = sources_of(source, config)
+        self.present = source.present
+        sources = with_stand_ins(sources_of(source, config), self.present, fit)
         config.require_step_size(schedule.batch_size, len(sources))
         shapes = [tuple(view.shape[1:]) for view in sources]
         self.model = model = Classifier(config, shapes, dataset.classes, encoders).to(device).eval()
@@ -73,9 +75,9 @@ class ClassifierTask(ScheduledTask):
         self.training_views = TrainingViews(config, dict(enumerate(sources)))
         self.labels = with_label_noise(source.required_labels, fit, len(dataset.classes), config)
         self.validation, self.probe = self.data[aside], self.data[schedule.start_rows()]
-        model.prepare(self.data.views, fit)
+        model.prepare(self.data.views, fit, self.present)
         mu, _ = model.encode_unchecked(self.probe.views)
-        model.regularizer.start(mu, self.probe.required_labels, stream(config.seed, "centres"))
+        model.regularizer.start(mu, self.probe.required_labels, stream(config.seed, "centres"), self.probe.present)
         model.train()
 
         on_gpu = device.type == "cuda"
@@ -90,23 +92,33 @@ class ClassifierTask(ScheduledTask):
     @property
     def data(self) -> Split:
         """The training samples' views, as they are now drawn."""
-        return Split(self.training_views.current, self.labels)
+        return Split(self.training_views.current, self.labels, present=self.present)
 
     def loss(
-        self, views: Sequence[Tensor], labels: Tensor, noise: Tensor, warmth: Tensor
+        self,
+        views: Sequence[Tensor],
+        labels: Tensor,
+        noise: Tensor,
+        warmth: Tensor,
+        present: Tensor | None = None,
+        shown: Tensor | None = None,
     ) -> tuple[Tensor, list[Tensor]]:
         """This process's share of the batch's mean loss, and the statistics that move the prior.
 
         A sample's loss, in nats, is cross-entropy + warmth · (β · regularizer + pattern penalty · pattern's length).
+        The penalties are on the views that are `present`. The head sees those that view dropout has left, `shown`.
         """
         model, config = self.model, self.config
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed):
             mu, sigma = model(views, self.batched)
-        penalty, statistics = model.regularizer.assess(mu, sigma, labels)
+        penalty, statistics = model.regularizer.assess(mu, sigma, labels, present)
         penalty = config.effective_beta * penalty
         if config.pattern_penalty:
-            penalty = penalty + config.pattern_penalty * model.pattern_nats(mu, labels)
-        cross_entropy = functional.cross_entropy(model.logits(mu, sigma, noise), labels, reduction="none")
+            penalty = penalty + config.pattern_penalty * model.pattern_nats(mu, labels, present)
+        logits = model.logits(mu, sigma, noise, shown)
+        cross_entropy = functional.cross_entropy(
+            logits, labels, reduction="none", label_smoothing=config.label_smoothing
+        )
         return (cross_entropy + warmth * penalty).sum() / self.schedule.batch_size, statistics
 
     def backpropagate(self, epoch: int, index: int) -> tuple[Tensor, list[Tensor]]:
@@ -115,7 +127,9 @@ class ClassifierTask(ScheduledTask):
         views = self.training_views.batch(epoch, rows)
         noise = torch.stack([schedule.noise(epoch, index, k) for k in range(len(views))], 1)
         warmth = torch.full((), schedule.warmth(epoch, index), device=self.device)
-        loss, statistics = self._loss(views, self.labels[rows], ranks.own(noise), warmth)
+        shown = shown_to_head(schedule, epoch, index, self.present, len(views))
+        cells = present_at(self.present, rows), None if shown is None else ranks.own(shown)
+        loss, statistics = self._loss(views, self.labels[rows], ranks.own(noise), warmth, *cells)
         loss.backward()
         total, gradients = loss.detach().clone(), [p.grad for p in self.model.parameters() if p.grad is not None]
         ranks.add_up([total, *statistics, *gradients])
@@ -128,7 +142,7 @@ class ClassifierTask(ScheduledTask):
         model, figures = self.model.eval(), {}
         for name, split in (("train_accuracy", self.probe), ("validation_accuracy", self.validation)):
             if len(split):
-                figures[name] = model.accuracy(*model.encode_unchecked(split.views), split.required_labels)
+                figures[name] = model.accuracy_on(split)
         if self.config.until_loss:
             figures[TRAIN_CROSS_ENTROPY] = self._training_cross_entropy()
         model.train()
@@ -137,7 +151,7 @@ class ClassifierTask(ScheduledTask):
     def _training_cross_entropy(self) -> float:
         """The mean of -ln p(label) over all samples that are trained on, with the probabilities that testing uses."""
         fitted = self.data[self.schedule.rows]
-        probabilities = self.model.mean_probabilities(*self.model.encode_unchecked(fitted.views))
+        probabilities = self.model.mean_probabilities(*self.model.encode_unchecked(fitted.views), fitted.present)
         of_labels = probabilities.gather(1, fitted.required_labels[:, None])
         nats = -of_labels.clamp(min=torch.finfo(of_labels.dtype).tiny).log().mean()
         self.ranks.take_from_first([nats])  # every process must stop at the same epoch

@@ -73,7 +73,7 @@ def drawn_views(split: Split, config: MultiviewConfig, draw: object) -> tuple[Te
 def views_of(split: Split, config: MultiviewConfig, draw: object, device: torch.device) -> Split:
     """All K views of a split, on the device."""
     split = split.to(device)
-    return Split(drawn_views(split, config, draw), split.required_labels)
+    return Split(drawn_views(split, config, draw), split.required_labels, present=split.present)
 
 
 class TrainingViews:

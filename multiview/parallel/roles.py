@@ -2,6 +2,7 @@
 
 In a step the server sends the batch's rows and labels. A client answers with its latents, its
 tables KL and ln t, and its share of H. The server returns the latents' gradient, and the two attentions.
+A client says once, at the start, which samples have its view. For the others its answer is all zeros.
 """
 
 from collections.abc import Sequence
@@ -10,6 +11,15 @@ from typing import Any
 import torch
 from torch import Tensor, distributed, nn
 
+from multiview.absence import (
+    head_input,
+    present_at,
+    require_a_view_each,
+    rows_with_view,
+    shown_to_head,
+    silenced,
+    with_stand_ins,
+)
 from multiview.classifier import ENCODING_BATCH, latent_of, make_head
 from multiview.config import MultiviewConfig
 from multiview.encoders import Encoder, mu_and_sigma
@@ -89,6 +99,9 @@ class Server(RoleTask):
         self.coupling = make_coupling(len(classes), views, config.components, config.coupling_rank)
         parts: dict[str, nn.Module] = {"head": self.head, "coupling": self.coupling}
         super().__init__(schedule, parts, {"views": views, "classes": classes}, links)
+        present = self._gather(len(labels), dtype=torch.bool)
+        require_a_view_each(present)
+        self.present = None if present.all() else present
         self._choose_centres(len(classes))
 
     def _choose_centres(self, class_count: int) -> None:
@@ -103,9 +116,9 @@ class Server(RoleTask):
         for link in self.links:
             link.send(message)
 
-    def _gather(self, *shape: int) -> Tensor:
+    def _gather(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
         """A message from each client, with the views along axis 1."""
-        return torch.stack([link.receive(*shape) for link in self.links], 1)
+        return torch.stack([link.receive(*shape, dtype=dtype) for link in self.links], 1)
 
     def backpropagate(self, epoch: int, index: int) -> tuple[Tensor, list[Tensor]]:
         rows, widths = self.schedule.batch(epoch, index), _answer_widths(self.config)
@@ -113,7 +126,9 @@ class Server(RoleTask):
         self._tell(torch.stack([rows, labels]))
         latents, kl, log_t, entropy = self._gather(len(rows), sum(widths)).split(widths, 2)
         found, statistics = couple(self.coupling, kl, log_t, entropy.sum((1, 2)), labels, statistics=True)
-        cross_entropy = nn.functional.cross_entropy(self.head(latents.requires_grad_().flatten(1)), labels)
+        shown = shown_to_head(self.schedule, epoch, index, self.present, len(self.links))
+        logits = self.head(head_input(latents.requires_grad_(), shown))
+        cross_entropy = nn.functional.cross_entropy(logits, labels, label_smoothing=self.config.label_smoothing)
         cross_entropy.backward()
         assert latents.grad is not None
         replies = torch.cat([latents.grad, found.kl_attention, found.density_attention], 2)
@@ -126,7 +141,7 @@ class Server(RoleTask):
 
 
 class Client(RoleTask):
-    """Holds one view, its encoder, and that view's means and variances."""
+    """Holds one view, its encoder, and that view's means and variances. `present` is bool [N, 1], or None."""
 
     def __init__(
         self,
@@ -137,9 +152,12 @@ class Client(RoleTask):
         classes: int,
         link: Link,
         given: ModuleSource | None = None,
+        present: Tensor | None = None,
     ) -> None:
         config, self.view, self.views, self.link = schedule.config, view, views, link
         config.require_model_size(classes, views)
+        self.present = present
+        (source,) = with_stand_ins([source], present, schedule.rows, view)
         self.training_views = TrainingViews(config, {view: source})
         self.encoder = make_encoder(config, tuple(source.shape[1:]), view, given).eval()
         shape = (classes, 1, config.components, config.latent_dim)
@@ -149,7 +167,8 @@ class Client(RoleTask):
         self.share = view
         (samples,) = self.training_views.current
         if isinstance(self.encoder, Encoder):
-            self.encoder.prepare(samples[schedule.rows], config.weights)
+            self.encoder.prepare(samples[rows_with_view(present, 0, schedule.rows)], config.weights)
+        link.send(torch.ones(len(source), dtype=torch.bool) if present is None else present)
         self._place_centres(samples[schedule.start_rows()], classes)
         self.encoder.train()
 
@@ -160,7 +179,8 @@ class Client(RoleTask):
             return self.link.receive(class_count, dtype=torch.long)
 
         mu = torch.cat([self._encode(batch)[0] for batch in samples.split(ENCODING_BATCH)])
-        self.gaussians.start(mu, self.link.receive(len(mu), dtype=torch.long), ask_the_server)
+        labels = self.link.receive(len(mu), dtype=torch.long)
+        self.gaussians.start(mu, labels, ask_the_server, present_at(self.present, self.schedule.start_rows()))
 
     def _encode(self, samples: Tensor) -> tuple[Tensor, Tensor]:
         """μ and σ, each [B, 1, d]."""
@@ -173,15 +193,16 @@ class Client(RoleTask):
         """
         rows, labels = self.link.receive(2, self.schedule.batch_size, dtype=torch.long)
         mu, sigma = self._encode(*self.training_views.batch(epoch, rows))
-        latents = latent_of(mu, sigma, self.schedule.noise(epoch, index, self.view)[:, None], self.config)
-        kl, log_t, entropy = self.gaussians.tables(mu, sigma, labels)
+        present, noise = present_at(self.present, rows), self.schedule.noise(epoch, index, self.view)[:, None]
+        latents = silenced(latent_of(mu, sigma, noise, self.config), present)
+        kl, log_t, entropy = self.gaussians.tables(mu, sigma, labels, present)
         self.link.send(torch.cat([latents, kl, log_t, entropy[:, None, None]], 2))
         widths = _reply_widths(self.config)
         gradient, kl_attention, density_attention = self.link.receive(len(rows), 1, sum(widths)).split(widths, 2)
         d_est = ((kl_attention * kl - density_attention * log_t).sum((1, 2)) - entropy).mean() / 2
         stand_in = (gradient * latents).sum() + self.penalty_weight(epoch, index) * d_est
         stand_in.backward()
-        return stand_in, self.gaussians.statistics(mu, sigma, labels, kl_attention, density_attention)
+        return stand_in, self.gaussians.statistics(mu, sigma, labels, kl_attention, density_attention, present)
 
     def move_prior(self, statistics: Sequence[Tensor]) -> None:
         rates = self.rates.means, self.rates.variances

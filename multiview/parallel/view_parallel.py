@@ -18,6 +18,7 @@ from multiview.schedule import Schedule
 from multiview.views import sources_of
 from spectrum_core.data import Data, Dataset, Split, as_dataset, load_data
 from spectrum_core.data.arrays import from_arrays, read_npz
+from spectrum_core.data.values import read_view_with_gaps
 from spectrum_core.run_loop import Observer, train_task, training_data
 
 OWN_FILE = "{rank}"  # in --data: each process reads a file of its own
@@ -64,11 +65,27 @@ def train(
 def _own_data(config: MultiviewConfig, rank: int) -> Dataset:
     """A server with a file of its own has only labels, so blanks stand in for the samples."""
     own = replace(config, data=str(config.data).replace(OWN_FILE, str(rank)))
-    if rank or OWN_FILE not in str(config.data):
+    if OWN_FILE not in str(config.data):
         return load_data(own)
+    if rank:
+        return _view_with_gaps(own) or load_data(own)
     labels = {key: array for key, array in read_npz(Path(own.data), "y_train").items() if key[0] != "x"}
     blanks = {f"x{key[1:]}": np.zeros((len(array), 1)) for key, array in labels.items() if key[0] == "y"}
     return from_arrays(labels | blanks, own.data, own)
+
+
+def _view_with_gaps(own: MultiviewConfig) -> Dataset | None:
+    """A client's `.npz`, if it holds one view that some samples lack. Other readers refuse samples with no view."""
+    path = Path(own.data).expanduser()
+    if path.suffix.lower() != ".npz" or not path.is_file():
+        return None
+    arrays = {key: array for key, array in read_npz(path).items() if key.startswith("x_")}
+    keys = [key for key in arrays if key.startswith("x_train")]
+    if len(keys) != 1 or not any(array.dtype.kind == "f" and np.isnan(array).any() for array in arrays.values()):
+        return None
+    view = read_view_with_gaps(keys[0], arrays[keys[0]], own)
+    train = Split((view.samples,), None, present=None if view.present is None else view.present[:, None])
+    return Dataset(str(path.resolve()), train, None, classes=(), view_names=("",), layout=view.layout)
 
 
 def _server(config: MultiviewConfig, dataset: Dataset, views: int, device: torch.device) -> Server:
@@ -96,5 +113,7 @@ def _client(
         f"{dataset.source} has {len(dataset.train)} samples, and the server {total} labels",
     )
     sources = sources_of(dataset.train, config)
-    source = sources[view if len(sources) == views else 0]
-    return Client(Schedule(config, fitted_rows), source.to(device)[kept_rows], view, views, class_count, link, given)
+    own = view if len(sources) == views else 0
+    source, cells = sources[own].to(device)[kept_rows], dataset.train.present
+    present = None if cells is None else cells[:, own, None].to(device)[kept_rows]
+    return Client(Schedule(config, fitted_rows), source, view, views, class_count, link, given, present)

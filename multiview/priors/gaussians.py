@@ -1,6 +1,9 @@
 """M diagonal Gaussians for each class and view. All their work is of size B·K·M·d.
 
 A sample of class c has the latent N(μ, σ²) in view k, and component j there is N(m[c, k, j], v[c, k, j]).
+A view that is not `present` [B, K] sums out of the prior: its KL and ln t are 0, it adds nothing to H, and it moves
+none of its m and v.
+
 Equations are those of Sefidgaran, Zaidi and Krasnowski, with the corrections in docs/departures.md.
 """
 
@@ -12,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from mdl_tools.divergence import gaussian_kl
+from multiview.absence import silenced
 from multiview.limits import require_prior_size
 
 START_VARIANCE = 0.1  # appendix B.1 draws it from a normal, which can be negative
@@ -67,6 +71,21 @@ def chooser(labels: Tensor, classes: int, generator: torch.Generator | None) -> 
     return choose
 
 
+def harmless(mu: Tensor, sigma: Tensor, present: Tensor | None) -> tuple[Tensor, Tensor]:
+    """N(0, 1) in place of each absent latent, so that what is computed from it and thrown away is finite."""
+    return silenced(mu, present), silenced(sigma, present, 1.0)
+
+
+def _farthest(distances: Tensor, labels: Tensor, present: Tensor, classes: int) -> Tensor:
+    """[C, K]: the first row of the class, among those that have the view, at the largest distance. -1 for none."""
+    samples, views = distances.shape
+    distances, places = distances.where(present, -1), labels[:, None].expand(-1, views)
+    largest = distances.new_zeros(classes, views).scatter_reduce(0, places, distances, "amax")
+    rows = torch.arange(samples, device=labels.device)[:, None].where(distances == largest[labels], samples)
+    first = labels.new_full((classes, views), samples).scatter_reduce(0, places, rows, "amin")
+    return first.where(first < samples, -1)
+
+
 class Gaussians(nn.Module):
     """Lossless where `scale` is None. Otherwise lossy, with s = `scale` and f = `floor`."""
 
@@ -81,41 +100,53 @@ class Gaussians(nn.Module):
         self.register_buffer("variances", torch.full(shape, START_VARIANCE))
 
     @torch.no_grad()
-    def start(self, mu: Tensor, labels: Tensor, choose: Chooser) -> None:
+    def start(self, mu: Tensor, labels: Tensor, choose: Chooser, present: Tensor | None = None) -> None:
         """Place the centres as k-means++ does (appendix B.1).
 
         Centre j of a class, in all views, is one sample. The first is drawn uniformly, and each next one with
-        the weight Σ_k min_j ‖μ_k − m[c, k, j]‖².
+        the weight Σ_k min_j ‖μ_k − m[c, k, j]‖², over the views that it has. Where it lacks a view, the centre there
+        is the sample of its class that lies farthest from that view's centres so far.
         """
-        mu, means = mu.to(self.means), self.means
+        mu, means = silenced(mu.to(self.means), present), self.means
+        classes, views = means.shape[:2]
+        each_view = torch.arange(views, device=mu.device)
         nearest = torch.full_like(mu[..., 0], math.inf)  # [N, K]
         for j in range(means.shape[2]):
             weights = nearest.sum(1) if j else torch.ones_like(nearest[:, 0])
-            rows = choose(weights).to(mu.device)
-            present = rows >= 0
-            means[present, :, j] = mu[rows[present]]
-            nearest = nearest.minimum((mu - means[labels, :, j]).square().sum(-1))
+            rows = choose(weights).to(mu.device)[:, None].expand(-1, views)  # [C, K]
+            if present is not None:
+                rows = rows.where(present[rows, each_view] | (rows < 0), _farthest(nearest, labels, present, classes))
+            means[:, :, j] = mu[rows, each_view].where(rows[..., None] >= 0, means[:, :, j])
+            nearest = nearest.minimum(silenced(mu - means[labels, :, j], present).square().sum(-1))
         self.variances.fill_(START_VARIANCE)
 
-    def tables(self, mu: Tensor, sigma: Tensor, labels: Tensor) -> Tables:
+    def tables(self, mu: Tensor, sigma: Tensor, labels: Tensor, present: Tensor | None = None) -> Tables:
         """Compare latents [B, K, d] with each component of their class."""
+        mu, sigma = harmless(mu, sigma, present)
         latents = mu[:, :, None], sigma[:, :, None] ** 2
         components = self.means[labels], self.variances[labels]
         if self.scale is None:
-            return lossless_tables(*latents, *components)
-        return lossy_tables(*latents, *components, self.scale, self.floor)
+            return lossless_tables(*latents, *components, present)
+        return lossy_tables(*latents, *components, self.scale, self.floor, present)
 
     @torch.no_grad()
     def statistics(
-        self, mu: Tensor, sigma: Tensor, labels: Tensor, kl_attention: Tensor, density_attention: Tensor
+        self,
+        mu: Tensor,
+        sigma: Tensor,
+        labels: Tensor,
+        kl_attention: Tensor,
+        density_attention: Tensor,
+        present: Tensor | None = None,
     ) -> list[Tensor]:
         """The batch's `GaussianSums`, from the attentions γ and β [B, K, M]. With sums over the batch:
 
         lossless   γ̃ = (γ + β) / 2     m* = Σ γ̃·μ / Σ γ̃     v* = Σ (γ·σ² + 2γ̃·(μ − m)²) / Σ 2γ̃
         lossy      w = (2γ + β) / 3     m* = Σ w·μ / Σ w     v* = Σ γ·σ² / Σ γ
         """
+        mu, sigma = harmless(mu, sigma, present)
         offsets, variance = mu[:, :, None] - self.means[labels], sigma[:, :, None] ** 2
-        by_kl, by_density = kl_attention[..., None], density_attention[..., None]
+        by_kl, by_density = silenced(kl_attention, present)[..., None], silenced(density_attention, present)[..., None]
         if self.scale is None:
             mass = (by_kl + by_density) / 2
             variance_mass, spread = 2 * mass, by_kl * variance + 2 * mass * offsets**2
@@ -168,7 +199,9 @@ class Gaussians(nn.Module):
         return float(counts.float().mean())
 
 
-def lossless_tables(mu: Tensor, variance: Tensor, means: Tensor, variances: Tensor) -> Tables:
+def lossless_tables(
+    mu: Tensor, variance: Tensor, means: Tensor, variances: Tensor, present: Tensor | None = None
+) -> Tables:
     """With sums over the d dimensions, and for H over the views too:
 
     KL = ½ Σ ((σ² + (μ − m)²) / v − 1 − ln(σ² / v))
@@ -176,11 +209,20 @@ def lossless_tables(mu: Tensor, variance: Tensor, means: Tensor, variances: Tens
     H  = ½ Σ ln(2πe·σ²)
     """
     log_t = -((mu - means) ** 2 / variances + (2 * math.pi * variances).log()).sum(-1) / 2
-    entropy = (2 * math.pi * math.e * variance).log().sum((1, 2, 3)) / 2
-    return Tables(gaussian_kl(mu, variance, means, variances).sum(-1), log_t, entropy)
+    entropy = silenced((2 * math.pi * math.e * variance[:, :, 0]).log(), present).sum((1, 2)) / 2
+    kl = gaussian_kl(mu, variance, means, variances).sum(-1)
+    return Tables(silenced(kl, present), silenced(log_t, present), entropy)
 
 
-def lossy_tables(mu: Tensor, variance: Tensor, means: Tensor, variances: Tensor, scale: float, floor: float) -> Tables:
+def lossy_tables(
+    mu: Tensor,
+    variance: Tensor,
+    means: Tensor,
+    variances: Tensor,
+    scale: float,
+    floor: float,
+    present: Tensor | None = None,
+) -> Tables:
     """A component's mean and variance share one index, as in equations 54 and 55:
 
     KL = ‖μ − m‖² / s + ½ Σ (r − 1 − ln r),   r = (σ² + f) / (v + f)
@@ -192,4 +234,7 @@ def lossy_tables(mu: Tensor, variance: Tensor, means: Tensor, variances: Tensor,
     ratio = (variance + floor) / (variances + floor)
     log_t = -distance / 2 - dim / 2 * math.log(2 * math.pi * scale)
     entropy = mu.new_full((len(mu),), views * dim / 2 * math.log(math.pi * math.e * scale))
-    return Tables(distance + (ratio - 1 - ratio.log()).sum(-1) / 2, log_t, entropy)
+    if present is not None:
+        entropy = entropy * present.to(entropy.dtype).mean(1)
+    kl = distance + (ratio - 1 - ratio.log()).sum(-1) / 2
+    return Tables(silenced(kl, present), silenced(log_t, present), entropy)

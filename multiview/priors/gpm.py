@@ -93,7 +93,8 @@ class GPMPrior(Regularizer):
     (Sefidgaran, Zaidi and Krasnowski, section 4.1.1 and equation 63); `gaussians.py` defines KL, t and H.
 
     D_est is a loss, and can be negative: it is no description length. The prior has no gradient;
-    call `update` after each step.
+    call `update` after each step. Each method also takes `present`, bool [B, K]. A view that a sample lacks sums out
+    of the prior exactly, with s as it is for all K views.
 
     Arguments:
         classes: C.
@@ -181,31 +182,40 @@ class GPMPrior(Regularizer):
         """v, [C, K, M, d]."""
         return self.gaussians.variances
 
-    def forward(self, mu: Tensor, sigma: Tensor, labels: Tensor) -> Tensor:
-        return self.divergences(mu, sigma, labels).d_est
+    def forward(self, mu: Tensor, sigma: Tensor, labels: Tensor, present: Tensor | None = None) -> Tensor:
+        return self.divergences(mu, sigma, labels, present).d_est
 
-    def divergences(self, mu: Tensor, sigma: Tensor, labels: Tensor) -> Divergences:
-        return self._evaluate(mu, sigma, labels, statistics=False)[0]
+    def divergences(self, mu: Tensor, sigma: Tensor, labels: Tensor, present: Tensor | None = None) -> Divergences:
+        return self._evaluate(mu, sigma, labels, present, statistics=False)[0]
 
-    def assess(self, mu: Tensor, sigma: Tensor, labels: Tensor) -> tuple[Tensor, list[Tensor]]:
-        divergences, update = self._evaluate(mu, sigma, labels, statistics=True)
+    def assess(
+        self, mu: Tensor, sigma: Tensor, labels: Tensor, present: Tensor | None = None
+    ) -> tuple[Tensor, list[Tensor]]:
+        divergences, update = self._evaluate(mu, sigma, labels, present, statistics=True)
         return divergences.d_est, update.flat()
 
-    def _evaluate(self, mu: Tensor, sigma: Tensor, labels: Tensor, statistics: bool) -> tuple[Divergences, Update]:
+    def _evaluate(
+        self, mu: Tensor, sigma: Tensor, labels: Tensor, present: Tensor | None, statistics: bool
+    ) -> tuple[Divergences, Update]:
         _, views, _, dim = self.means.shape
         if not (labels.ndim == 1 and mu.shape == sigma.shape == (len(labels), views, dim)):
             raise InputError(
                 f"need μ and σ [B, {views}, {dim}] and labels [B], got {mu.shape}, {sigma.shape} and {labels.shape}"
             )
+        if present is not None and (present.shape != mu.shape[:2] or present.dtype != torch.bool):
+            raise InputError(f"`present` must be bool [B, {views}], got {present.shape} of {present.dtype}")
         with torch.autocast(mu.device.type, enabled=False):
             mu, sigma = mu.to(self.means.dtype), sigma.to(self.means.dtype)
-            found, weight_sums = couple(self.coupling, *self.gaussians.tables(mu, sigma, labels), labels, statistics)
+            tables = self.gaussians.tables(mu, sigma, labels, present)
+            found, weight_sums = couple(self.coupling, *tables, labels, statistics)
             attentions = found.kl_attention, found.density_attention
-            gaussian_sums = self.gaussians.statistics(mu, sigma, labels, *attentions) if statistics else []
+            gaussian_sums = self.gaussians.statistics(mu, sigma, labels, *attentions, present) if statistics else []
         return found, Update(weight_sums, gaussian_sums)
 
-    def start(self, mu: Tensor, labels: Tensor, generator: torch.Generator | None = None) -> None:
-        self.gaussians.start(mu, labels, chooser(labels, len(self.means), generator))
+    def start(
+        self, mu: Tensor, labels: Tensor, generator: torch.Generator | None = None, present: Tensor | None = None
+    ) -> None:
+        self.gaussians.start(mu, labels, chooser(labels, len(self.means), generator), present)
 
     def move(self, statistics: Sequence[Tensor]) -> None:
         """Move α, m and v toward their targets, each at its rate. A class that the batch lacks stays as it is."""

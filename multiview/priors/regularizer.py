@@ -6,31 +6,45 @@ import torch
 from torch import Tensor, nn
 
 from mdl_tools.divergence import gaussian_kl
-from multiview.priors.gaussians import Gaussians, chooser
+from multiview.absence import silenced
+from multiview.priors.gaussians import Gaussians, chooser, harmless
 
 CDVIB_RATE = 0.05  # a component averages its members over about twenty batches
 
 
-class Regularizer(nn.Module):
-    """A penalty [B] on μ and σ [B, K, d], given labels [B]. This one is 0."""
+def _if_given(present: Tensor | None) -> tuple[Tensor, ...]:
+    """A subclass that is only for complete data need not take `present`."""
+    return () if present is None else (present,)
 
-    def forward(self, mu: Tensor, sigma: Tensor, labels: Tensor) -> Tensor:
+
+class Regularizer(nn.Module):
+    """A penalty [B] on μ and σ [B, K, d], given labels [B]. This one is 0.
+
+    `present` is bool [B, K], or None where every sample has every view. An absent view costs nothing, gets no
+    gradient and moves nothing of its own, whatever its μ and σ hold.
+    """
+
+    def forward(self, mu: Tensor, sigma: Tensor, labels: Tensor, present: Tensor | None = None) -> Tensor:
         return mu.new_zeros(len(mu))
 
-    def start(self, mu: Tensor, labels: Tensor, generator: torch.Generator | None = None) -> None:
+    def start(
+        self, mu: Tensor, labels: Tensor, generator: torch.Generator | None = None, present: Tensor | None = None
+    ) -> None:
         """Place the prior, from one large batch through the untrained encoders."""
 
-    def assess(self, mu: Tensor, sigma: Tensor, labels: Tensor) -> tuple[Tensor, list[Tensor]]:
+    def assess(
+        self, mu: Tensor, sigma: Tensor, labels: Tensor, present: Tensor | None = None
+    ) -> tuple[Tensor, list[Tensor]]:
         """The penalty and the batch's statistics, in one pass. Statistics add up over parts of a batch."""
-        return self(mu, sigma, labels), []
+        return self(mu, sigma, labels, *_if_given(present)), []
 
     def move(self, statistics: Sequence[Tensor]) -> None:
         """Move the prior toward the batch that gave these statistics."""
 
     @torch.no_grad()
-    def update(self, mu: Tensor, sigma: Tensor, labels: Tensor) -> None:
+    def update(self, mu: Tensor, sigma: Tensor, labels: Tensor, present: Tensor | None = None) -> None:
         """Move the prior toward this batch. Call it after each step of the optimizer."""
-        self.move(self.assess(mu, sigma, labels)[1])
+        self.move(self.assess(mu, sigma, labels, *_if_given(present))[1])
 
     def distinct_components(self) -> float | None:
         """How many centres a class has in a view, on average, or None for a prior without centres."""
@@ -40,14 +54,15 @@ class Regularizer(nn.Module):
 class L2(Regularizer):
     """‖μ‖² / 2: a control for what the priors gain by shrinking alone."""
 
-    def forward(self, mu: Tensor, sigma: Tensor, labels: Tensor) -> Tensor:
-        return mu.square().sum((1, 2)) / 2
+    def forward(self, mu: Tensor, sigma: Tensor, labels: Tensor, present: Tensor | None = None) -> Tensor:
+        return silenced(mu, present).square().sum((1, 2)) / 2
 
 
 class VIB(Regularizer):
     """Σ_k KL(N(μ_k, σ_k²) ‖ N(0, I))."""
 
-    def forward(self, mu: Tensor, sigma: Tensor, labels: Tensor) -> Tensor:
+    def forward(self, mu: Tensor, sigma: Tensor, labels: Tensor, present: Tensor | None = None) -> Tensor:
+        mu, sigma = harmless(mu, sigma, present)  # N(0, 1) is the prior itself
         return gaussian_kl(mu, sigma**2, mu.new_zeros(()), mu.new_ones(())).sum((1, 2))
 
 
@@ -58,18 +73,22 @@ class CDVIB(Regularizer):
         super().__init__()
         self.gaussians, self.rate = Gaussians((classes, views, components, dim)), rate
 
-    def forward(self, mu: Tensor, sigma: Tensor, labels: Tensor) -> Tensor:
-        return self.assess(mu, sigma, labels)[0]
+    def forward(self, mu: Tensor, sigma: Tensor, labels: Tensor, present: Tensor | None = None) -> Tensor:
+        return self.assess(mu, sigma, labels, present)[0]
 
-    def start(self, mu: Tensor, labels: Tensor, generator: torch.Generator | None = None) -> None:
-        self.gaussians.start(mu, labels, chooser(labels, len(self.gaussians.means), generator))
+    def start(
+        self, mu: Tensor, labels: Tensor, generator: torch.Generator | None = None, present: Tensor | None = None
+    ) -> None:
+        self.gaussians.start(mu, labels, chooser(labels, len(self.gaussians.means), generator), present)
 
-    def assess(self, mu: Tensor, sigma: Tensor, labels: Tensor) -> tuple[Tensor, list[Tensor]]:
-        kl = self.gaussians.tables(mu, sigma, labels).kl
+    def assess(
+        self, mu: Tensor, sigma: Tensor, labels: Tensor, present: Tensor | None = None
+    ) -> tuple[Tensor, list[Tensor]]:
+        kl = self.gaussians.tables(mu, sigma, labels, present).kl
         least, nearest = kl.min(2, keepdim=True)
         members = (nearest == torch.arange(kl.shape[2], device=kl.device)).to(kl.dtype)
         # With no density attention, the lossless statistics are the members' mean, and their variance about it.
-        statistics = self.gaussians.statistics(mu, sigma, labels, members, torch.zeros_like(members))
+        statistics = self.gaussians.statistics(mu, sigma, labels, members, torch.zeros_like(members), present)
         return least.sum((1, 2)), statistics
 
     def move(self, statistics: Sequence[Tensor]) -> None:

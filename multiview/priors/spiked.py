@@ -5,7 +5,9 @@ from torch import Tensor, nn
 
 from mdl_tools.divergence import spiked_kl
 from mdl_tools.errors import require_interval, require_positive
+from multiview.absence import silenced
 from multiview.limits import require_prior_size
+from multiview.priors.gaussians import harmless
 from multiview.priors.regularizer import Regularizer
 
 GAIN = 10.0  # lets the prior move further than Adam's steps would take it
@@ -38,5 +40,7 @@ class SpikedPrior(Regularizer):
         """ν, [C, K, d]."""
         return (self.threshold + self.bound) / 2 + GAIN * self.offsets * self.deviations
 
-    def forward(self, mu: Tensor, sigma: Tensor, labels: Tensor) -> Tensor:
-        return spiked_kl(mu, sigma, self.means[labels], self.deviations[labels], self.threshold, self.bound).sum((1, 2))
+    def forward(self, mu: Tensor, sigma: Tensor, labels: Tensor, present: Tensor | None = None) -> Tensor:
+        mu, sigma = harmless(mu, sigma, present)
+        kl = spiked_kl(mu, sigma, self.means[labels], self.deviations[labels], self.threshold, self.bound)
+        return silenced(kl, present).sum((1, 2))

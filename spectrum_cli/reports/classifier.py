@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from multiview.attention import Attended
 from multiview.measurement import ClassifierReport
 from multiview.schedule import START_SAMPLES
 from spectrum_cli.output import Block, Plot, Table, Text, number, upper
@@ -17,6 +18,13 @@ if TYPE_CHECKING:
 
 SHOWN_PATTERNS = 40
 SHOWN_CLASSES = 100  # past as many, their names could not be read
+ATTENTION_VIEWS, ATTENTION_CLASSES, ATTENTION_SAMPLES = 8, 10, 24  # the most that its figure shows; samples of a class
+COLOURS = 10  # in matplotlib's cycle
+ATTENTION_CAPTION = (
+    "The attention γ. Each thin column is a training sample, and its colours are the shares that the components of "
+    "its class take of it. Flat bands mean that all samples of a class are treated alike, so that the mixture does "
+    "the work of one Gaussian. Blocks of different colours mean that the components have divided the class."
+)
 CAVEAT = (
     "These bounds need held-out latents, so they explain a gap, and do not predict one. One run stands in "
     "for an expectation. A vacuous bound allows an error no better than guessing."
@@ -50,8 +58,8 @@ def _ranking(reports: Sequence[ClassifierReport]) -> Table:
 def _one(report: ClassifierReport) -> list[Block]:
     summary = (
         f"{report.path} has a pattern code of {number(report.patterns.class_code_bits)} bits given the class, "
-        f"with {report.patterns.count:,} patterns. Its test accuracy is {report.accuracy.test:.4f}, "
-        f"and its gap {report.gap:.4f}."
+        f"with {report.patterns.count:,} patterns. It has a test accuracy of {report.accuracy.test:.4f}, "
+        f"and a gap of {report.gap:.4f}."
     )
     names = [f"{k}: {view.name}" for k, view in enumerate(report.views, 1)]
     examples = dict(zip(names, report.evidence.examples, strict=True))
@@ -61,6 +69,7 @@ def _one(report: ClassifierReport) -> list[Block]:
         *map(Text, report.notes),
         _figures(report),
         _views(report),
+        *_attention(report),
         _bounds(report),
         Text(CAVEAT),
         Plot("views", "The views of a few training samples.", lambda: sample_rows(examples)),
@@ -91,11 +100,66 @@ def _figures(report: ClassifierReport) -> Table:
 
 
 def _views(report: ClassifierReport) -> Table:
+    views = report.views
+    columns = {
+        "view": [view.name for view in views],
+        "pattern code, bits": [number(view.patterns.class_code_bits) for view in views],
+        "patterns": [f"{view.patterns.count:,}" for view in views],
+        "dominant ratio": [number(view.patterns.dominant_ratio) for view in views],
+        "entropy, bits": [number(view.patterns.entropy_bits) for view in views],
+    }
+    if len(views) > 1:
+        columns["test accuracy without it"] = [number(view.accuracy_without, ".4f") for view in views]
+        columns["with it alone"] = [number(view.accuracy_alone, ".4f") for view in views]
+    if any(view.train_absent or view.test_absent for view in views):
+        columns["absent: train, test"] = [f"{view.train_absent:.1%}, {view.test_absent:.1%}" for view in views]
+    return Table("Each view", list(columns), list(zip(*columns.values(), strict=True)))
+
+
+def _attention(report: ClassifierReport) -> list[Block]:
+    attended = report.evidence.attended
+    if attended is None or attended.gamma.shape[2] == 1:
+        return []
+    components = attended.gamma.shape[2]
     rows = [
-        [v.name, f"{v.patterns.count:,}", number(v.patterns.dominant_ratio), number(v.patterns.entropy_bits)]
-        for v in report.views
+        [view.name, f"{view.attention.components_used:.2f}", f"{view.attention.information_bits:.3f}"]
+        for view in report.views
+        if view.attention
     ]
-    return Table("Each view", ["view", "patterns", "dominant ratio", "entropy, bits"], rows)
+    title = (
+        f"The attention γ, on {len(attended.labels):,} training samples. "
+        "At 0 bits, the components treat all samples of a class alike"
+    )
+    header = ["view", f"components used, of {components}", f"bits about the sample, of {math.log2(components):.2f}"]
+    return [Table(title, header, rows), Plot("attention", ATTENTION_CAPTION, lambda: _shares(report, attended))]
+
+
+def _shares(report: ClassifierReport, attended: Attended) -> "Figure":
+    """For each view, γ as stacked bars: class after class, and within one by the component that attends most."""
+    from matplotlib.patches import Patch
+
+    views, classes = report.views[:ATTENTION_VIEWS], attended.labels.unique()[:ATTENTION_CLASSES].tolist()
+    figure, axes = panels(1, len(views))
+    figure.set_size_inches(8, 1.1 + 0.9 * len(views))
+    colours = [f"C{j}" for j in range(attended.gamma.shape[2])]
+    for k, (view, axis) in enumerate(zip(views, axes, strict=True)):
+        gamma, labels = attended.of_view(k)
+        for place, label in enumerate(classes):
+            shares = gamma[labels == label][:ATTENTION_SAMPLES]
+            if len(shares):
+                largest, favourite = shares.max(1)
+                shares = shares[(2 * favourite - largest).argsort()]
+                edges = torch.linspace(place - 0.46, place + 0.46, len(shares) + 1)
+                steps = torch.cat([shares, shares[-1:]]).T  # the last edge needs a value too
+                axis.stackplot(edges.numpy(), steps.numpy(), colors=colours, step="post", linewidth=0)
+        axis.set(xlim=(-0.5, len(classes) - 0.5), ylim=(0, 1), xticks=[], yticks=[0, 1])
+        axis.set_ylabel(f"γ in view {k + 1}\n{literal(view.name)}", fontsize=8)
+    axes[-1].set_xticks(range(len(classes)), [literal(report.classes[label]) for label in classes], fontsize=8)
+    some = f" ({len(classes)} of {len(report.classes):,})" if len(classes) < len(report.classes) else ""
+    axes[-1].set_xlabel(f"samples, by class{some}")
+    keys = [Patch(color=colour, label=f"component {j}") for j, colour in enumerate(colours[:COLOURS], 1)]
+    figure.legend(handles=keys, loc="outside upper center", ncols=5, frameon=False, fontsize=8)
+    return figure
 
 
 def _bounds(report: ClassifierReport) -> Table:

@@ -84,3 +84,21 @@ def test_each_process_needs_only_its_own_file(cli, launch, tmp_path, digits):
     np.savez(tmp_path / "own2.npz", x_train=1 - features[:, 20:])
     assert exit_codes(launch(3, *options)) == [2] * 3
     assert "the data differs" in (tmp_path / "2.log").read_text()
+
+
+@pytest.mark.parametrize(("parallel", "processes", "data"), [("data", 2, "all"), ("views", 4, "own{rank}")])
+def test_absent_views_and_view_dropout_train_as_in_one_process(
+    cli, launch, tmp_path, digits, parallel, processes, data
+):
+    labels, views = digits.train.labels.numpy(), np.split(digits.train.samples.flatten(1).numpy().copy(), [20, 40], 1)
+    for k, view in enumerate(views[:2]):  # the last client has every sample
+        view[np.random.default_rng(k).random(len(view)) < 0.4] = np.nan
+    np.savez(tmp_path / "all.npz", y_train=labels, **{f"x_train_{k}": view for k, view in enumerate(views)})
+    for rank, arrays in enumerate([{"y_train": labels}, *({"x_train": view} for view in views)]):
+        np.savez(tmp_path / f"own{rank}.npz", **arrays)
+    options = ["--epochs", 2, "--view-dropout", 0.3, "--label-smoothing", 0.1]
+    assert cli(*TRAIN, *options, "--data", tmp_path / "all.npz", "--out", tmp_path / "one").code == 0
+    options += ["--data", tmp_path / f"{data}.npz", "--parallel", parallel, "--out", tmp_path / "run"]
+    assert exit_codes(launch(processes, *options)) == [0] * processes
+    assert parallel == "data" or cli("merge", tmp_path / "run").code == 0
+    assert_alike(tmp_path / "one", tmp_path / "run")
