@@ -117,7 +117,7 @@ class EncodedRun:
     ) -> None:
         self.checkpoint, place = load_checkpoint(path, "classifier"), pick_device(device)
         self.model = model = Classifier.from_checkpoint(self.checkpoint, encoders).to(place)
-        self.dataset = dataset = reload_data(self.checkpoint, data)
+        self.dataset = dataset = reload_data(self.checkpoint, data).loaded()
         config, (on_train, on_test) = model.config, parts(observer, 2)
         values = (len(dataset.train) + len(dataset.held_out)) * len(model.shapes) * config.latent_dim
         limits.require_values(values, "the latents (N·K·d)", "measure a part of the data", limits.MAX_LATENT_VALUES)

@@ -33,7 +33,8 @@ def train(
     Arguments:
         config: The options of `train-multiview`.
         observer: Hears of the progress.
-        data: `Samples`, or a pair (train, test) of them, to train on. `config.data` is then only their name.
+        data: (x, y), a torch Dataset or `Samples`, or a pair (train, test) of them, to train on. An x is an array, a
+            tensor or a list of views. `config.data` is then only their name.
         encoders: Your own networks, in place of `config.encoder`: a module or MODULE:FACTORY for all views, or a list
             with one for each view, where None is our default. Each maps a batch of its view to features of any
             width. Every view trains a copy, which starts from the weights as given.
@@ -44,7 +45,9 @@ def train(
         return {"data": data_parallel, "views": view_parallel}[config.parallel].train(config, observer, data, encoders)
     device = pick_device(config.device)
     store = Store(config, kind="classifier")  # its config holds a resumed run's own defaults
-    return run(lambda dataset: ClassifierTask(store.config, dataset, device, None, encoders), store, observer, data)
+    return run(
+        lambda dataset: ClassifierTask(store.config, dataset.loaded(), device, None, encoders), store, observer, data
+    )
 
 
 def _with_encoders(config: MultiviewConfig, encoders: Encoders | None) -> tuple[MultiviewConfig, Encoders | None]:
@@ -65,7 +68,7 @@ def estimate_seconds(config: MultiviewConfig) -> float:
     config, encoders = _with_encoders(config, None)
     dataset = training_data(load_data(config), config)
     samples = round(len(dataset.train) * (1 - config.validation))
-    few = dataset.subset(min(len(dataset.train), 2 * config.batch_size), seed=0)
+    few = dataset.subset(min(len(dataset.train), 2 * config.batch_size), seed=0).loaded()
     task, seconds = ClassifierTask(config, few, pick_device(config.device), encoders=encoders), []
     with torch.random.fork_rng(devices=[]):
         for _ in range(TIMED_STEPS):

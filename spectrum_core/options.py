@@ -1,11 +1,12 @@
 """Options, declared once. The command line and the checkpoints are both made from them."""
 
 import functools
+import os
 import re
 import typing
 from dataclasses import MISSING, dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 from mdl_tools.criteria import Options
 from mdl_tools.errors import require, require_choice, require_positive
@@ -13,6 +14,7 @@ from mdl_tools.errors import require, require_choice, require_positive
 NETWORKS = ("encoder", "decoder")  # the options that may name a user's code
 OWN = "own"  # what a checkpoint holds in place of such a name
 FACTORY_FORM = "MODULE:FACTORY, as in networks:make for the function make in networks.py"
+MEMORY_LIMIT = 1.0  # in GB: CIFAR-10 fits, even as floats, and ten times CIFAR-10 does not
 
 AnyOptions = TypeVar("AnyOptions", bound=Options)
 
@@ -79,8 +81,18 @@ class ReadingOptions(Options):
     """Where the labels are: a table's column, a .mat file's variable, or a file."""
     sources: tuple[str, ...] | None = None
     """The views to read, by name: files or folders inside --data, or the views of an .npz or .mat file."""
+    memory_limit: float = circumstance(MEMORY_LIMIT)
+    """In GB. Larger .npy files and image folders stay on disk, and are read by the batch."""
 
     def __post_init__(self) -> None:
+        # A program may give a path, a list, or one name.
+        if self.label is not None:
+            object.__setattr__(self, "label", str(self.label))
+        if self.sources is not None:
+            sources = [self.sources] if isinstance(self.sources, str | os.PathLike) else self.sources
+            object.__setattr__(self, "sources", tuple(str(name).rstrip("/") for name in sources))
+            require(0 < len(sources) == len(set(self.sources)), "--sources takes one name for each view, each once")
+        require(self.memory_limit >= 0, f"--memory-limit takes a size in GB, got {self.memory_limit}")
         for name, choices in _choices(typing.cast(type, type(self))).items():
             if getattr(self, name) is not None:
                 require_choice(name, getattr(self, name), choices)
@@ -100,11 +112,13 @@ def _choices(options: type) -> dict[str, tuple[object, ...]]:
 @dataclass(frozen=True, kw_only=True)
 class DataOptions(ReadingOptions):
     data: str = circumstance()
-    """digits, cifar10, cifar100, usps, an .npz file or an image folder."""
+    """digits, mnist, fashion-mnist, cifar10, cifar100 or usps; an .npz, .npy, .mat, .csv or .tsv file; or a folder."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunConfig(DataOptions):
+    needs_labels: ClassVar[bool] = True  # whether labels that are no classes stop the run
+
     out: Path = circumstance()
     """The folder for ckpt.pt."""
     seed: int = 0

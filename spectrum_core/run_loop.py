@@ -60,6 +60,14 @@ class Task(Protocol):
     def load_state_dict(self, state: dict[str, Any]) -> None: ...
 
 
+def data_of_run(config: RunConfig, data: Data | None = None) -> Dataset:
+    """What `config.data` names, or else a program's own `data`, of which that is only the name."""
+    if data is None:
+        return load_data(config, needs_labels=config.needs_labels)
+    given = as_dataset(data, str(config.data), options=config, needs_labels=config.needs_labels)
+    return replace(given, from_python=True)
+
+
 def training_data(dataset: Dataset, config: RunConfig) -> Dataset:
     """The splits that a run sees: with a test split, and no more training samples than it asks for."""
     return dataset.with_test_split().subset(config.train_size, config.seed)
@@ -75,25 +83,29 @@ def run(make_task: Callable[[Dataset], Task], store: Store, observer: Observer, 
     with store.claimed(reads_files=data is None):
         earlier = store.resume(observer)
         config = store.config
-        source = load_data(config) if data is None else replace(as_dataset(data, str(config.data)), from_python=True)
-        dataset = training_data(source, config)
+        dataset = training_data(data_of_run(config, data), config)
         record = dataset.record()
         if earlier:
             store.require_same_data(earlier, record)
         if earlier and earlier.finished:
             observer.note(f"{store.path} is already finished.")
             return store.path
-        for note in dataset.notes:
+        for note in (*dataset.notes, dataset.summary()):
             observer.note(note)
         with torch.random.fork_rng(devices=[]):
             train_task(make_task(dataset), store, earlier, record, observer)
     return store.path
 
 
-def finished_before(config: RunConfig, read: Callable[[DataOptions], Dataset] = load_data) -> bool:
+def read_for_any_run(options: DataOptions) -> Dataset:
+    """Labels that only a classifier would refuse are left for its run to refuse."""
+    return load_data(options, needs_labels=False)
+
+
+def finished_before(config: RunConfig, read: Callable[[DataOptions], Dataset] = read_for_any_run) -> bool:
     """Whether `config.out` holds this very run, finished. Other options, other data or missing data are refused.
 
-    To ask about many runs and read their data once, pass `functools.lru_cache(1)(load_data)` as `read`.
+    To ask about many runs and read their data once, pass `functools.lru_cache(1)(read_for_any_run)` as `read`.
     """
     store = Store(config)
     earlier = store.resume(Observer())

@@ -63,7 +63,7 @@ def unseen_samples(
 
 
 def _read(checkpoint: Checkpoint, data: Data) -> Dataset:
-    dataset = as_dataset(data, shape=checkpoint.data["shapes"][0])
+    dataset = as_dataset(data, trained=checkpoint).loaded()
     dataset.require_shapes(checkpoint.data["shapes"])
     return dataset
 

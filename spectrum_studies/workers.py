@@ -15,12 +15,11 @@ from typing import Any
 import torch
 
 from mdl_tools.errors import InputError, require_positive
-from spectrum_core.data import load_data
 from spectrum_core.devices import fault_of, pick_device
 from spectrum_core.failures import fallbacks_told, warn_of_fallback
 from spectrum_core.observer import Observer
 from spectrum_core.options import RunConfig
-from spectrum_core.run_loop import finished_before
+from spectrum_core.run_loop import finished_before, read_for_any_run
 from spectrum_core.store import Store
 from spectrum_studies.kinds import kind_trained_by
 
@@ -74,7 +73,7 @@ def sweep(
 
 def unfinished(configs: Sequence[RunConfig], result: SweepResult) -> list[RunConfig]:
     """The runs to train. The others go into `result`: as finished, or as failed where they cannot be resumed."""
-    waiting, read_once = [], functools.lru_cache(1)(load_data)
+    waiting, read_once = [], functools.lru_cache(1)(read_for_any_run)
     for config in configs:
         try:
             started = Store(config).earlier() is not None

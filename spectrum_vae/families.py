@@ -35,7 +35,8 @@ def train(
     """Train, or resume, and return the checkpoint's path.
 
     Arguments:
-        data: `Samples`, or a pair (train, test) of them. With it, the configuration's `data` is only a name.
+        data: An array, a tensor, a torch Dataset or `Samples`, or a pair (train, test) of them. With it, the
+            configuration's `data` is only a name.
         encoder: Your own module from samples to codes [N, r], or MODULE:FACTORY. A copy of it is trained.
         decoder: Your own, from codes to samples. With either, the model is the neural one.
     """
@@ -48,6 +49,7 @@ def train(
     sources = {role: (named | given).get(role) for role in own_roles(vars(store.config))}
 
     def make_task(dataset: Dataset) -> Task:
+        dataset = dataset.loaded()
         if sources:
             return OwnTask(store.config, dataset.train, device, heard, sources)
         return TASKS[config.model](store.config, dataset.train, device, heard)

@@ -171,7 +171,7 @@ def measure_autoencoder(
     """
     require_autoencoder(model)
     epsilon, criteria = epsilon_for(model, epsilon), criteria or Criteria()
-    dataset = as_dataset(data).with_test_split()
+    dataset = as_dataset(data, needs_labels=False).with_test_split().loaded()
     on_train, on_test, on_bits, on_page = stages(observer, 4, 1, 4, 3 if evidence else 0)
     with evaluating(model):
         decoder = faithful_decoder(model, dataset.train.samples, epsilon)

@@ -1,7 +1,7 @@
 """The options of `train-vae`."""
 
 from dataclasses import dataclass, fields, replace
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from mdl_tools.criteria import Criteria
 from mdl_tools.errors import require, require_interval, require_non_negative, require_positive
@@ -24,6 +24,8 @@ def require_epsilon(epsilon: float | None) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class VAEConfig(Criteria, RunConfig):
+    needs_labels: ClassVar[bool] = False
+
     model: Literal["box", "neural"] = "box"
     """box: a rotated and clipped PCA. neural: an encoder network, with patterns that differ in kind."""
     epsilon: float | None = None

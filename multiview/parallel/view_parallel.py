@@ -16,10 +16,12 @@ from multiview.parallel.parts import PartStore
 from multiview.parallel.roles import Client, Link, Server
 from multiview.schedule import Schedule
 from multiview.views import sources_of
-from spectrum_core.data import Data, Dataset, Split, as_dataset, load_data
+from spectrum_core.data import Data, Dataset, Split, load_data
 from spectrum_core.data.arrays import from_arrays, read_npz
-from spectrum_core.data.values import read_view_with_gaps
-from spectrum_core.run_loop import Observer, train_task, training_data
+from spectrum_core.data.dataset import CLASSES_SHOWN
+from spectrum_core.data.request import listed
+from spectrum_core.data.values import read_views
+from spectrum_core.run_loop import Observer, data_of_run, train_task, training_data
 
 OWN_FILE = "{rank}"  # in --data: each process reads a file of its own
 
@@ -33,10 +35,7 @@ def train(
         earlier = store.resume(Observer() if rank else observer)
         config = store.config
         own_files = data is None and OWN_FILE in str(config.data)
-        if data is None:
-            dataset = _own_data(config, rank)
-        else:
-            dataset = replace(as_dataset(data, str(config.data)), from_python=True)
+        dataset = (_own_data(config, rank) if data is None else data_of_run(config, data)).loaded()
         found = len(config.view_names) or (views if own_files else len(dataset.view_names))
         require(
             found == views > 0, f"{found} views need {found + 1} processes, one of them the server; got {views + 1}"
@@ -53,6 +52,7 @@ def train(
                 client = _client(config, dataset, rank - 1, views, device, encoders)
                 train_task(client, store, earlier, record, Observer())
             else:
+                observer.note(f"Found the classes {listed(dataset.classes, CLASSES_SHOWN)}.")
                 server = _server(config, dataset, views, device)
                 train_task(server, store, earlier, record, observer)
                 observer.note(
@@ -83,7 +83,7 @@ def _view_with_gaps(own: MultiviewConfig) -> Dataset | None:
     keys = [key for key in arrays if key.startswith("x_train")]
     if len(keys) != 1 or not any(array.dtype.kind == "f" and np.isnan(array).any() for array in arrays.values()):
         return None
-    view = read_view_with_gaps(keys[0], arrays[keys[0]], own)
+    (view,) = read_views({keys[0]: arrays[keys[0]]}, own, gaps=True)
     train = Split((view.samples,), None, present=None if view.present is None else view.present[:, None])
     return Dataset(str(path.resolve()), train, None, classes=(), view_names=("",), layout=view.layout)
 

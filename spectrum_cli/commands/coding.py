@@ -26,13 +26,16 @@ MOST_PNG_CHANNELS = 4
 
 def compress(options: Compress) -> None:
     require_epsilon(options.epsilon)
-    require_apart(options.out, chain([checkpoint_file(options.checkpoint)], files_of(options.data, options.data_root)))
+    require_apart(
+        options.out,
+        chain([checkpoint_file(options.checkpoint)], files_of(options.data, options.data_root, options.label)),
+    )
     require(not options.out.is_dir(), f"--out {options.out} is a folder; name a file, as in --out test.smdl")
     with claimed(options.out), progress_bar("Compressing") as observer:
         _require_free(options.out, options.overwrite)
         model = _model(options)
-        dataset = load_data(options, model.shape)
-        dataset = dataset.with_test_split() if options.split else dataset
+        dataset = load_data(options, for_training=False, trained=load_checkpoint(options.checkpoint))
+        dataset = dataset.with_test_split() if options.split and not dataset.only_test else dataset
         for note in dataset.notes:
             observer.note(note)
         split = _chosen_split(dataset, options.split)

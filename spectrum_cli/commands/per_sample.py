@@ -12,7 +12,7 @@ from spectrum_cli import output
 from spectrum_cli.options import Encode, PerSample, Predict
 from spectrum_cli.progress import progress_bar
 from spectrum_core.checkpoint import checkpoint_file, load_checkpoint
-from spectrum_core.data.sources import files_of
+from spectrum_core.data.sources import files_of, remembered_options
 from spectrum_core.files import claimed, require_apart
 from spectrum_core.observer import Observer
 from spectrum_core.options import DataOptions
@@ -54,15 +54,17 @@ def _training_data(options: Encode) -> DataOptions | None:
     """It is read as it was in training."""
     if options.training_data is None:
         return None
-    return DataOptions.from_values(load_checkpoint(options.checkpoint).config | {"data": options.training_data})
+    return remembered_options(load_checkpoint(options.checkpoint), options.training_data)
 
 
 @contextmanager
 def _writing(options: PerSample, label: str, training_data: str | None = None) -> Iterator[Observer]:
     out = options.out
     require(out.suffix.lower() in (".npz", ".csv") and not out.is_dir(), "--out takes a file that ends in .csv or .npz")
-    sources = options.data, training_data or load_checkpoint(options.checkpoint).data["source"]
-    data_files = (files_of(source, options.data_root) for source in sources)
+    record = load_checkpoint(options.checkpoint).data
+    labels = (record.get("reading") or {}).get("label")
+    sources = (options.data, options.label or labels), (training_data or record["source"], labels)
+    data_files = (files_of(source, options.data_root, its_label) for source, its_label in sources)
     require_apart(out, chain([checkpoint_file(options.checkpoint)], *data_files))
     with claimed(out), progress_bar(label) as observer:
         require(options.overwrite or not out.exists(), f"{out} already exists; add --overwrite to replace it")

@@ -1,6 +1,19 @@
-"""The one data path: named sets, `.npz` files, image folders and a program's own `Samples`, for every command."""
+"""The one data path, for every command: named sets, files, folders and a program's own objects."""
 
+from spectrum_core.data.batching import ReadAhead, batches
 from spectrum_core.data.dataset import Dataset, Split, as_float
+from spectrum_core.data.lazy import LazyView
 from spectrum_core.data.sources import Data, as_dataset, load_data, reload_data
 
-__all__ = ["Data", "Dataset", "Split", "as_dataset", "as_float", "load_data", "reload_data"]
+__all__ = [
+    "Data",
+    "Dataset",
+    "LazyView",
+    "ReadAhead",
+    "Split",
+    "as_dataset",
+    "as_float",
+    "batches",
+    "load_data",
+    "reload_data",
+]

@@ -1,71 +1,50 @@
-"""Named arrays, as users save them, checked and turned into a `Dataset`."""
+"""Named arrays, as users save them, checked and turned into a `Dataset`. Every format ends here."""
 
 import math
-import re
-import zipfile
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from mdl_tools.errors import require
+from spectrum_core.data.array_files import read_archive, require_archive_size
 from spectrum_core.data.dataset import Dataset, Split, require_size
-from spectrum_core.data.labels import read_labels
+from spectrum_core.data.keys import KEY, WANTED
+from spectrum_core.data.labels import lookalikes, read_labels, usable_labels
+from spectrum_core.data.lazy import chunks_of
 from spectrum_core.data.rounding import side_by_side
-from spectrum_core.data.values import View, presence, read_view, read_view_with_gaps
-from spectrum_core.failures import reading
+from spectrum_core.data.values import View, fits_in_memory, presence, read_views, require_samples
 from spectrum_core.options import ReadingOptions
 
-WANTED = "x_train, and optionally y_train, x_test and y_test; or x_train_NAME and x_test_NAME for each view"
-KEY = re.compile(r"x_(train|test)(_.+)?|y_(train|test)|classes", re.IGNORECASE)
+__all__ = ["KEY", "WANTED", "from_arrays", "read_npz", "require_archive_size", "without_test_labels"]
+
 NEARLY_BLACK = 32  # 8-bit images that never reach this were probably counted to another white, such as 1 or 16
 
 
 def read_npz(path: Path, needed: str | tuple[str, ...] = "x_train") -> dict[str, np.ndarray]:
-    """The arrays that we use, under lower-case keys. Their size is checked before any is read."""
-    with reading(path, f"{path} is not a whole .npz file; save it with numpy.savez"):
-        with zipfile.ZipFile(path) as archive:
-            members = {name.removesuffix(".npy"): name for name in archive.namelist()}
-            keys = [key for key in members if KEY.fullmatch(key)]
-            require(
-                any(key.lower().startswith(needed) for key in keys),
-                f"{path} has the keys {', '.join(list(members)[:12]) or '(none)'}; wanted are {WANTED}",
-            )
-            require(len({k.lower() for k in keys}) == len(keys), f"{path} has keys that differ only in case")
-            require_size(sum(_claimed_values(archive, members[key]) for key in keys), str(path))
-        with np.load(path, allow_pickle=False) as arrays:
-            return {key.lower(): arrays[key] for key in keys}
+    """The arrays that we use, under lower-case keys."""
+    return read_archive(path, needed).arrays
 
 
-def require_archive_size(path: Path) -> None:
-    """Refuse an `.npz` whose arrays are too large, before any is read."""
-    with zipfile.ZipFile(path) as archive:
-        require_size(sum(_claimed_values(archive, name) for name in archive.namelist()), str(path))
-
-
-def _claimed_values(archive: zipfile.ZipFile, name: str) -> int:
-    """An array's size, from its header. A value wider than 8 bytes, such as a string, counts as several."""
-    npy = np.lib.format
-    with archive.open(name) as member:
-        read_header = npy.read_array_header_1_0 if npy.read_magic(member) == (1, 0) else npy.read_array_header_2_0
-        shape, _, dtype = read_header(member)
-    require(
-        not dtype.hasobject,
-        f"{name.removesuffix('.npy')} holds Python objects; save it as numbers, or with .astype(str)",
-    )
-    return math.prod(shape) * math.ceil(dtype.itemsize / 8)
-
-
-def from_arrays(arrays: dict[str, np.ndarray], source: str, options: ReadingOptions) -> Dataset:
+def from_arrays(
+    arrays: Mapping[str, Any], source: str, options: ReadingOptions, *, needs_labels: bool = True
+) -> Dataset:
     """`arrays` has the keys that `read_npz` gives, and may name the samples under `names_train` and `names_test`.
 
-    A view's suffix is "_NAME", or "" where there is only one.
+    A view's suffix is "_NAME", or "" where there is only one. Mapped arrays and `StoredArray`s past the memory limit
+    stay unread. Without `needs_labels`, labels that are no classes get a note in place of an error.
     """
     suffixes = [key.removeprefix("x_train") for key in arrays if key.startswith("x_train")]
     has_test = any(key.startswith(("x_test", "y_test")) for key in arrays)
-    train = _read_views(arrays, "train", suffixes, source, options)
-    test = _read_views(arrays, "test", suffixes, source, options) if has_test else None
+    samples = [array for key, array in arrays.items() if key.startswith("x_")]
+    whole = all(type(array) is np.ndarray for array in samples) or fits_in_memory(samples, options)
+    if whole:
+        require_size(sum(math.prod(array.shape) for array in samples), source)
+    train = _read_views(arrays, "train", suffixes, source, options, whole)
+    test = _read_views(arrays, "test", suffixes, source, options, whole) if has_test else None
     for suffix, seen, unseen in zip(suffixes, train, test or train, strict=True):
         shapes = list(seen.samples.shape[1:]), list(unseen.samples.shape[1:])
         require(
@@ -74,9 +53,9 @@ def from_arrays(arrays: dict[str, np.ndarray], source: str, options: ReadingOpti
     notes = [
         f"x_train{suffix} is nearly black; if 255 is not its white, give --pixel-range."
         for suffix, view in zip(suffixes, train, strict=True)
-        if view.samples.dtype == torch.uint8 and 0 < view.samples.max() < NEARLY_BLACK
+        if _is_nearly_black(view.samples)
     ]
-    labels, classes = read_labels(arrays)
+    labels, classes, left_out = (*read_labels(arrays), []) if needs_labels else usable_labels(arrays)
     dataset = Dataset(
         source=source,
         train=_split(train, labels.get("train"), arrays.get("names_train"), "x_train"),
@@ -84,28 +63,38 @@ def from_arrays(arrays: dict[str, np.ndarray], source: str, options: ReadingOpti
         classes=classes,
         view_names=tuple(suffix.removeprefix("_") for suffix in suffixes),
         layout=train[0].layout,
-        notes=tuple(notes),
+        notes=(*notes, *left_out, *lookalikes(classes)),
     )
     return dataset.with_absence_noted()
 
 
 def _read_views(
-    arrays: dict[str, np.ndarray], split: str, suffixes: list[str], source: str, options: ReadingOptions
+    arrays: Mapping[str, Any], split: str, suffixes: list[str], source: str, options: ReadingOptions, whole: bool
 ) -> list[View]:
     """One split's views, whose rows pair up with each other and with its labels."""
     keys = [f"x_{split}{suffix}" for suffix in suffixes]
     for key in keys:
         require(key in arrays, f"{source} has the keys {', '.join(arrays)}; {key} is missing")
-    read = read_view_with_gaps if len(keys) > 1 else read_view
-    views = [read(key, arrays[key], options) for key in keys]
+        require_samples(key, arrays[key])
     wanted = len(arrays[keys[0]])
     for key in [*keys, f"y_{split}"]:
-        rows = len(np.atleast_1d(arrays[key])) if key in arrays else wanted
+        rows = (*np.shape(arrays[key]), 1)[0] if key in arrays else wanted
         require(
             rows == wanted,
             f"{key} has {rows} rows and {keys[0]} has {wanted}: index {min(rows, wanted)} has no partner",
         )
-    return views
+    return read_views({key: arrays[key] for key in keys}, options, whole=whole, gaps=len(keys) > 1)
+
+
+def _is_nearly_black(samples: Tensor) -> bool:
+    if samples.dtype != torch.uint8:
+        return False
+    brightest = 0
+    for chunk in chunks_of(samples):
+        brightest = max(brightest, int(chunk.max()))
+        if brightest >= NEARLY_BLACK:
+            return False
+    return brightest > 0
 
 
 def _split(views: list[View], labels: Tensor | None, names: np.ndarray | None, what: str) -> Split:
@@ -123,4 +112,5 @@ def without_test_labels(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     kept = {key: array for key, array in arrays.items() if key != "y_test"}
     if any(key.startswith("x_train") for key in kept):
         return kept
-    return {key.replace("x_test", "x_train", 1): array for key, array in kept.items() if key.startswith("x_test")}
+    tested = {key: array for key, array in kept.items() if key.startswith(("x_test", "names_test"))}
+    return {key.replace("_test", "_train", 1): array for key, array in tested.items()}

@@ -1,26 +1,28 @@
 """Data in the form that training and measuring take, and the seeded splits of it."""
 
 import hashlib
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from mdl_tools.errors import InputError, require
+from spectrum_core.data.lazy import CPU, LazyView, chunks_of
+from spectrum_core.data.request import listed
 from spectrum_core.samples import Batch
 
-MAX_VALUES = 2**31  # in a data set or a coded file: 8 GiB as float32
+MAX_VALUES = 2**31  # in a data set that is held in memory, or a coded file: 8 GiB as float32
 TEST_SHARE = 0.2
+CLASSES_SHOWN = 100
 
 
-def require_size(values: int, what: str) -> None:
-    require(
-        values <= MAX_VALUES,
-        f"{what} holds {values:,} values, past the limit of {MAX_VALUES:,}; split the data into smaller parts",
-    )
+def require_size(values: int, what: str, remedy: str = "split the data into smaller parts") -> None:
+    require(values <= MAX_VALUES, f"{what} holds {values:,} values, past the limit of {MAX_VALUES:,}; {remedy}")
 
 
 def as_float(samples: Tensor) -> Tensor:
@@ -30,7 +32,11 @@ def as_float(samples: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Split:
-    """Samples in memory. It fulfils the `Samples` contract."""
+    """Samples, in memory or read by the batch. It fulfils the `Samples` contract.
+
+    Where `in_memory` is false, each view is a `LazyView` in place of a tensor, and so is `samples`. Indexing the split,
+    `divide` and `to` then read nothing, and `take` reads. The labels, `rounding` and `present` are always tensors.
+    """
 
     views: tuple[Tensor, ...]  # each is images [N, C, H, W], or features [N, F]
     labels: Tensor | None  # from 0 to C - 1
@@ -44,14 +50,26 @@ class Split:
 
     def __getitem__(self, rows: Tensor) -> "Split":
         names = None if self.source_names is None else self.source_names[torch.arange(len(self))[rows].numpy()]
-        return replace(self._mapped(lambda tensor: tensor[rows]), origin=self._origin_of(rows), source_names=names)
+        part = self._mapped(lambda tensor: tensor.part(rows) if isinstance(tensor, LazyView) else tensor[rows])
+        return replace(part, origin=self._origin_of(rows), source_names=names)
+
+    @property
+    def in_memory(self) -> bool:
+        return not any(isinstance(view, LazyView) for view in self.views)
+
+    def loaded(self) -> "Split":
+        """The same samples in memory, for those who cannot go by the batch."""
+        if self.in_memory:
+            return self
+        require_size(sum(view.numel() for view in self.views), "the data, which this step reads whole,")
+        return replace(self, views=tuple(v.loaded() if isinstance(v, LazyView) else v for v in self.views))
 
     @property
     def names(self) -> np.ndarray:
         """[N]: each sample's index in the array that it was read from, or its file's path within a folder of images."""
         return np.arange(len(self)) if self.source_names is None else self.source_names
 
-    def _mapped(self, change: Callable[[Tensor], Tensor]) -> "Split":
+    def _mapped(self, change: Callable[[Any], Any]) -> "Split":
         optional = self.labels, self.rounding, self.present
         labels, rounding, present = (None if tensor is None else change(tensor) for tensor in optional)
         return Split(tuple(map(change, self.views)), labels, rounding, present=present)
@@ -74,11 +92,19 @@ class Split:
     def fingerprint(self) -> str:
         if self.origin is not None:
             return self.origin
+        return self._digest() if self.in_memory else self._remembered_digest
+
+    def _digest(self) -> str:
         digest = hashlib.sha256()
         for tensor in (*self.views, self.labels, self.present if self.absent else None):
-            if tensor is not None:
-                digest.update(tensor.contiguous().numpy().data)
+            for chunk in () if tensor is None else chunks_of(tensor):
+                digest.update(chunk.cpu().contiguous().numpy().data)
         return digest.hexdigest()
+
+    @cached_property
+    def _remembered_digest(self) -> str:
+        """It takes a pass over the files."""
+        return self._digest()
 
     def take(self, rows: Tensor) -> Batch:
         views = tuple(view[rows] for view in self.views)
@@ -87,14 +113,17 @@ class Split:
         return Batch(views, torch.ones(len(rows), len(views), dtype=torch.bool, device=views[0].device))
 
     def to(self, device: torch.device) -> "Split":
-        """A working copy. It drops `origin` and the names, so that taking a batch never waits for the CPU."""
+        """A working copy. It drops `origin` and the names, so that taking a batch never waits for the CPU.
+
+        Lazy views stay unread, and put each batch on the device.
+        """
         return self._mapped(lambda tensor: tensor.to(device))
 
     @property
     def required_labels(self) -> Tensor:
         """The labels, for those who cannot do without."""
         if self.labels is None:
-            raise InputError("a classifier needs labels: y_train and y_test, or a folder for each class")
+            raise InputError("a classifier needs labels: y_train and y_test, a folder for each class, or --label")
         return self.labels
 
     classes = required_labels  # its released name; everywhere else, `classes` are the classes' names
@@ -109,7 +138,14 @@ class Split:
             "a VAE needs every view of every sample, and this data has absent views; "
             "leave those samples out, or name complete views with --sources",
         )
-        return torch.cat([as_float(view).flatten(1) for view in self.views], dim=1)
+        if self.in_memory:
+            return _side_by_side(self.views)
+        views, width = [view.to(CPU) for view in self.views], sum(map(math.prod, self.shapes))
+
+        def read(rows: np.ndarray) -> Tensor:
+            return _side_by_side(tuple(view[rows] for view in views))
+
+        return cast(Tensor, LazyView(read, np.arange(len(self)), (width,), torch.float32, self.views[0].device))
 
     def divide(self, share: float, seed: int) -> tuple[Tensor, Tensor]:
         """Rows kept and rows set aside, the latter `share` of each class and never all of one."""
@@ -121,6 +157,10 @@ class Split:
         interleaved = shuffled[(rank / counts[labels]).argsort(stable=True)]
         keep = max(round(len(self) * (1 - share)), int(counts.count_nonzero()))
         return interleaved[:keep].sort().values, interleaved[keep:].sort().values
+
+
+def _side_by_side(views: tuple[Tensor, ...]) -> Tensor:
+    return torch.cat([as_float(view).flatten(1) for view in views], dim=1)
 
 
 def _rank_in_class(labels: Tensor, counts: Tensor) -> Tensor:
@@ -144,6 +184,21 @@ class Dataset:
     layout: str  # of the source's array: NF, NHW, NHWC or NCHW
     notes: tuple[str, ...] = ()
     from_python: bool = False  # whether a program passed it, so that `source` is only a name
+    reading: dict[str, Any] | None = None  # a file's format, labels, views and columns, to read others like it
+    only_test: bool = False  # whether the one split was the file's test split
+
+    def loaded(self) -> "Dataset":
+        """Both splits in memory."""
+        return replace(self, train=self.train.loaded(), test=None if self.test is None else self.test.loaded())
+
+    def summary(self) -> str:
+        """What training found, so that a misread folder shows at once."""
+        views = f" in the views {listed(self.view_names)}" if len(self.view_names) > 1 else ""
+        found = f"Found {len(self.train):,} training samples of {_shown(list(self.train.shapes))}{views}"
+        if not self.classes:
+            return f"{found}, and no labels."
+        counted = "1 class" if len(self.classes) == 1 else f"{len(self.classes):,} classes"
+        return f"{found}, and {counted}: {listed(self.classes, CLASSES_SHOWN)}."
 
     def with_absence_noted(self) -> "Dataset":
         splits = [split for split in (self.train, self.test) if split is not None]
@@ -184,6 +239,7 @@ class Dataset:
             "shapes": list(self.train.shapes),
             "classes": self.classes,
             "from_python": self.from_python,
+            "reading": self.reading,
         }
 
     def require_shapes(self, shapes: list[tuple[int, ...]]) -> None:

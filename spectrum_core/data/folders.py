@@ -1,120 +1,196 @@
-"""Folders of image files, read as they look."""
+"""Folders of images: which files are the samples, and which folders the splits, the classes and the views."""
 
-import warnings
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
 
 from mdl_tools.errors import InputError, require
-from spectrum_core.data.dataset import require_size
-from spectrum_core.failures import machine_failures
+from spectrum_core.data.images import DEFAULT_SIDE, GREY_MODES, MAX_PIXELS, SUFFIXES, image_array, is_image
+from spectrum_core.data.label_files import labels_of_files
+from spectrum_core.data.layouts import TEST_NAMES, TRAIN_NAMES, files_under, named_like, splits_among, subfolders
+from spectrum_core.data.request import Found, Request, listed, view_key
+from spectrum_core.options import ReadingOptions
 
-SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
-TRAIN_NAMES = ("train", "seg_train", "training")
-TEST_NAMES = ("test", "seg_test", "testing", "val", "valid", "validation")
-MAX_PIXELS = 120_000_000  # in one file
-DEFAULT_SIDE = 64  # larger images are scaled down to this, unless a size is asked for
-GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L")
+__all__ = [
+    "DEFAULT_SIDE",
+    "GREY_MODES",
+    "MAX_PIXELS",
+    "SUFFIXES",
+    "TEST_NAMES",
+    "TRAIN_NAMES",
+    "images_under",
+    "read_folder",
+    "read_images",
+]
 
-
-def read_folder(root: Path, side: int | None, shape: tuple[int, ...] | None) -> tuple[dict[str, np.ndarray], list[str]]:
-    """Arrays as an `.npz` would hold them, and notes. `shape` is a model's (C, H, W)."""
-    folders, unused = _split_folders(root)
-    listed = {split: _list_images(folder) for split, folder in folders.items()}
-    headers = [_header(path) for files, _ in listed.values() for path in files]
-    sizes = Counter(size for size, _ in headers)
-    if shape and len(shape) == 3:
-        channels, height, width = shape
-        size, grey = (width, height), channels == 1
-    else:
-        size, grey = _target_size(sizes, side), all(mode in GREY_MODES for _, mode in headers)
-    require_size(len(headers) * size[0] * size[1] * (1 if grey else 3), f"{root} at {size[0]}×{size[1]}")
-
-    arrays, notes = {}, []
-    if resized := len(headers) - sizes[size]:
-        notes.append(f"Resized {resized:,} of {len(headers):,} images to {size[0]}×{size[1]} (see --image-size).")
-    if unused:
-        notes.append(f"Left out the folders {', '.join(unused)}.")
-    for split, (files, labels) in listed.items():
-        arrays[f"x_{split}"] = np.stack([_decode(path, size, grey) for path in files])
-        arrays[f"names_{split}"] = np.array([path.relative_to(root).as_posix() for path in files])
-        if labels:
-            arrays[f"y_{split}"] = np.array(labels)
-    return arrays, notes
+LITTER = ("thumbs.db", "desktop.ini", "readme", "license")  # how the names of files start that deserve no note
+TOP_FOLDERS = "folders"  # as --label: the top folders are the classes, whatever lies in them
 
 
-def _split_folders(root: Path) -> tuple[dict[str, Path], list[str]]:
-    """The folder of each split, and the names of those beside them. With no training folder, `root` is one."""
-    children = {child.name.lower(): child for child in root.iterdir() if child.is_dir()}
-    train = next((children[name] for name in TRAIN_NAMES if name in children), None)
-    test = next((children[name] for name in TEST_NAMES if name in children), None)
-    if train is None:
-        return {"train": root}, []
-    unused = sorted(child.name for child in children.values() if child not in (train, test) and _shown(child))
-    return {"train": train, "test": test} if test else {"train": train}, unused
+class _Listing(NamedTuple):
+    """The images of one view in one split."""
 
+    files: list[Path]
+    places: list[tuple[str, ...]]  # each one's path within the split, which starts with its class if it has one
 
-def _shown(path: Path) -> bool:
-    return not path.name.startswith((".", "__MACOSX"))
+    @property
+    def labels(self) -> list[str]:
+        return [place[0] for place in self.places if len(place) > 1]
 
 
 def images_under(folder: Path) -> Iterator[Path]:
-    for child in sorted(filter(_shown, folder.iterdir())):
-        if child.is_dir():
-            yield from images_under(child)
-        elif child.suffix.lower() in SUFFIXES:
-            yield child
+    return filter(is_image, files_under(folder))
 
 
-def _list_images(folder: Path) -> tuple[list[Path], list[str]]:
-    """The files, and their classes if they lie in folders."""
-    files = list(images_under(folder))
-    require(files, f"{folder} holds no images; wanted are files that end in {', '.join(SUFFIXES)}")
-    parts = [path.relative_to(folder).parts for path in files]
-    if all(p[0] == folder.name and len(p) > 2 for p in parts):  # as archives unpack: train/train/CLASS
-        parts = [p[1:] for p in parts]
-    loose = [path for path, p in zip(files, parts, strict=True) if len(p) == 1]
-    if loose and len(loose) < len(files):
-        raise InputError(f"{loose[0]} lies beside the class folders; move it into one, or out of {folder}")
-    return files, [] if loose else [p[0] for p in parts]
+def read_folder(root: Path, side: int | None, shape: tuple[int, ...] | None) -> tuple[dict[str, np.ndarray], list[str]]:
+    """Arrays as an `.npz` would hold them, read whole, and notes. `shape` is a model's (C, H, W)."""
+    found = read_images(root, Request(ReadingOptions(image_size=side), shapes=(shape,) if shape else ()))
+    return {key: array[np.arange(len(array))] for key, array in found.arrays.items()}, found.notes
 
 
-def _target_size(sizes: Counter[tuple[int, int]], side: int | None) -> tuple[int, int]:
-    if side:
-        return side, side
-    width, height = sizes.most_common(1)[0][0]
-    scale = min(1, DEFAULT_SIDE / max(width, height))
-    return max(1, round(width * scale)), max(1, round(height * scale))
+def read_images(root: Path, request: Request) -> Found:
+    """A folder, or one image. The files are decoded when their rows are asked for."""
+    require(
+        request.label in (None, TOP_FOLDERS) or request.label_may_lack,
+        f"--label {request.label} names no file; the images in {root} take their labels from their folders, "
+        "or from a table of file names and labels",
+    )
+    notes: list[str] = []
+    if root.is_dir():
+        views = _views(root, request, notes)
+    else:
+        views, root = {"": {"train": _Listing([root], [(root.name,)])}}, root.parent
+    arrays: dict[str, object] = {}
+    for number, (name, splits) in enumerate(views.items()):
+        shape = request.shapes[number] if len(request.shapes) == len(views) else None
+        stored, said = image_array([listing.files for listing in splits.values()], request.options, shape)
+        arrays |= {view_key(split, name, len(views)): array for split, array in zip(splits, stored, strict=True)}
+        notes += said
+    for split, listing in next(iter(views.values())).items():
+        names = [path.relative_to(root).as_posix() for path in listing.files]
+        arrays[f"names_{split}"] = np.array(names)
+        if request.label_file:
+            labels = labels_of_files(request.label_file, names, required=split == "train" and request.for_training)
+        else:
+            labels = np.array(listing.labels) if listing.labels else None
+        if labels is not None:
+            arrays[f"y_{split}"] = labels
+    return Found(arrays, list(dict.fromkeys(notes)))
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
-    too_large = f"{path} has more than the limit of {MAX_PIXELS:,} pixels; scale it down"
-    try:
-        with machine_failures(f"read {path}"), warnings.catch_warnings(action="ignore"), Image.open(path) as image:
-            require(image.width * image.height <= MAX_PIXELS, too_large)
-            yield image
-    except Image.DecompressionBombError:
-        raise InputError(too_large) from None
-    except (OSError, SyntaxError) as error:
-        raise InputError(f"cannot read the image {path} ({error}); replace or remove it") from None
+def _views(root: Path, request: Request, notes: list[str]) -> dict[str, dict[str, _Listing]]:
+    """The splits of each view. A view's folder lies above the splits, or within each."""
+    sources = request.options.sources
+    if not sources:
+        return {"": _splits(root, request, notes)}
+    views, outer = {}, splits_among(subfolders(root))
+    for name in sources:
+        if (root / name).is_dir():
+            views[name] = _splits(root / name, request, notes)
+        else:
+            require(
+                outer and all((folder / name).is_dir() for folder in outer.values()),
+                f"{root} has no view {name}; it has the folders {listed(f.name for f in subfolders(root))}",
+            )
+            views[name] = {split: _listing(folder / name, request, notes) for split, folder in outer.items()}
+    return _paired(views, root)
 
 
-def _header(path: Path) -> tuple[tuple[int, int], str]:
-    with _opened(path) as image:
-        on_its_side = image.getexif().get(ExifTags.Base.Orientation, 1) > 4  # 5 to 8 are the quarter turns
-        return (image.height, image.width) if on_its_side else image.size, image.mode
+def _splits(root: Path, request: Request, notes: list[str]) -> dict[str, _Listing]:
+    """With no training folder, `root` is one."""
+    folders = [folder for folder in subfolders(root) if any(images_under(folder))]
+    train, held_out = named_like(folders, TRAIN_NAMES)[:1], named_like(folders, TEST_NAMES)
+    if train and not held_out and len(folders) > 2 and not subfolders(train[0]):
+        train = []  # a class beside car and plane
+    if not train:
+        is_wrapper = len(folders) == 1 and not _has_loose_images(root) and not _has_loose_images(folders[0])
+        if is_wrapper and request.label != TOP_FOLDERS and request.classes != (folders[0].name,):
+            return _splits(folders[0], request, notes)
+        return {"train": _listing(root, request, notes)}
+    splits, used = {"train": _listing(train[0], request, notes)}, train
+    if held_out:
+        classes = set(splits["train"].labels) if request.for_training else set()
+        labelled = [folder for folder in held_out if classes & {inner.name for inner in _class_folders(folder)}]
+        used = [*train, (labelled or held_out)[0]]
+        splits["test"] = _listing(used[1], request, notes)
+    if unused := [folder.name for folder in subfolders(root) if folder not in used]:
+        notes.append(f"Left out the folders {', '.join(unused)}.")
+    return splits
 
 
-def _decode(path: Path, size: tuple[int, int], grey: bool) -> np.ndarray:
-    with _opened(path) as file:
-        image = ImageOps.exif_transpose(file)
-        if image.mode.startswith("I"):  # Pillow would clip 16 bits to 255; 65,535 / 257 is 255
-            image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
-        if image.has_transparency_data:
-            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-        return np.asarray(image.convert("L" if grey else "RGB").resize(size, Image.Resampling.LANCZOS))
+def _has_loose_images(folder: Path) -> bool:
+    return any(child.is_file() and child.name[0] != "." and is_image(child) for child in folder.iterdir())
+
+
+def _class_folders(folder: Path) -> list[Path]:
+    inner = folder / folder.name
+    return subfolders(folder) + (subfolders(inner) if inner.is_dir() else [])
+
+
+def _listing(folder: Path, request: Request, notes: list[str]) -> _Listing:
+    images = {path: is_image(path) for path in files_under(folder)}
+    files = [path for path in images if images[path]]
+    require(files, f"{folder} holds no images; wanted are files that Pillow reads, such as {', '.join(SUFFIXES)}")
+    others = [p for p in images if not (images[p] or p.name.lower().startswith(LITTER) or p == request.label_file)]
+    if others:
+        notes.append(
+            f"Left out the files in {folder.name} that are not images: {len(others):,}, such as {others[0].name}."
+        )
+    places = [path.relative_to(folder).parts for path in files]
+    if all(place[0] == folder.name and len(place) > 2 for place in places):  # as archives unpack: train/train/CLASS
+        places = [place[1:] for place in places]
+    listing = _Listing(files, places)
+    if request.label_file is None:
+        loose = [path for path, place in zip(files, places, strict=True) if len(place) == 1]
+        if loose and len(loose) < len(files):
+            raise InputError(f"{loose[0]} lies beside the class folders; move it into one, or out of {folder}")
+        if request.label != TOP_FOLDERS and not set(listing.labels) <= set(request.classes):
+            _doubt_classes(folder, places, notes)
+    return listing
+
+
+def _doubt_classes(folder: Path, places: list[tuple[str, ...]], notes: list[str]) -> None:
+    """Top folders that hold the same folders may be views or splits. With as many files in each, they probably are."""
+    if any(len(place) < 3 for place in places):
+        return
+    inner: dict[str, Counter[str]] = {}
+    for place in places:
+        inner.setdefault(place[0], Counter())[place[1]] += 1
+    first, *others = inner.values()
+    shared = sorted(set(first).intersection(*others))
+    if not others or len(shared) < 2:
+        return
+    doubt = (
+        f"{listed(inner)} in {folder} each hold the folders {listed(shared)}. If they are views, give --sources "
+        f"{' '.join(list(inner)[:12])}; if splits, name them train and test; if classes, give --label {TOP_FOLDERS}"
+    )
+    require(any(counts != first for counts in others), f"the folders {doubt}")
+    notes.append(f"The top folders were taken as the classes, but {doubt}.")
+
+
+def _paired(views: dict[str, dict[str, _Listing]], root: Path) -> dict[str, dict[str, _Listing]]:
+    """Each view's files in the order of the first view's. Partners have the same path, but for the suffix."""
+    (first_name, first), *others = views.items()
+    for name, splits in others:
+        require(splits.keys() == first.keys(), f"only one of {first_name} and {name} in {root} has a test split")
+        for split, listing in splits.items():
+            wanted, own = _by_sample(first[split]), _by_sample(listing)
+            if unpaired := sorted(wanted.keys() ^ own.keys()):
+                path, lacking = (wanted[unpaired[0]], name) if unpaired[0] in wanted else (own[unpaired[0]], first_name)
+                raise InputError(
+                    f"{path} has no partner in {lacking} ({len(unpaired):,} files do not pair up); "
+                    "a sample's views need the same folder and name, but for the suffix"
+                )
+            splits[split] = _Listing([own[sample] for sample in wanted], first[split].places)
+    return views
+
+
+def _by_sample(listing: _Listing) -> dict[tuple[str, ...], Path]:
+    files: dict[tuple[str, ...], Path] = {}
+    for path, place in zip(listing.files, listing.places, strict=True):
+        earlier = files.setdefault((*place[:-1], path.stem), path)
+        require(earlier == path, f"{earlier} and {path.name} differ only in their suffix, so they cannot be paired")
+    return files

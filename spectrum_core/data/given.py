@@ -1,24 +1,28 @@
-"""A program's own `Samples`, checked against their contract and read into a `Dataset`."""
+"""A program's own `Samples`, checked against their contract, as a `Dataset`."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from mdl_tools.errors import require
-from spectrum_core.data.dataset import Dataset, Split, require_size
+from spectrum_core.data.dataset import Dataset, Split
+from spectrum_core.data.in_python import LastBatch, as_array
+from spectrum_core.data.lazy import StoredArray, row_chunks
 from spectrum_core.data.rounding import side_by_side
-from spectrum_core.data.values import presence, read_view
-from spectrum_core.options import ReadingOptions
+from spectrum_core.data.values import fits_in_memory, presence, read_views
+from spectrum_core.options import MEMORY_LIMIT, ReadingOptions
 from spectrum_core.samples import Batch, Samples
 
-ROWS_AT_A_TIME = 1024
 
-
-def from_samples(train: Samples, test: Samples | None, name: str) -> Dataset:
-    """Classes and views are named by their numbers."""
-    fit, held_out = _read(train, "the training samples"), None if test is None else _read(test, "the test samples")
+def from_samples(train: Samples, test: Samples | None, name: str, memory_limit: float = MEMORY_LIMIT) -> Dataset:
+    """Classes and views are named by their numbers. Past `memory_limit` GB, samples are checked and not kept."""
+    options = ReadingOptions(channels="first", memory_limit=memory_limit)
+    sources = [_Source(train, "the training samples"), *([] if test is None else [_Source(test, "the test samples")])]
+    whole = fits_in_memory([array for source in sources for array in source.arrays.values()], options)
+    fit, held_out = sources[0].split(options, whole), None if test is None else sources[1].split(options, whole)
     classes = 0 if fit.labels is None else int(fit.labels.max()) + 1
     if held_out is not None:
         require(
@@ -35,29 +39,48 @@ def from_samples(train: Samples, test: Samples | None, name: str) -> Dataset:
     return Dataset(name, fit, held_out, tuple(map(str, range(classes))), view_names, layout).with_absence_noted()
 
 
-def _read(samples: Samples, what: str) -> Split:
-    count, shapes = len(samples), tuple(map(tuple, samples.shapes))
-    require(count, f"{what} are empty")
-    require(
-        shapes and all(len(shape) in (1, 3) for shape in shapes),
-        f"{what} have the shapes {shapes}; wanted is (C, H, W) or (F,) for each view",
-    )
-    require_size(count * sum(torch.Size(shape).numel() for shape in shapes), what)
-    batches = [_take(samples, rows, shapes, what) for rows in torch.arange(count).split(ROWS_AT_A_TIME)]
-    present = torch.cat([batch.present for batch in batches])
-    views = [
-        read_view(f"view {k} of {what}", torch.cat(parts).numpy(), ReadingOptions(channels="first"))
-        for k, parts in enumerate(zip(*(batch.views for batch in batches), strict=True))
-    ]
-    earlier_rounding = samples.rounding if isinstance(samples, Split) else None
-    return Split(
-        tuple(view.samples for view in views),
-        _labels(samples, what),
-        rounding=side_by_side([earlier_rounding, *(view.rounding for view in views)]),
-        origin=samples.fingerprint(),
-        source_names=_names(samples, what),
-        present=presence(list(present.unbind(1)), what),
-    )
+class _Source:
+    """`Samples`, seen as one array for each view."""
+
+    def __init__(self, samples: Samples, what: str) -> None:
+        count, shapes = len(samples), tuple(map(tuple, samples.shapes))
+        require(count, f"{what} are empty")
+        require(
+            shapes and all(len(shape) in (1, 3) for shape in shapes),
+            f"{what} have the shapes {shapes}; wanted is (C, H, W) or (F,) for each view",
+        )
+        self.samples, self.what, self.shapes, self.chunks = samples, what, shapes, row_chunks(count, shapes)
+        self.present, self.seen = torch.ones(count, len(shapes), dtype=torch.bool), np.zeros(count, bool)
+        self.take = LastBatch(self._take)
+        self.arrays = {
+            f"view {k} of {what}": StoredArray(partial(self._view, k, view.dtype), (count, *shapes[k]), view.dtype)
+            for k, view in enumerate(self.take(self.chunks[0]))
+        }
+
+    def _take(self, rows: np.ndarray) -> list[np.ndarray]:
+        views, self.present[rows] = _take(self.samples, torch.tensor(rows), self.shapes, self.what)
+        self.seen[rows] = True
+        return [as_array(view) for view in views]
+
+    def _view(self, k: int, dtype: np.dtype, rows: np.ndarray) -> np.ndarray:
+        view = self.take(rows)[k]
+        require(view.dtype == dtype, f"`take` of {self.what} gave view {k} as {dtype}, and then as {view.dtype}")
+        return view.copy()
+
+    def split(self, options: ReadingOptions, whole: bool) -> Split:
+        views = read_views(self.arrays, options, whole=whole)
+        for rows in self.chunks:  # uint8 images need no check, but may be absent
+            if not self.seen[rows].all():
+                self.take(rows)
+        earlier_rounding = self.samples.rounding if isinstance(self.samples, Split) else None
+        return Split(
+            tuple(view.samples for view in views),
+            _labels(self.samples, self.what),
+            rounding=side_by_side([earlier_rounding, *(view.rounding for view in views)]),
+            origin=self.samples.fingerprint(),
+            source_names=_names(self.samples, self.what),
+            present=presence(list(self.present.unbind(1)), self.what),
+        )
 
 
 def _names(samples: Samples, what: str) -> np.ndarray:

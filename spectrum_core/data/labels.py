@@ -1,14 +1,17 @@
 """The user's labels, of any type, as class numbers from 0 to C - 1 and the classes' names."""
 
+import unicodedata
+from collections.abc import Mapping
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from mdl_tools.errors import require
+from mdl_tools.errors import InputError, require
 from spectrum_core.data.values import require_finite
 
 
-def read_labels(arrays: dict[str, np.ndarray]) -> tuple[dict[str, Tensor], tuple[str, ...]]:
+def read_labels(arrays: Mapping[str, np.ndarray]) -> tuple[dict[str, Tensor], tuple[str, ...]]:
     """The numbers for each split that has labels, and the names. Classes are numbered in their sorted order."""
     given = {s: _column(f"y_{s}", arrays[f"y_{s}"]) for s in ("train", "test") if f"y_{s}" in arrays}
     if "train" not in given:
@@ -16,6 +19,28 @@ def read_labels(arrays: dict[str, np.ndarray]) -> tuple[dict[str, Tensor], tuple
     values = np.unique(given["train"])
     labels = {split: _numbered(f"y_{split}", column, values) for split, column in given.items()}
     return labels, _names(values, arrays.get("classes", np.empty(0)).ravel())
+
+
+def usable_labels(arrays: Mapping[str, np.ndarray]) -> tuple[dict[str, Tensor], tuple[str, ...], list[str]]:
+    """`read_labels`, for a model that can do without: it leaves out the test labels, or all, and adds a note."""
+    notes: list[str] = []
+    of_training = {key: array for key, array in arrays.items() if key != "y_test"}
+    for kept, left_out in ((arrays, "test labels"), (of_training, "labels")):
+        try:
+            return *read_labels(kept), notes
+        except InputError as error:
+            notes = [f"The {left_out} are not needed here, and are left out: {error}."]
+    return {}, (), notes
+
+
+def lookalikes(classes: tuple[str, ...]) -> list[str]:
+    """A note, if two classes may be one that was typed in two ways. They stay apart: a and A may well differ."""
+    first_of: dict[str, str] = {}
+    for name in classes:
+        plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
+        if first_of.setdefault(plain, name) != name:
+            return [f"{first_of[plain]!r} and {name!r} are two classes; if they are one, spell them alike."]
+    return []
 
 
 def _column(key: str, array: np.ndarray) -> np.ndarray:

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from mdl_tools.errors import InputError, require
+from spectrum_core.data.array_files import needed_keys
 from spectrum_core.data.dataset import require_size
+from spectrum_core.data.keys import choose_keys, our_key
+from spectrum_core.data.request import Found, Request, listed, view_key
 from spectrum_core.failures import reading
-from spectrum_core.options import ReadingOptions
 
 LABEL_NAMES = ("y", "gt", "truth", "labels", "label", "gnd", "truelabel")
 VIEW_NAMES = "feas"
@@ -18,15 +20,29 @@ VIEW_NAMES = "feas"
 Variable = Any
 
 
-def read_mat(path: Path, options: ReadingOptions) -> dict[str, np.ndarray]:
-    """Arrays as an `.npz` would hold them."""
-    variables = _variables(path)
-    labels = _take_labels(variables, path, options.label)
+def read_mat(path: Path, request: Request) -> Found:
+    variables, options = _variables(path), request.options
+    if any((our_key(name) or "").startswith("x_") for name in variables):
+        return _with_keys_of_npz(variables, path, request)
+    require(
+        request.label in (None, *variables) or request.label_may_lack,
+        f"--label {request.label} is neither a file nor a variable of {path}, which has {listed(variables)}",
+    )
+    labels = _take_labels(variables, path, request.label)
     views = _views(variables, path, options.sources)
     require_size(sum(math.prod(view.shape) for view in views.values()), str(path))
     oriented = _samples_in_rows(views, None if labels is None else len(labels), path, options.channels)
-    arrays = {f"x_train_{name}" if len(views) > 1 else "x_train": view for name, view in oriented.items()}
-    return arrays if labels is None else arrays | {"y_train": labels}
+    arrays = {view_key("train", name, len(views)): view for name, view in oriented.items()}
+    return Found(arrays if labels is None else arrays | {"y_train": labels})
+
+
+def _with_keys_of_npz(variables: dict[str, Variable], path: Path, request: Request) -> Found:
+    keys, notes = choose_keys(variables, path, needed_keys(request), request.options.sources)
+    for key, name in keys.items():
+        require(_is_numeric(variables[name]) or key[0] != "x", f"{name} in {path} must be a matrix of numbers")
+    require_size(sum(math.prod(np.shape(variables[name])) for name in keys.values()), str(path))
+    arrays = {key: _dense(v) if _is_numeric(v := variables[name]) else np.array(v) for key, name in keys.items()}
+    return Found({key: a if key[0] == "x" else np.atleast_1d(a.squeeze()) for key, a in arrays.items()}, notes)
 
 
 def _variables(path: Path) -> dict[str, Variable]:
@@ -108,7 +124,7 @@ def _views(variables: dict[str, Variable], path: Path, sources: tuple[str, ...] 
         return {name: choices[name] for name in sources}
     require(
         elements or (len(matrices) == 1 and not cells),
-        f"{path} has the variables {', '.join(variables) or '(none)'}; wanted is one cell of views, or one matrix. "
+        f"{path} has the variables {listed(variables)}; wanted is one cell of views, or one matrix. "
         "Name the views with --sources",
     )
     return elements or matrices

@@ -17,12 +17,18 @@ class Download(NamedTuple):
     reader: str  # the class in torchvision.datasets
     train: str  # the file that it looks for, for each split
     test: str
+    folder: str = ""  # where it keeps them, within the root
+    labels: tuple[str, ...] = ()  # the files of the labels, where those lie apart
 
 
+IDX_IMAGES = "train-images-idx3-ubyte.gz", "t10k-images-idx3-ubyte.gz"
+IDX_LABELS = "train-labels-idx1-ubyte.gz", "t10k-labels-idx1-ubyte.gz"
 NAMED = {
     "cifar10": Download("CIFAR10", "cifar-10-python.tar.gz", "cifar-10-python.tar.gz"),
     "cifar100": Download("CIFAR100", "cifar-100-python.tar.gz", "cifar-100-python.tar.gz"),
     "usps": Download("USPS", "usps.bz2", "usps.t.bz2"),
+    "mnist": Download("MNIST", *IDX_IMAGES, "MNIST/raw", IDX_LABELS),
+    "fashion-mnist": Download("FashionMNIST", *IDX_IMAGES, "FashionMNIST/raw", IDX_LABELS),
 }
 NAMES = ("digits", *NAMED)
 NETWORK_TIMEOUT_SECONDS = 15
@@ -35,15 +41,18 @@ def read_named(name: str, data_root: str | None) -> dict[str, np.ndarray]:
     arrays = {}
     for split in ("train", "test"):
         part = _fetch(name, split, data_root)
-        arrays[f"x_{split}"], arrays[f"y_{split}"] = part.data, np.array(part.targets)
-    return {**arrays, "classes": np.array(getattr(part, "classes", []))}
+        arrays[f"x_{split}"], arrays[f"y_{split}"] = np.asarray(part.data), np.asarray(part.targets)
+    classes = [] if name == "mnist" else getattr(part, "classes", [])  # torchvision calls a 7 "7 - seven"
+    return {**arrays, "classes": np.array(classes)}
 
 
 def downloaded_files(name: str, data_root: str | None) -> list[Path]:
     """Where a named set's files lie, or will."""
     if name not in NAMED:
         return []
-    return [_root(data_root) / file for file in dict.fromkeys([NAMED[name].train, NAMED[name].test])]
+    download = NAMED[name]
+    files = dict.fromkeys([download.train, download.test, *download.labels])
+    return [_root(data_root) / download.folder / file for file in files]
 
 
 def _root(data_root: str | None) -> Path:
@@ -73,13 +82,16 @@ def _fetch(name: str, split: str, data_root: str | None) -> Any:
     except InputError:
         raise
     except (OSError, RuntimeError, EOFError, ValueError, IndexError) as error:
-        file = root / getattr(NAMED[name], split)
-        if file.exists():  # torchvision leaves what it got of a download, and for USPS takes that for the whole
+        files = downloaded_files(name, data_root)
+        file = files[0].with_name(getattr(NAMED[name], split))
+        if file.exists() and all(file.with_name(labels).exists() for labels in NAMED[name].labels):
+            # torchvision leaves what it got of a download, and for USPS takes that for the whole
             raise InputError(f"{file} is cut short or damaged ({error}); delete it, and run again") from None
-        wanted = " and ".join(path.name for path in downloaded_files(name, data_root))
+        wanted = " and ".join(path.name for path in files)
+        option = "--data" if NAMED[name].labels else "--data-root"  # a folder of IDX files is a source itself
         raise InputError(
-            f"cannot download {name} ({error}). Put {wanted} in {root}, or name their folder with "
-            "--data-root; --data digits needs no download"
+            f"cannot download {name} ({error}). Put {wanted} in {file.parent}, or name their folder with "
+            f"{option}; --data digits needs no download"
         ) from None
 
 

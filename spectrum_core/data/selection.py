@@ -5,9 +5,8 @@ from typing import Literal
 
 from mdl_tools.errors import InputError, require, require_choice
 from spectrum_core.checkpoint import Checkpoint
-from spectrum_core.data.dataset import Dataset, Split
-from spectrum_core.data.sources import Data, as_dataset, load_data, reload_data
-from spectrum_core.options import DataOptions
+from spectrum_core.data.dataset import Split
+from spectrum_core.data.sources import Data, as_dataset, as_in_training, reload_data
 
 SplitName = Literal["train", "test"]
 
@@ -37,9 +36,9 @@ def select(
     """
     require_choice("split", split or "test", ("train", "test"))
     shapes = checkpoint.data["shapes"]
-    given = load_data(data, shapes[0], for_training=False) if isinstance(data, DataOptions) else as_dataset(data)
+    given = as_dataset(data, for_training=False, trained=checkpoint)
     given.require_shapes(shapes)
-    own, notes = _as_in_training(checkpoint, given), list(given.notes)
+    own, notes = as_in_training(checkpoint, given), list(given.notes)
     if own and split:
         samples, notes = own.train if split == "train" else own.held_out, list(own.notes)
     else:
@@ -60,16 +59,9 @@ def select(
                 f"`pattern` is left out: it numbers the patterns of the training data ({checkpoint.data['source']}), "
                 "which was not found unchanged. Say where it is with --training-data."
             )
-    return Selection(samples, is_training_split, training if with_training else None, tuple(notes))
-
-
-def _as_in_training(checkpoint: Checkpoint, dataset: Dataset) -> Dataset | None:
-    """The run's own splits, if this is the data that it was trained on."""
-    try:
-        divided = dataset.with_test_split().subset(checkpoint.config["train_size"], checkpoint.config["seed"])
-    except InputError:  # it has too few samples to be that data
-        return None
-    return divided if divided.train.fingerprint() == checkpoint.data["fingerprint"] else None
+    samples = samples.loaded()
+    training = (samples if is_training_split else training.loaded()) if training is not None and with_training else None
+    return Selection(samples, is_training_split, training, tuple(notes))
 
 
 def _training_split(checkpoint: Checkpoint, stated: Data | None) -> Split | None:

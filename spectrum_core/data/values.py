@@ -1,24 +1,39 @@
-"""One array of samples, checked, and brought to float32 features or to images in [0, 1]."""
+"""Arrays of samples, checked a chunk at a time, and brought to float32 features or to images in [0, 1]."""
 
-from typing import NamedTuple
+import math
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from mdl_tools.errors import require
+from spectrum_core.data.dataset import MAX_VALUES
+from spectrum_core.data.lazy import BYTES_IN_A_GB, Array, LazyView, row_chunks
 from spectrum_core.data.rounding import feature_rounding, pixel_rounding
 from spectrum_core.options import ReadingOptions
 
 CHANNEL_COUNTS = (1, 2, 3, 4)
 OVERSHOOT = 1e-5  # the share of the range by which the user's own arithmetic may carry a pixel past black or white
 SNAP = 1e-3  # pixels that are all this near to whole grey levels were 8-bit values
-IMAGES_AT_A_TIME = 1024
 
 
-def require_finite(key: str, array: np.ndarray) -> None:
+def require_finite(key: str, array: np.ndarray, start: int = 0) -> None:
+    """`start` is the index of the array's first row."""
     good = np.isfinite(array).reshape(len(array), -1).all(1)
-    require(good.all(), f"{key} has NaN or infinity, first at index {good.argmin()}; remove or fill that sample")
+    require(
+        good.all(), f"{key} has NaN or infinity, first at index {start + good.argmin()}; remove or fill that sample"
+    )
+
+
+def require_range(what: str, low: float, high: float, black: float, white: float, other_remedy: str = "") -> None:
+    leeway = OVERSHOOT * (white - black)
+    require(
+        black - leeway <= low and high <= white + leeway,
+        f"{what} runs from {low:g} to {high:g}, outside [{black:g}, {white:g}]; "
+        f"state its black and white, as in --pixel-range 0 255 or --pixel-range -1 1{other_remedy}",
+    )
 
 
 class View(NamedTuple):
@@ -28,22 +43,33 @@ class View(NamedTuple):
     present: Tensor | None = None  # bool [N]: which samples have this view, if any lacks it
 
 
-def read_view_with_gaps(key: str, array: np.ndarray, options: ReadingOptions) -> View:
-    """One of several views. A sample that is all NaN is absent from it, and is held as zeros."""
-    if array.dtype.kind != "f" or array.ndim < 2 or not array.size:
-        return read_view(key, array, options)
-    empty = np.isnan(array).reshape(len(array), -1)
-    absent = empty.all(1)
-    partly = empty.any(1) & ~absent
-    require(
-        not partly.any(),
-        f"{key} is partly NaN or empty at index {partly.argmax()}; fill it, or empty all of it to mark the view absent",
-    )
-    if not absent.any():
-        return read_view(key, array, options)
-    filled = array.copy()
-    filled[absent] = options.pixel_range[0] if options.pixel_range and array.ndim > 2 else 0
-    return read_view(key, filled, options)._replace(present=torch.from_numpy(~absent))
+def fits_in_memory(arrays: Iterable[Array], options: ReadingOptions) -> bool:
+    """Whether to read these samples whole. A value counts 1 byte in a uint8 image, and otherwise 4."""
+    sizes = [(math.prod(a.shape), 1 if a.dtype == np.uint8 and len(a.shape) > 2 else 4) for a in arrays]
+    held_bytes = sum(values * width for values, width in sizes)
+    return held_bytes <= options.memory_limit * BYTES_IN_A_GB and sum(values for values, _ in sizes) <= MAX_VALUES
+
+
+def read_view(key: str, array: Array, options: ReadingOptions) -> View:
+    """One array of samples, checked. Messages call it `key`."""
+    return read_views({key: array}, options)[0]
+
+
+def read_views(
+    arrays: Mapping[str, Array], options: ReadingOptions, *, whole: bool = True, gaps: bool = False
+) -> list[View]:
+    """The views of the same samples, checked in one pass.
+
+    Arguments:
+        whole: Whether to keep them in memory. Otherwise each `View.samples` is a `LazyView`.
+        gaps: Whether a sample that is all NaN is absent from its view. It is then held as zeros.
+    """
+    readers = [_ViewReader(key, array, options, whole, gaps) for key, array in arrays.items()]
+    count, shapes = len(readers[0].array), [reader.shape for reader in readers]
+    for rows in row_chunks(count, shapes):
+        for reader in readers:
+            reader.scan(rows)
+    return [reader.view() for reader in readers]
 
 
 def presence(columns: list[Tensor | None], what: str) -> Tensor | None:
@@ -57,28 +83,103 @@ def presence(columns: list[Tensor | None], what: str) -> Tensor | None:
     return None if present.all() else present
 
 
-def read_view(key: str, array: np.ndarray, options: ReadingOptions) -> View:
-    """One array of samples, checked. Messages call it `key`."""
+def require_samples(key: str, array: Array) -> None:
     require(array.dtype.kind in "buif", f"{key} holds {array.dtype}, not real numbers")
-    require(array.ndim in (2, 3, 4), f"{key} has the shape {array.shape}; wanted are N×F features or N images")
-    require(array.size, f"{key} has no samples: its shape is {array.shape}")
-    if array.ndim == 2:
-        features = _as_float32(key, array)
-        return View(features, "NF", feature_rounding(array, features))
-    layout = "NHW" if array.ndim == 3 else _channel_layout(key, array.shape, options.channels)
-    images = _channels_first(array, layout)
-    if images.dtype == np.uint8 and options.pixel_range is None:
-        return View(torch.from_numpy(np.ascontiguousarray(images)), layout, None)
-    black, white = options.pixel_range or (0.0, 1.0)
-    pixels = _pixels(key, _as_float32(key, images), black, white)
-    return View(pixels, layout, pixel_rounding(images, pixels, black, white))
+    require(len(array.shape) in (2, 3, 4), f"{key} has the shape {array.shape}; wanted are N×F features or N images")
+    require(math.prod(array.shape), f"{key} has no samples: its shape is {array.shape}")
 
 
-def _as_float32(key: str, array: np.ndarray) -> Tensor:
+class _ViewReader:
+    """One array. Images are held as uint8, however they were stored, until a pixel shows that they are not 8-bit."""
+
+    def __init__(self, key: str, array: Array, options: ReadingOptions, whole: bool, gaps: bool) -> None:
+        require_samples(key, array)
+        self.key, self.array, self.whole, self.gaps = key, array, whole, gaps
+        self.layout = {2: "NF", 3: "NHW"}.get(len(array.shape)) or _channel_layout(key, array.shape, options.channels)
+        self.shape = _channels_first(np.empty((0, *array.shape[1:])), self.layout).shape[1:]
+        self.images = self.layout != "NF"
+        self.as_stored = self.images and array.dtype == np.uint8 and options.pixel_range is None
+        self.black, self.white = (self.images and options.pixel_range) or (0.0, 1.0)
+        self.low, self.high = math.inf, -math.inf
+        self.present, self.rounding = np.ones(len(array), bool), torch.zeros(len(array), dtype=torch.float64)
+        self._hold_as(torch.uint8 if self.images else torch.float32)
+
+    def _hold_as(self, dtype: torch.dtype) -> None:
+        self.dtype = dtype
+        self.held = torch.empty(len(self.array) if self.whole else 0, *self.shape, dtype=dtype)
+
+    def scan(self, rows: np.ndarray) -> None:
+        """Check the next rows, and keep them if the view is read whole."""
+        part = slice(rows[0], rows[-1] + 1)
+        if self.as_stored:
+            if self.whole:
+                self.held[part] = self.read(rows)
+            return
+        given = self._given(rows, finds_gaps=self.gaps)
+        values = _as_float32(given)
+        require_finite(self.key, values.numpy(), rows[0])
+        if self.images:
+            self.low, self.high = min(self.low, float(values.min())), max(self.high, float(values.max()))
+        values = self._scaled(values)
+        if self.dtype == torch.uint8 and not _are_eight_bit(values):
+            self._hold_as(torch.float32)
+            for earlier in row_chunks(rows[0], [self.shape]):
+                self.scan(earlier)
+        held = self._snapped(values)
+        moved = pixel_rounding(given, held, self.black, self.white) if self.images else feature_rounding(given, held)
+        self.rounding[part] = 0 if moved is None else moved
+        if self.whole:
+            self.held[part] = held
+
+    def read(self, rows: np.ndarray) -> Tensor:
+        given = self._given(rows)
+        if self.as_stored:
+            return torch.from_numpy(np.ascontiguousarray(given))
+        return self._snapped(self._scaled(_as_float32(given)))
+
+    def view(self) -> View:
+        if self.images and not self.as_stored:
+            as_features = ". If these are not images, reshape them to N×F features, as in x.reshape(len(x), -1)"
+            require_range(self.key, self.low, self.high, self.black, self.white, as_features)
+        lazy = cast(Tensor, LazyView(self.read, np.arange(len(self.array)), self.shape, self.dtype))
+        return View(
+            self.held if self.whole else lazy,
+            self.layout,
+            self.rounding if self.rounding.any() else None,
+            None if self.present.all() else torch.from_numpy(self.present),
+        )
+
+    def _given(self, rows: np.ndarray, finds_gaps: bool = False) -> np.ndarray:
+        """The user's values with their channels first, and black or 0 where the view is absent."""
+        given = _channels_first(np.asarray(self.array[rows]), self.layout)
+        if finds_gaps and given.dtype.kind == "f":
+            empty = np.isnan(given).reshape(len(given), -1)
+            self.present[rows] = ~empty.all(1)
+            partly = empty.any(1) & self.present[rows]
+            require(
+                not partly.any(),
+                f"{self.key} is partly NaN or empty at index {rows[partly.argmax()]}; "
+                "fill it, or empty all of it to mark the view absent",
+            )
+        if not self.present[rows].all():
+            given[~self.present[rows]] = self.black  # indexing by rows made a copy
+        return given
+
+    def _scaled(self, values: Tensor) -> Tensor:
+        return values.sub(self.black).div_(self.white - self.black).clamp_(0, 1) if self.images else values
+
+    def _snapped(self, values: Tensor) -> Tensor:
+        return values.mul_(255).round_().byte() if self.dtype == torch.uint8 else values
+
+
+def _as_float32(array: np.ndarray) -> Tensor:
     with np.errstate(over="ignore"):
-        rounded = np.ascontiguousarray(array, dtype=np.float32)
-    require_finite(key, rounded)
-    return torch.from_numpy(rounded)
+        return torch.from_numpy(np.ascontiguousarray(array, dtype=np.float32))
+
+
+def _are_eight_bit(pixels: Tensor) -> bool:
+    grey_levels = pixels * 255
+    return bool((grey_levels.round() - grey_levels).abs().max() < SNAP)
 
 
 def _channel_layout(key: str, shape: tuple[int, ...], channels: str | None) -> str:
@@ -90,23 +191,7 @@ def _channel_layout(key: str, shape: tuple[int, ...], channels: str | None) -> s
     return "NCHW" if (channels == "first" if channels else first) else "NHWC"
 
 
-def _channels_first(images: np.ndarray, layout: str) -> np.ndarray:
+def _channels_first(array: np.ndarray, layout: str) -> np.ndarray:
     if layout == "NHW":
-        return images[:, None]
-    return images.transpose(0, 3, 1, 2) if layout == "NHWC" else images
-
-
-def _pixels(key: str, images: Tensor, black: float, white: float) -> Tensor:
-    """Pixels in [0, 1]. Those that are 8-bit values become uint8, however they were stored."""
-    low, high = float(images.min()), float(images.max())
-    leeway = OVERSHOOT * (white - black)
-    require(
-        black - leeway <= low and high <= white + leeway,
-        f"{key} runs from {low:g} to {high:g}, outside [{black:g}, {white:g}]; "
-        "state its black and white, as in --pixel-range 0 255 or --pixel-range -1 1",
-    )
-    images = images.sub(black).div_(white - black).clamp_(0, 1)
-    grey_levels = (part * 255 for part in images.split(IMAGES_AT_A_TIME))
-    if all((levels.round() - levels).abs().max() < SNAP for levels in grey_levels):
-        return images.mul_(255).round_().byte()
-    return images
+        return array[:, None]
+    return array.transpose(0, 3, 1, 2) if layout == "NHWC" else array

@@ -114,7 +114,7 @@ def _values(samples: Values | Samples, shape: tuple[int, ...] | None) -> tuple[T
     """The samples as a tensor, and how far [N] each lies from the user's own values."""
     rounding = None
     if isinstance(samples, Samples):
-        split = samples if isinstance(samples, Split) else as_dataset(samples).train
+        split = (samples if isinstance(samples, Split) else as_dataset(samples).train).loaded()
         samples, rounding = split.samples, split.rounding
     values = as_samples(samples, shape).detach()
     require(len(values), "there are no samples to compress")

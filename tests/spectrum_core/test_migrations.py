@@ -95,6 +95,6 @@ def test_the_command_that_started_a_run_resumes_it_after_defaults_change(tmp_pat
 
 
 def test_each_field_says_whether_it_is_a_circumstance():
-    shared = {"data", "data_root", "out", "device", "capture", "tensorboard", "resume", "overwrite"}
+    shared = {"data", "data_root", "memory_limit", "out", "device", "capture", "tensorboard", "resume", "overwrite"}
     assert circumstances(spectrum_vae.VAEConfig) == shared
     assert circumstances(multiview.MultiviewConfig) == shared | {"timeout", "batch_encoders"}

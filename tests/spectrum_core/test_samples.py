@@ -49,7 +49,7 @@ def broken(**members):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (torch.ones(4, 3), "got Tensor"),
+        ({1, 2}, "got set"),
         (Circle(0), "empty"),
         (broken(shapes=((4,),)), "promises"),
         (broken(shapes=((3, 1),)), "wanted is"),

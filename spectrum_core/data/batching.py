@@ -1,0 +1,57 @@
+"""Going through samples by the batch, with the next batches read while this one is used."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from itertools import islice
+from typing import Generic, TypeVar
+
+import torch
+from torch import Tensor
+
+from spectrum_core.data.dataset import Split
+from spectrum_core.samples import Batch
+
+BATCHES_AHEAD = 2  # one hides the reading behind a step, and the second evens out a slow file
+
+Result = TypeVar("Result")
+
+
+class ReadAhead(Generic[Result]):
+    """`read(rows)`, done early in one thread.
+
+    A batch is known by its rows alone. A wrong guess of what comes next therefore costs time and never changes a
+    result, and a checkpoint needs nothing from here. The thread ends with `close`, or with this object.
+    """
+
+    def __init__(self, read: Callable[[Tensor], Result]) -> None:
+        """`read` gets rows on the CPU. It must depend on them alone, and draw from no global generator."""
+        self._read = read
+        self._thread = ThreadPoolExecutor(1, "read-ahead")
+        self._started: dict[bytes, Future[Result]] = {}
+
+    def take(self, rows: Tensor, upcoming: Iterable[Tensor] = ()) -> Result:
+        """`read(rows)`, or its error. Reading goes on with the first `BATCHES_AHEAD` of `upcoming`."""
+        batches = [batch.to("cpu", torch.long, copy=True) for batch in (rows, *islice(upcoming, BATCHES_AHEAD))]
+        wanted = {batch.numpy().tobytes(): batch for batch in batches}
+        for key in self._started.keys() - wanted.keys():
+            self._started.pop(key).cancel()
+        for key, batch in wanted.items():
+            if key not in self._started:
+                self._started[key] = self._thread.submit(self._read, batch)
+        return self._started.pop(next(iter(wanted))).result()
+
+    def close(self) -> None:
+        self._thread.shutdown(cancel_futures=True)
+
+
+def batches(split: Split, size: int, rows: Tensor | None = None) -> Iterator[tuple[Tensor, Batch]]:
+    """Each batch's rows, and `split.take` of them: for all samples in order, or for `rows` in theirs."""
+    rows = torch.arange(len(split)) if rows is None else rows
+    parts = rows.split(size) if len(rows) else ()
+    if split.in_memory:
+        yield from ((part, split.take(part)) for part in parts)
+        return
+    with closing(ReadAhead(split.take)) as reader:
+        for number, part in enumerate(parts, 1):
+            yield part, reader.take(part, parts[number : number + BATCHES_AHEAD])

@@ -1,0 +1,95 @@
+"""Samples that stay where they are, in files or in a program's object, until some rows of them are asked for."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+VALUES_IN_A_CHUNK = 2**22  # 16 MiB as float32, which bounds the memory of a pass over all samples
+BYTES_IN_A_GB = 10**9
+CPU = torch.device("cpu")
+
+
+def row_chunks(count: int, shapes: Iterable[tuple[int, ...]]) -> list[np.ndarray]:
+    """The rows from 0 to count - 1, in chunks of a bounded size. `shapes` are those of one sample's views."""
+    rows = max(1, VALUES_IN_A_CHUNK // max(1, sum(map(math.prod, shapes))))
+    return [np.arange(start, min(start + rows, count)) for start in range(0, count, rows)]
+
+
+@dataclass(frozen=True)
+class StoredArray:
+    """The user's own values, unchecked, like a mapped array: indexing by an array of rows reads them."""
+
+    read: Callable[[np.ndarray], np.ndarray]
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        return self.read(rows)
+
+
+Array = np.ndarray | StoredArray
+
+
+@dataclass(frozen=True, eq=False)
+class LazyView:
+    """What a `Split` holds in place of a tensor that is too large. `view[rows]` reads, and gives a tensor."""
+
+    read: Callable[[np.ndarray], Tensor]  # from rows of the source to checked samples, on the CPU
+    source_rows: np.ndarray  # [N]: where each of our rows lies in the source
+    sample_shape: tuple[int, ...]
+    dtype: torch.dtype
+    device: torch.device = CPU  # where the rows that are read are put
+
+    @property
+    def shape(self) -> torch.Size:
+        return torch.Size((len(self), *self.sample_shape))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def numel(self) -> int:
+        return self.shape.numel()
+
+    def __len__(self) -> int:
+        return len(self.source_rows)
+
+    def __getitem__(self, rows: Any) -> Tensor:
+        """`rows` is a tensor of row numbers on any device, a mask, a slice or one number."""
+        wanted = self._in_source(rows)
+        if not wanted.size:
+            return torch.empty(0, *self.sample_shape, dtype=self.dtype, device=self.device)
+        return self.read(wanted.ravel()).reshape(*wanted.shape, *self.sample_shape).to(self.device)
+
+    def _in_source(self, rows: Any) -> np.ndarray:
+        return np.asarray(self.source_rows[rows.cpu().numpy() if isinstance(rows, Tensor) else rows])
+
+    def part(self, rows: Any) -> "LazyView":
+        """Some rows, still unread."""
+        return replace(self, source_rows=self._in_source(rows))
+
+    def to(self, device: torch.device) -> "LazyView":
+        return replace(self, device=torch.device(device))
+
+    def split(self, size: int) -> Iterator[Tensor]:
+        """The batches that `Tensor.split` gives, read one at a time."""
+        return (self[start : start + size] for start in range(0, len(self), size))
+
+    def loaded(self) -> Tensor:
+        whole = torch.empty(self.shape, dtype=self.dtype, device=self.device)
+        for rows in row_chunks(len(self), [self.sample_shape]):
+            whole[rows[0] : rows[-1] + 1] = self[rows]
+        return whole
+
+
+def chunks_of(view: Tensor | LazyView) -> Iterator[Tensor]:
+    """All of a view in order, with bounded memory."""
+    return (view[rows[0] : rows[-1] + 1] for rows in row_chunks(len(view), [tuple(view.shape[1:])]))
