@@ -1,4 +1,4 @@
-"""The classifier's options, its two recipes, and the names of views."""
+"""The classifier's options, its recipes, and the names of views."""
 
 import math
 from dataclasses import dataclass
@@ -46,10 +46,12 @@ def parse_view(name: str) -> tuple[str, Level | None]:
 
 ENCODERS = ("cnn4", "resnet18", "mlp")
 RegularizerName = Literal["none", "vib", "cdvib", "marginal", "gpm", "l2", "spiked"]
+RecipeName = Literal["standard", "patterns", "modern", "paper"]
 DEFAULT_BETAS = {"none": 0.0, "l2": 0.01, "vib": 0.01, "cdvib": 0.003, "marginal": 0.3, "gpm": 0.3, "spiked": 0.003}
 
-# A modern run has enough epochs for this many steps, so that small sets are fitted too, but keeps within these.
+# A run has enough epochs for this many steps, so that small sets are fitted too, but keeps within these.
 MODERN_STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 600, 8, 40
+FEWEST_EPOCHS_OF_SEVERAL_VIEWS = 6  # in a tuned recipe, which learns faster: each drawn view adds an encoder's time
 PAPER_EPOCHS = 200
 UNTIL_LOSS_STEPS = 10_000  # a run to a fixed loss gives up after as many, or after the paper's epochs if that is later
 
@@ -89,13 +91,14 @@ class MultiviewConfig(RunConfig):
     shared_distortion: bool = False
     """One affine distortion for a view's whole split, as in the paper's released code."""
 
-    recipe: Literal["modern", "paper"] = "modern"
-    """modern: AdamW on one cycle. paper: Adam at 1e-4 for 200 epochs, on 32×32 inputs."""
+    recipe: RecipeName = "standard"
+    """modern: AdamW on one cycle. standard: the same, tuned for CNN4 and ResNet18. patterns: standard, with few
+    enough patterns that their count tells runs apart. paper: Adam at 1e-4 for 200 epochs, on 32×32 inputs."""
     epochs: int | None = None
-    """Default: enough for 600 steps, from 8 to 40; 200 in the paper's recipe."""
+    """Default: enough for 600 steps, from 8 (6 with several --views) to 40; 200 in the paper's recipe."""
     learning_rate: float | None = None
     weight_decay: float | None = None
-    """Decoupled, as in AdamW. Default: 0.05, and 0 in the paper's recipe."""
+    """Decoupled, as in AdamW. Default: 0.05; 0.2 for CNN4 in the standard recipe, and 0 in the paper's recipe."""
     batch_size: int = 128
     until_loss: float | None = None
     """Train at a constant rate until the training cross-entropy is under this. --epochs is then the most allowed."""
@@ -182,6 +185,20 @@ class MultiviewConfig(RunConfig):
         limits.require_values(values, "a step (B·K·M·d)", "lower --batch-size, --components or --latent-dim")
 
     @property
+    def is_tuned(self) -> bool:
+        """Whether the recipe adds our settings for CNN4 and ResNet18 to the modern one. Other encoders get none."""
+        return self.recipe in ("standard", "patterns")
+
+    @property
+    def tunes_cnn4(self) -> bool:
+        """Whether views that are images get CNN4's tuned settings."""
+        return self.is_tuned and self.encoder in (None, "cnn4")
+
+    @property
+    def fine_tunes_resnet(self) -> bool:
+        return self.is_tuned and self.encoder == "resnet18" and self.weights != "random"
+
+    @property
     def has_components(self) -> bool:
         return self.regularizer in ("gpm", "marginal", "cdvib")
 
@@ -208,5 +225,5 @@ class MultiviewConfig(RunConfig):
         if self.until_loss:
             return self.epochs or max(math.ceil(UNTIL_LOSS_STEPS / math.ceil(samples / self.batch_size)), PAPER_EPOCHS)
         enough = math.ceil(MODERN_STEPS * self.batch_size / samples)
-        modern = min(max(enough, FEWEST_EPOCHS), MOST_EPOCHS)
-        return self.epochs or (PAPER_EPOCHS if self.recipe == "paper" else modern)
+        fewest = FEWEST_EPOCHS_OF_SEVERAL_VIEWS if self.tunes_cnn4 and len(self.view_names) > 1 else FEWEST_EPOCHS
+        return self.epochs or (PAPER_EPOCHS if self.recipe == "paper" else min(max(enough, fewest), MOST_EPOCHS))

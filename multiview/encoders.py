@@ -19,6 +19,7 @@ from spectrum_core.seeding import derived_seed
 from spectrum_vae.spiking import WINDOW
 
 PAPER_SIDE = 32  # pixels: the paper resizes every image to this
+RESNET_LEAST_SIDE = 64  # at 32 pixels, a pretrained ResNet18's last stage sees a single position
 SLOPE = 0.1  # of the paper's LeakyReLU
 HIDDEN = 256  # units in CNN4's dense layer, and in each layer of the MLP
 SCALE_SAMPLES = 4096  # enough to tell a channel's mean and deviation
@@ -81,6 +82,16 @@ def start_within_reach(last_layer: nn.Module, config: MultiviewConfig) -> None:
         last_layer.bias[: config.latent_dim] = config.threshold - WINDOW / 2
 
 
+def _input_shape(shape: tuple[int, ...], config: MultiviewConfig) -> tuple[int, ...]:
+    """The shape to which an image is resized for the network."""
+    channels, *sides = shape
+    if config.recipe == "paper":
+        return channels, PAPER_SIDE, PAPER_SIDE
+    if config.fine_tunes_resnet and min(sides) < RESNET_LEAST_SIDE:
+        return channels, *(round(side * RESNET_LEAST_SIDE / min(sides)) for side in sides)
+    return shape
+
+
 class Encoder(nn.Module):
     """One of our own networks, behind a standardization of its input. Its start depends on the seed and `view`."""
 
@@ -93,7 +104,7 @@ class Encoder(nn.Module):
         default = "cnn4" if is_image else "mlp"
         self.shape, self.kind = shape, str(config.encoder) if config.encoder in ENCODERS else default
         require(self.kind == "mlp" or is_image, f"{self.kind} needs images; for features, use --encoder mlp")
-        self.input_shape = (shape[0], PAPER_SIDE, PAPER_SIDE) if config.recipe == "paper" and is_image else shape
+        self.input_shape = _input_shape(shape, config) if is_image else shape
         self.register_buffer("mean", torch.zeros((shape[0], 1, 1) if is_image else shape))
         self.register_buffer("deviation", torch.ones_like(self.mean))
         build = {"cnn4": cnn4, "mlp": mlp, "resnet18": resnet18}[self.kind]

@@ -1,30 +1,21 @@
 """What each step of a run does, as a function of its number: its batch, its noise and its rates."""
 
 import math
-from collections.abc import Iterable
-from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from multiview.config import MultiviewConfig
 from spectrum_core.options import OWN
 from spectrum_core.seeding import derived_seed, stream
 
 START_SAMPLES = 2048  # the batch that places the prior
-WARM_UP = 0.25  # of a modern run: the learning rate and β rise over it
-PAPER_DECAY = 0.97  # of the learning rate, each epoch
+WARM_UP = 0.25  # of a run, but for the paper's: the learning rate and β rise over it
+PAPER_RATE, PAPER_DECAY = 1e-4, 0.97  # the learning rate at the start, and its factor each epoch
+PEAK_RATE = 3e-3
 UNTIL_LOSS_RATE = 1e-3  # held constant, since a run to a fixed loss does not know its length
-RESNET_PEAK_RATE = 1e-3  # also for a user's encoder. The modern recipe's own would undo a pretrained start
-
-
-class Recipe(NamedTuple):
-    learning_rate: float  # the peak of a modern run, and the start of the paper's
-    moment_decays: tuple[float, float]  # Adam's
-    weight_decay: float
-
-
-RECIPES = {"modern": Recipe(3e-3, (0.9, 0.99), 0.05), "paper": Recipe(1e-4, (0.5, 0.999), 0.0)}
+RESNET_PEAK_RATE = 1e-3  # also for a user's encoder. The usual one would undo a pretrained start
+FINE_TUNING_PEAK_RATE = 5e-4  # of a pretrained ResNet18's body, in a tuned recipe
 
 
 class Schedule:
@@ -72,24 +63,30 @@ class Schedule:
         return min(1.0, self._progress(epoch, index) / WARM_UP)
 
     def learning_rate(self, epoch: int, index: int) -> float:
-        """The paper's decays each epoch. The modern one rises in a line from 0 to its peak, and falls back to 0."""
-        config, usual = self.config, RECIPES[self.config.recipe].learning_rate
+        """The paper's decays each epoch. The others rise in a line from 0 to their peak, and fall back to 0."""
+        config = self.config
+        rate = config.learning_rate or self._usual_rate()
         if config.until_loss:
-            return config.learning_rate or min(usual, UNTIL_LOSS_RATE)
+            return rate
         if config.recipe == "paper":
-            return (config.learning_rate or usual) * PAPER_DECAY**epoch
-        peak = config.learning_rate or (RESNET_PEAK_RATE if config.encoder in ("resnet18", OWN) else usual)
+            return rate * PAPER_DECAY**epoch
         progress = self._progress(epoch, index)
         rising, falling = progress / WARM_UP, (1 - progress) / (1 - WARM_UP)
-        return peak * min(rising, falling)
+        return rate * min(rising, falling)
 
-    def optimizer(self, parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
-        recipe, given = RECIPES[self.config.recipe], self.config.weight_decay
-        decay = recipe.weight_decay if given is None else given
-        return torch.optim.AdamW(parameters, betas=recipe.moment_decays, weight_decay=decay, fused=True)
+    def _usual_rate(self) -> float:
+        config = self.config
+        if config.recipe == "paper":
+            return PAPER_RATE
+        if config.fine_tunes_resnet:
+            return FINE_TUNING_PEAK_RATE
+        if config.until_loss:
+            return UNTIL_LOSS_RATE
+        return RESNET_PEAK_RATE if config.encoder in ("resnet18", OWN) else PEAK_RATE
 
     def descend(self, optimizer: torch.optim.Optimizer, epoch: int, index: int) -> None:
         """Apply the gradients at this step's learning rate, and clear them."""
-        optimizer.param_groups[0]["lr"] = self.learning_rate(epoch, index)
+        for group in optimizer.param_groups:
+            group["lr"] = self.learning_rate(epoch, index) * group.get("gain", 1.0)
         optimizer.step()
         optimizer.zero_grad()

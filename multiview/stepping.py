@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from multiview.given import given_in, restore
+from multiview.optimizers import optimizers_for
 from multiview.schedule import Schedule
 
 
@@ -23,7 +24,7 @@ class ScheduledTask(ABC):
         self.schedule, self.config = schedule, schedule.config
         self.epochs, self.steps_per_epoch = schedule.epochs, schedule.steps_per_epoch
         self.trained, self.architecture = trained, architecture
-        self.optimizer = schedule.optimizer(trained.parameters())
+        self.optimizer, self.muon = optimizers_for(trained, self.config)
 
     @abstractmethod
     def backpropagate(self, epoch: int, index: int) -> tuple[Tensor, list[Tensor]]:
@@ -41,6 +42,8 @@ class ScheduledTask(ABC):
             self.schedule.seed_global_generators("prior", epoch, index)
             self.move_prior(statistics)
         self.schedule.descend(self.optimizer, epoch, index)
+        if self.muon:
+            self.schedule.descend(self.muon, epoch, index)
         return loss
 
     def _weights(self) -> dict[str, Tensor]:
@@ -52,8 +55,11 @@ class ScheduledTask(ABC):
         return self.architecture, self._weights()
 
     def state_dict(self) -> dict[str, Any]:
-        return {"model": self._weights(), "optimizer": self.optimizer.state_dict()}
+        state = {"model": self._weights(), "optimizer": self.optimizer.state_dict()}
+        return state | {"muon": self.muon.state_dict()} if self.muon else state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         restore(self.trained, state["model"])
         self.optimizer.load_state_dict(state["optimizer"])
+        if self.muon:
+            self.muon.load_state_dict(state["muon"])

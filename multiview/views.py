@@ -14,6 +14,7 @@ from spectrum_core.data import Split, as_float
 from spectrum_core.seeding import stream
 
 OVERLAP = 1 / 16  # of the side: how far past the middle an occlusion keeps
+JITTER = 1 / 32  # of the side, to the nearest pixel: none at 16 pixels, and one at 28 or 32
 DRAWING_BATCH = 1024  # images that are distorted at once. The random numbers are drawn by it, so it must stay
 AFFINE_DRAWS = 4  # for each image: its angle, its scale and its two shifts
 
@@ -83,6 +84,7 @@ class TrainingViews:
         """`sources` holds the array that view k is drawn from, for each k that this process has."""
         self.config, self.sources = config, sources
         self.current, self.epoch = self._drawn("train"), 0
+        self._offsets: dict[int, tuple[int, Tensor]] = {}  # for each view: an epoch, and its jitter [N, 2]
 
     def _drawn(self, draw: object) -> tuple[Tensor, ...]:
         return tuple(view_of(source, self.config, k, draw) for k, source in self.sources.items())
@@ -90,7 +92,27 @@ class TrainingViews:
     def batch(self, epoch: int, rows: Tensor) -> tuple[Tensor, ...]:
         if self.config.fresh_views and epoch != self.epoch:
             self.current, self.epoch = self._drawn(epoch), epoch
-        return tuple(view[rows] for view in self.current)
+        views = zip(self.sources, self.current, strict=True)
+        return tuple(self._jittered(view[rows], k, epoch, rows) for k, view in views)
+
+    def _jittered(self, samples: Tensor, k: int, epoch: int, rows: Tensor) -> Tensor:
+        """A tuned recipe moves each of CNN4's images a little, by an offset that depends on the epoch and its row."""
+        reach = round(JITTER * min(samples.shape[2:])) if self.config.tunes_cnn4 and samples.ndim == 4 else 0
+        if not reach:
+            return samples
+        if k not in self._offsets or self._offsets[k][0] != epoch:
+            generator = stream(self.config.seed, "jitter", epoch, k)
+            offsets = torch.randint(-reach, reach + 1, (len(self.sources[k]), 2), generator=generator)
+            self._offsets[k] = epoch, offsets.to(samples.device)
+        return shifted(samples, self._offsets[k][1][rows], reach)
+
+
+def shifted(images: Tensor, offsets: Tensor, reach: int) -> Tensor:
+    """out[i, :, y, x] = images[i, :, y + dy, x + dx], for `offsets` [N, 2] up to `reach`. The border is mirrored."""
+    height, width = images.shape[2:]
+    windows = functional.pad(images, [reach] * 4, mode="reflect").unfold(2, height, 1).unfold(3, width, 1)
+    down, right = (offsets + reach).unbind(1)
+    return windows[torch.arange(len(images), device=images.device), :, down, right]
 
 
 def _kept(sides: str, height: int, width: int) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from tyro.conf import Positional, UseAppendAction, arg
 
 from mdl_tools.errors import require
-from multiview.config import MultiviewConfig, RegularizerName
+from multiview.config import MultiviewConfig, RecipeName, RegularizerName
 from spectrum_core.options import DataOptions, ReadingOptions
 from spectrum_vae.options import VAEConfig
 
@@ -229,7 +229,7 @@ class Reproduce(ManyRuns):
 
     row: Positional[str]
     """table2:1 to table2:5, or table3:1 to table3:20."""
-    recipe: Literal["modern", "paper"] = "modern"
+    recipe: RecipeName = "standard"
     seeds: tuple[int, ...] = (0, 1, 2)
     latents: tuple[Literal["gaussian", "spectrum"], ...] = ("gaussian", "spectrum")
     regularizers: tuple[RegularizerName, ...] = ("none", "gpm")
