@@ -18,6 +18,7 @@ from multiview.given import Encoders
 from multiview.label_noise import label_noise_notes, with_label_noise
 from multiview.mdl import MDL
 from multiview.progress import parts
+from multiview.rivals import weight_norm
 from multiview.views import views_of
 from spectrum_core.checkpoint import Checkpoint, load_checkpoint
 from spectrum_core.data import Data, Split, as_float, reload_data
@@ -178,7 +179,7 @@ def measure(
         encoders: Your own, if it was trained with them. See `load`.
     """
     require_probability(p0)
-    _require_prior_fits(load_checkpoint(path, "classifier"), components)
+    require_prior_fits(load_checkpoint(path, "classifier"), components)
     encoding, counting, fitting, bounding = parts(observer, 4)
     run = EncodedRun(path, data, device, encoding, encoders)
     model, config, labels = run.model, run.model.config, run.train.labels.cpu()
@@ -197,7 +198,6 @@ def measure(
     bounding.advance(1, 1, {})
 
     coverage = coverage_warnings(pool, run.test.labels, model.classes)
-    weights = [*model.encoders.parameters(), *model.head.parameters()]  # a learned prior predicts nothing
     return ClassifierReport(
         path=os.fspath(path),
         samples=len(labels),
@@ -211,7 +211,7 @@ def measure(
         bounds=bounds,
         distinct_components=model.regularizer.distinct_components(),
         latent_norm=float(run.train.mu.flatten(1).norm(dim=1).mean()),
-        weight_norm=float(torch.stack([p.detach().norm() for p in weights]).norm()),
+        weight_norm=weight_norm(model),
         notes=(
             *run.dataset.notes,
             *_pattern_warnings(joint, views, config),
@@ -268,7 +268,7 @@ def _absence_notes(views: list[ViewReport], config: MultiviewConfig) -> list[str
     return notes
 
 
-def _require_prior_fits(checkpoint: Checkpoint, components: int) -> None:
+def require_prior_fits(checkpoint: Checkpoint, components: int) -> None:
     require_positive(components=components)
     limits.require_at_most(limits.MAX_COMPONENTS, components=components)
     if checkpoint.config["head"] == "latents":

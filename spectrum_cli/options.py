@@ -218,6 +218,14 @@ class Compare(Measuring):
     """Folders, in which every ckpt.pt and every record (*.run.npz) is taken, or CSV tables of runs."""
     out: Path
     """The folder for the page, the JSON, the CSV and the figures."""
+    intervention: Annotated[str | None, arg(metavar="OPTION")] = None
+    """The option that is meant to move the measure and little else. Default: pattern_penalty, or penalty."""
+    measure: Annotated[str | None, arg(metavar="NAME")] = None
+    """The measure that the verdict is about. Default: pattern_count, or else the first."""
+    bounds: bool = True
+    """Fit each classifier's MDL and bounds, which is most of the work."""
+    cache: bool = True
+    """Keep each classifier's figures beside its checkpoint, and use those that are there."""
 
 
 @dataclass(frozen=True, kw_only=True)

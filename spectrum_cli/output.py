@@ -137,7 +137,7 @@ def to_csv(rows: Sequence[dict[str, Any]]) -> bytes:
     """A column for every key of any row. The byte-order mark tells a spreadsheet that it is UTF-8."""
     buffer = io.StringIO()
     writer = csv.DictWriter(buffer, list(dict.fromkeys(key for row in rows for key in row)))
-    writer.writeheader()
+    writer.writerow({column: _cell(column) for column in writer.fieldnames})
     writer.writerows({column: _cell(value) for column, value in row.items()} for row in rows)
     return buffer.getvalue().encode("utf-8-sig")
 

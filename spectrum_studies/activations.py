@@ -27,6 +27,7 @@ def run_record(
     seed: int = 0,
     measures: Mapping[str, float] | None = None,
     measure_labels: Mapping[str, Label] | None = None,
+    reached_loss: bool | None = None,
 ) -> Run:
     """A record that `compare` takes. A unit is active where its value is above 0, as after a ReLU.
 
@@ -39,6 +40,7 @@ def run_record(
             A run without options is a setting of its own.
         measures: Figures of your own, under your own names.
         measure_labels: For any of those, its name in words, and whether it is exact, a bound or an estimate.
+        reached_loss: If it trained to a fixed loss, whether it got there. If not, a comparison leaves it out.
     """
     labels, held_out = _labels(train_labels, "train_labels"), _labels(test_labels, "test_labels")
     train_error, test_error = _error(labels, train_predictions, "train"), _error(held_out, test_predictions, "test")
@@ -51,6 +53,7 @@ def run_record(
         gap=test_error - train_error,
         test_error=test_error,
         test_samples=len(held_out),
+        reached_loss=None if reached_loss is None else bool(reached_loss),
         measures={TRAIN_ERROR: train_error, **own},
         labels={TRAIN_ERROR: MEASURES[TRAIN_ERROR], **(measure_labels or {})},
         activity=Activity(active, torch.from_numpy(numbers), list(layers), list(map(str, classes))),

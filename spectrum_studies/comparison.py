@@ -12,9 +12,14 @@ from spectrum_core.factories import ModuleSource
 from spectrum_core.observer import Observer
 from spectrum_core.pages import HasPage
 from spectrum_studies import record_files, tables
+from spectrum_studies.causal_verdicts import causal_verdict, factors_that_cancel, no_intervention
+from spectrum_studies.contrasts import Contrast, contrasts_of
+from spectrum_studies.factors import Layout
+from spectrum_studies.figure_cache import FigureCache
+from spectrum_studies.interventions import Intervention, chosen_factor, chosen_measure, intervene
 from spectrum_studies.kinds import Request, kind_of
 from spectrum_studies.measures import VIEW_COUNT, labels_of, with_pattern_measures
-from spectrum_studies.own_records import VAERun
+from spectrum_studies.own_records import ClassifierRun, VAERun, classifier_run
 from spectrum_studies.per_sample import Source, as_data
 from spectrum_studies.records import Label, Run, RunRecord
 from spectrum_studies.relations import Relation, relate
@@ -37,25 +42,77 @@ class Comparison(HasPage):
     example: Run | None = field(repr=False, metadata={"json": False})  # the run whose patterns are drawn as a graph
     version: int = VERSION
     labels: dict[str, Label] = field(default_factory=dict)  # by each measure's key
+    measure: str | None = None  # the key of the one that the verdict is about
+    effects: list[Contrast] = field(default_factory=list)
+    intervention: Intervention | None = None
+    unfitted_runs: list[Run] = field(default_factory=list)  # they did not reach their fixed loss, and are in `left_out`
 
     def __repr__(self) -> str:
         left_out = f", {len(self.left_out)} left out" if self.left_out else ""
         return f"Comparison({len(self.runs) + len(self.vae_runs)} runs, {len(self.correlations)} measures{left_out})"
 
 
-def compare_records(records: Sequence[RunRecord | VAERun]) -> Comparison:
-    """Relate each measure of the records to their gap and their test error."""
+def compare_records(
+    records: Sequence[RunRecord | VAERun], *, intervention: str | None = None, measure: str | None = None
+) -> Comparison:
+    """Relate each measure of the records to their gap and their test error. The keywords are those of `compare`."""
     require(records, "there are no runs to compare")
     vae_runs = [record for record in records if isinstance(record, VAERun)]
-    runs = [Run.of(record) for record in records if not isinstance(record, VAERun)]
-    counted = min((len(run.activity) for run in runs if run.activity is not None), default=0)
-    runs = [with_pattern_measures(run, counted) for run in runs]
-    relations = relate(runs)
-    sentences = verdict(runs, relations) if runs else []
-    if len({repr(run.options["data"]) for run in runs if "data" in run.options}) > 1:
+    given = [Run.of(record) for record in records if not isinstance(record, VAERun)]
+    sizes = [len(run.activity) for run in given if run.activity is not None and run.reached_loss is not False]
+    counted = min(sizes, default=0)
+    given = [with_pattern_measures(run, counted) for run in given]
+    runs, unfitted = ([run for run in given if (run.reached_loss is False) == wanted] for wanted in (False, True))
+
+    result = Comparison(
+        verdict=[],
+        samples_counted=counted,
+        runs=runs,
+        correlations=relate(runs),
+        vae_runs=vae_runs,
+        left_out={run.path: _why_unfitted(run) for run in unfitted},
+        example=max((run for run in runs if run.activity is not None), key=_clarity, default=None),
+        labels=labels_of(runs),
+        unfitted_runs=unfitted,
+    )
+    if runs:
+        layout = Layout.of(runs)
+        key, factor, effects = (
+            chosen_measure(layout, measure),
+            chosen_factor(layout, intervention),
+            contrasts_of(layout),
+        )
+        found = intervene(effects, key, factor) if key else None
+        result = replace(result, measure=key, effects=effects, intervention=found)
+        result = replace(result, verdict=_verdict(result, factor))
+    if unfitted:
+        warning = " What is said here holds for those that did." if runs else ""
+        result.verdict.append(
+            f"Of {len(given)} runs, {len(unfitted)} did not reach the fixed loss, and are left out.{warning}"
+        )
+    return result
+
+
+def _verdict(result: Comparison, factor: str | None) -> list[str]:
+    """First what an intervention shows, then whether factors cancel, and then the correlations."""
+    sentences = verdict(result.runs, result.correlations)
+    if key := result.measure:
+        name = result.labels[key].name
+        cancelling = factors_that_cancel(result.correlations[key], result.effects, key, name)
+        if result.intervention:
+            sentences = [*causal_verdict(result.intervention, name), *cancelling, *sentences]
+        else:
+            sentences = [*cancelling, *sentences, no_intervention(factor, name)]
+    if len({repr(run.options["data"]) for run in result.runs if "data" in run.options}) > 1:
         sentences.append("These runs are on different data, which can make a relation by itself.")
-    example = max((run for run in runs if run.activity is not None), key=_clarity, default=None)
-    return Comparison(sentences, counted, runs, relations, vae_runs, {}, example, labels=labels_of(runs))
+    return sentences
+
+
+def _why_unfitted(run: Run) -> str:
+    if isinstance(run, ClassifierRun):
+        loss, wanted = run.train_cross_entropy, run.options["until_loss"]
+        return f"it did not reach the fixed loss: its training cross-entropy ended at {loss:.3g}, not under {wanted:g}"
+    return "it did not reach the fixed loss"
 
 
 def _clarity(run: Run) -> tuple[bool, float]:
@@ -92,14 +149,23 @@ def record_of(
     encoder: ModuleSource | None = None,
     decoder: ModuleSource | None = None,
     components: int = Request.components,
+    bounds: bool = True,
 ) -> RunRecord | VAERun:
     """Measure one of our finished runs. `components` is as in `multiview.measure`, and the rest in `compare`."""
+    source = None if data is None else as_data(data)
+    request = Request(
+        data=source, device=device, encoder=encoder, decoder=decoder, components=components, bounds=bounds
+    )
+    return _record(Path(path), FigureCache(request, on_disk=False))
+
+
+def _record(path: Path, cache: FigureCache) -> RunRecord | VAERun:
     checkpoint = load_checkpoint(path)
     require(checkpoint.finished, "its training is unfinished")
-    source = None if data is None else as_data(data)
-    request = Request(data=source, device=device, encoder=encoder, decoder=decoder, components=components)
+    if checkpoint.kind == "classifier":
+        return classifier_run(str(path), cache.figures(path, checkpoint), checkpoint)
     kind = kind_of(checkpoint)
-    return kind.record(kind.measure(Path(path), checkpoint, request, Observer()), checkpoint)
+    return kind.record(kind.measure(path, checkpoint, cache.request, Observer()), checkpoint)
 
 
 def compare(
@@ -110,6 +176,10 @@ def compare(
     *,
     encoder: ModuleSource | None = None,
     decoder: ModuleSource | None = None,
+    intervention: str | None = None,
+    measure: str | None = None,
+    bounds: bool = True,
+    cache: bool = True,
 ) -> Comparison:
     """Relate the measures of many runs to their gap and their test error, as `spectrum-mdl compare` does.
 
@@ -119,6 +189,11 @@ def compare(
         paths: One or several of: a record, a checkpoint, a record's file, a folder of such files, or a CSV table.
         data: Where the checkpoints' data is, if not where it was in training.
         encoder: Your own, for the checkpoints that were trained with it: a module, or MODULE:FACTORY. So is `decoder`.
+        intervention: The option that is meant to move `measure` and little else. By default `pattern_penalty` or
+            `penalty`. Without either, the verdict looks at the option that moves it most, and never claims a cause.
+        measure: The key of the measure that the verdict is about. By default the pattern count, or else the first.
+        bounds: Whether to fit our classifiers' MDL and bounds, which is most of the work.
+        cache: Whether to keep each classifier's figures beside its checkpoint, and to use those that are there.
     """
     observer = observer or Observer()
     given = list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
@@ -131,18 +206,22 @@ def compare(
         for column in table.unused_columns:
             left_out[f"the column {column} of {file}"] = "its name starts with neither option: nor measure:"
     files = [file for file in files if not _is_table(file)]
+    source = None if data is None else as_data(data)
+    request = Request(data=source, device=device, encoder=encoder, decoder=decoder, bounds=bounds)
+    measuring = FigureCache(request, on_disk=cache)
     for done, file in enumerate(files):
         observer.advance(done, len(files), {})
         try:
             if file.suffix == ".npz":
                 records.append(record_files.load_record(file))
             else:
-                records.append(record_of(file, data, device=device, encoder=encoder, decoder=decoder))
+                records.append(_record(file, measuring))
         except InputError as error:
             left_out[str(file)] = str(error)
     observer.advance(1, 1, {})
     require(records or not left_out, f"no run could be measured: {next(iter(left_out.values()), '')}")
-    return replace(compare_records(records), left_out=left_out)
+    result = compare_records(records, intervention=intervention, measure=measure)
+    return replace(result, left_out=left_out | result.left_out)
 
 
 def _is_table(file: Path) -> bool:

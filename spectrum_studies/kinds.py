@@ -34,6 +34,7 @@ class Request:
     criteria: Mapping[str, Any] = field(default_factory=dict)  # values for fields of `Criteria`
     epsilon: float | None = None  # a VAE's ε
     components: int = 5  # M, in the prior that is fitted for a classifier's MDL
+    bounds: bool = True  # whether a comparison fits that prior, for the MDL and the bounds
     for_page: bool = False  # whether to gather what only a page's figures need
     encoder: "ModuleSource | None" = None  # the user's own: a module, or MODULE:FACTORY
     decoder: "ModuleSource | None" = None

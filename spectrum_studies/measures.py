@@ -6,17 +6,26 @@ from dataclasses import replace
 import torch
 
 from mdl_tools.errors import require
-from mdl_tools.patterns import count_patterns, summarize_patterns
+from mdl_tools.patterns import class_code_bits, count_patterns, entropy_given_class_bits, summarize_patterns
 from spectrum_core.seeding import stream
 from spectrum_studies.records import Label, Run
 
 PATTERN_COUNT, VIEW_COUNT = "pattern_count", "pattern_count_view_"
 MDL, TRAIN_ERROR = "mdl_nats_per_sample", "train_error"
-OF_ACTIVITY = (PATTERN_COUNT, "pattern_entropy_bits", "entropy_given_class_bits", "unseen_mass", "dominant_ratio")
+PATTERN_CODE = "class_code_bits"  # the count that does not saturate
+OF_ACTIVITY = (
+    PATTERN_COUNT,
+    PATTERN_CODE,
+    "pattern_entropy_bits",
+    "entropy_given_class_bits",
+    "unseen_mass",
+    "dominant_ratio",
+)
 
 # A rival is a plain figure that a measure of patterns must beat to be of interest.
 MEASURES = {
     PATTERN_COUNT: Label("pattern count", "exact", needs_held_out=False),
+    PATTERN_CODE: Label("pattern code", "exact", needs_held_out=False),
     "pattern_entropy_bits": Label("pattern entropy", "exact", needs_held_out=False),
     "entropy_given_class_bits": Label("entropy given the class", "exact", needs_held_out=False),
     "unseen_mass": Label("Good-Turing unseen mass", "estimate", needs_held_out=False),
@@ -26,6 +35,11 @@ MEASURES = {
     TRAIN_ERROR: Label("training error (rival)", "exact", needs_held_out=False),
     "latent_norm": Label("latents' norm (rival)", "exact", needs_held_out=False),
     "weight_norm": Label("weights' norm (rival)", "exact", needs_held_out=False),
+    # The fields of `multiview.rivals.Rivals`.
+    "inverse_margin": Label("1 / margin (rival)", "exact", needs_held_out=False),
+    "noise_flatness": Label("flatness 1/σ² (rival)", "estimate", needs_held_out=False),
+    "noise_pac_bayes": Label("PAC-Bayes (rival)", "estimate", needs_held_out=False),
+    "path_norm_over_margin": Label("path norm / margin² (rival)", "exact", needs_held_out=False),
 }
 
 
@@ -55,18 +69,20 @@ def _unlabelled(key: str) -> Label:
 
 
 def with_pattern_measures(run: Run, counted: int) -> Run:
-    """The run with the measures of its activity, on `counted` seeded samples of it."""
-    if run.activity is None:
+    """The run with the measures of its activity, on `counted` seeded samples of it, if it has as many."""
+    if run.activity is None or not 0 < counted <= len(run.activity):
         return run
     rows = torch.randperm(len(run.activity), generator=stream("counted"))[:counted]
     views = [view[rows] for view in run.activity.views]
-    joint = summarize_patterns(count_patterns(torch.cat(views, 1)), run.activity.labels[rows])
+    patterns = count_patterns(torch.cat(views, 1))
+    joint, classes = summarize_patterns(patterns), run.activity.labels[rows].cpu().unique(return_inverse=True)[1]
     by_view = {f"{VIEW_COUNT}{k}": len(count_patterns(view)) for k, view in enumerate(views, 1)}
     found = {
         PATTERN_COUNT: joint.count,
+        PATTERN_CODE: class_code_bits(patterns, classes),
         **by_view,
         "pattern_entropy_bits": joint.entropy_bits,
-        "entropy_given_class_bits": joint.entropy_given_class_bits or 0.0,
+        "entropy_given_class_bits": entropy_given_class_bits(patterns.index, classes),
         "unseen_mass": joint.unseen_mass,
         "dominant_ratio": joint.dominant_ratio,
     }

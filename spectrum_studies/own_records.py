@@ -6,6 +6,7 @@ from typing import Any
 
 from multiview.bounds import Bounds
 from multiview.config import MultiviewConfig
+from multiview.figures import Figures
 from multiview.measurement import ClassifierReport
 from spectrum_core.checkpoint import Checkpoint
 from spectrum_core.options import settings_of
@@ -21,6 +22,7 @@ class ClassifierRun(Run):
     validation_accuracy: float | None = None
     distinct_components: float | None = None
     bounds: Bounds | None = None
+    train_cross_entropy: float | None = None  # at the end of a run that trained to a fixed loss
 
     @property
     def setting(self) -> dict[str, Any]:
@@ -44,34 +46,47 @@ class VAERun:
 
 
 def classifier_record(report: ClassifierReport, checkpoint: Checkpoint) -> ClassifierRun:
+    return classifier_run(report.path, Figures.of(report), checkpoint)
+
+
+def classifier_run(path: str, figures: Figures, checkpoint: Checkpoint) -> ClassifierRun:
     config = MultiviewConfig.from_values(checkpoint.config)
     options = settings_of(config) | {
         LISTED_CIRCUMSTANCE: config.batch_encoders,
         "beta": config.effective_beta,
         "data": Path(checkpoint.data["source"]).name,
     }
-    if report.own_encoders:  # the checkpoint's marker would make one setting of all the user's architectures
-        options["encoder"] = "; ".join(dict.fromkeys(report.own_encoders))
-    measures = {
-        MDL: report.mdl_nats.joint / (2 * report.bounds.n),
+    if figures.own_encoders:  # the checkpoint's marker would make one setting of all the user's architectures
+        options["encoder"] = "; ".join(dict.fromkeys(figures.own_encoders))
+    accuracy, bounds = figures.accuracy, figures.bounds
+    found = {
+        MDL: figures.mdl_nats / (2 * bounds.n) if bounds and figures.mdl_nats is not None else None,
         "beta": config.effective_beta,
-        TRAIN_ERROR: 1 - report.accuracy.train,
-        "latent_norm": report.latent_norm,
-        "weight_norm": report.weight_norm,
+        TRAIN_ERROR: 1 - accuracy.train,
+        "latent_norm": figures.latent_norm,
+        "weight_norm": figures.weight_norm,
+        **(vars(figures.rivals) if figures.rivals else {}),
     }
+    measures = {key: value for key, value in found.items() if value is not None}
+    last_loss = reached_loss = None
+    if config.until_loss is not None:
+        last_loss = checkpoint.history[-1]["train_cross_entropy"]
+        reached_loss = last_loss < config.until_loss
     return ClassifierRun(
-        path=report.path,
-        gap=report.gap,
-        test_error=1 - report.accuracy.test,
-        test_samples=report.test_samples,
+        path=path,
+        gap=accuracy.train - accuracy.test,
+        test_error=1 - accuracy.test,
+        test_samples=figures.test_samples,
+        reached_loss=reached_loss,
         measures=measures,
         labels={key: MEASURES[key] for key in measures},
-        activity=Activity(report.spiking.unbind(1), report.labels, [v.name for v in report.views], report.classes),
+        activity=Activity(figures.spiking.unbind(1), figures.labels, figures.view_names, figures.classes),
         options={name: value for name, value in options.items() if name != "seed"},
         seed=config.seed,
-        validation_accuracy=report.accuracy.validation,
-        distinct_components=report.distinct_components,
-        bounds=report.bounds,
+        validation_accuracy=accuracy.validation,
+        distinct_components=figures.distinct_components,
+        bounds=bounds,
+        train_cross_entropy=last_loss,
     )
 
 

@@ -67,7 +67,7 @@ class RunRecord(Protocol):
     """One trained model: how it was trained, how it did, and what was measured on it.
 
     An implementation promises that a measure's key means the same in every record that is compared with it.
-    A plain class with these attributes will do. `Run` is one.
+    A plain class with these attributes will do. `Run` is one. It may also have `reached_loss`, as `Run` does.
     """
 
     @property
@@ -119,6 +119,7 @@ class Run:
     collapsed: bool = False  # no unit is ever active
     _: KW_ONLY
     test_samples: int | None = None
+    reached_loss: bool | None = None  # for a run that trained to a fixed loss. If it is False, the run is left out
     labels: Mapping[str, Label] = field(default_factory=dict, metadata={"json": False})
     activity: Activity | None = field(default=None, repr=False, compare=False, metadata={"json": False})
 
@@ -139,6 +140,7 @@ class Run:
             gap=float(record.outcomes.gap),
             test_error=float(record.outcomes.test_error),
             test_samples=record.outcomes.test_samples,
+            reached_loss=getattr(record, "reached_loss", None),
             measures={key: float(value) for key, value in record.measures.items()},
             options=dict(record.options),
             seed=record.seed,

@@ -15,12 +15,17 @@ from spectrum_studies.records import Run
 SUFFIXES = (".csv", ".tsv")
 SEPARATORS = ",;\t"
 OUTCOMES = ("gap", "test_error")
-PLAIN_COLUMNS = (*OUTCOMES, "test_samples", "seed", "name")
+FLAGS = ("reached_loss", "saturated", "collapsed")
+PLAIN_COLUMNS = (*OUTCOMES, "test_samples", "seed", "name", "path", *FLAGS)
+# The other columns of the table that `compare` writes, which reading it back passes over in silence.
+OUR_FIGURES = re.compile(r"validation_accuracy|distinct_components|train_cross_entropy|bounds_\w+")
+VAE_COLUMN = "certified_bits"  # that table has it if it lists VAEs too. Their rows have no gap
+ANSWERS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 OPTION, MEASURE = "option:", "measure:"
 MISSING = ("", "na", "n/a", "#n/a", "nan", "none", "null")  # as pandas, R and spreadsheets write it
 SUMMARIES = ("total", "sum", "mean", "average", "avg", "median", "std")  # what names a row that is no run
 NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf)", re.IGNORECASE)
-WANTED = "gap, test_error and measure:NAME, and optionally option:NAME, seed, test_samples and name"
+WANTED = "gap, test_error and measure:NAME, and optionally option:NAME, seed, test_samples, name and reached_loss"
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,7 @@ class RunTable:
 
 
 def read_table(path: str | os.PathLike[str]) -> list[Run]:
-    """The runs in a table with the columns gap, test_error, test_samples, seed, name, option:NAME and measure:NAME."""
+    """The runs in a table with the columns gap, test_error, option:NAME, measure:NAME and so on, or in runs.csv."""
     return read_run_table(Path(path)).runs
 
 
@@ -44,11 +49,28 @@ def read_run_table(path: Path) -> RunTable:
         f"{path} has no measure among its columns ({', '.join(header[:12])}); wanted are {WANTED}",
     )
     require(rows, f"{path} has a header, and no runs")
-    cells = {line: dict(zip(header, row, strict=True)) for line, row in rows.items()}
+    # Our own table has each option and measure under its bare name too.
+    repeated = {column.partition(":")[2] for column in used} - set(used)
+    every_cell = {line: dict(zip(header, row, strict=True)) for line, row in rows.items()}
+    cells = {
+        line: {column: text for column, text in row.items() if column not in repeated}
+        for line, row in every_cell.items()
+        if row["gap"] or VAE_COLUMN not in row
+    }
     # Errors are shares under 1, so a comma in them can only be the decimal mark.
     decimal_comma = any("," in row[column] for row in cells.values() for column in OUTCOMES)
     runs = [_Row(path, line, row, decimal_comma).run() for line, row in cells.items()]
-    return RunTable(runs, [column for column in header if column and column not in used])
+    only_of_vaes = {
+        column for column in header if VAE_COLUMN in header and not any(r.get(column) for r in cells.values())
+    }
+    others = [column for column in header if column and column not in {*used, *repeated, *only_of_vaes}]
+    return RunTable(runs, [column for column in others if not OUR_FIGURES.fullmatch(column)])
+
+
+def is_reserved(name: str) -> bool:
+    """Whether a column of this name would be read as something else than a bare copy of an option or a measure."""
+    column = _column_name(name)
+    return column in PLAIN_COLUMNS or column.startswith((OPTION, MEASURE)) or bool(OUR_FIGURES.fullmatch(column))
 
 
 def _cells(path: Path) -> tuple[list[str], dict[int, list[str]]]:
@@ -65,8 +87,13 @@ def _cells(path: Path) -> tuple[list[str], dict[int, list[str]]]:
         frame = pandas.read_csv(text, sep=separator, skiprows=start, skipinitialspace=True, **options)
     except ValueError as error:
         raise InputError(f"cannot read the table {path}: {str(error).strip()}") from None
-    header, *rows = ([cell.strip() for cell in row] for row in frame.itertuples(index=False))
+    header, *rows = ([_unescaped(cell.strip()) for cell in row] for row in frame.itertuples(index=False))
     return list(map(_column_name, header)), {line: row for line, row in enumerate(rows, start + 2) if any(row)}
+
+
+def _unescaped(text: str) -> str:
+    """Without the apostrophe that keeps a spreadsheet from running text as a formula."""
+    return text[1:] if re.match(r"'\s*[=+@-]", text) else text
 
 
 def _header_line(path: Path, lines: list[str]) -> tuple[int, str]:
@@ -99,7 +126,7 @@ class _Row:
             words = ("total",) if column.startswith(OPTION) else SUMMARIES  # an option may well be "mean"
             if text.lower().removesuffix(":") in words:
                 raise self._mistake(column, "one run a row; remove the rows that sum up others")
-        name = self.cells.get("name") or f"{self.path.name}, line {self.line}"
+        name = self.cells.get("name") or self.cells.get("path") or f"{self.path.name}, line {self.line}"
         options = {key: self._option(column) for key, column in self._columns(OPTION).items() if self.cells[column]}
         measures = {key: self._number(column) for key, column in self._columns(MEASURE).items() if self._has(column)}
         return Run(
@@ -110,6 +137,9 @@ class _Row:
             measures=measures,
             options=options if self._columns(OPTION) else {"run": name},
             seed=self._whole("seed", least=0) if self._has("seed") else 0,
+            reached_loss=self._answer("reached_loss"),
+            saturated=bool(self._answer("saturated")),
+            collapsed=bool(self._answer("collapsed")),
         )
 
     def _columns(self, prefix: str) -> dict[str, str]:
@@ -131,8 +161,15 @@ class _Row:
     def _option(self, column: str) -> Any:
         value = self._value(column)
         if value is None:
-            return self.cells[column]
+            return None if self.cells[column] == "None" else self.cells[column]
         return int(value) if value.is_integer() else value
+
+    def _answer(self, column: str) -> bool | None:
+        if not self._has(column):
+            return None
+        if self.cells[column].lower() not in ANSWERS:
+            raise self._mistake(column, "true or false")
+        return ANSWERS[self.cells[column].lower()]
 
     def _number(self, column: str) -> float:
         value = self._value(column)

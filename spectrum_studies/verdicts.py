@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from mdl_tools.correlation import LEAST_SETTINGS, Correlation
 from spectrum_studies.measures import PATTERN_COUNT, TRAIN_ERROR, labels_of
 from spectrum_studies.records import Run
-from spectrum_studies.relations import OUTCOMES, Outcome, Relation, by_setting, relate
+from spectrum_studies.relations import Outcome, Relation, by_setting, distinct_outcomes, relate
 
 FITTED_ERROR = 0.1  # a run with a smaller training error has fitted its training set
 
@@ -28,12 +28,13 @@ def verdict(runs: Sequence[Run], relations: dict[str, Relation]) -> list[str]:
             f"Too few runs for a τ: it takes {LEAST_SETTINGS} settings, not counting seeds, and these have {settings}."
         ]
     if PATTERN_COUNT not in relations:
-        return [_best_measure(runs, relations)]
+        return [_best_measure(runs, relations), *_by_the_scores(runs, relations)]
     count = relations[PATTERN_COUNT]
     return [
-        *(_count_and(outcome, count) for outcome in OUTCOMES),
+        *(_count_and(outcome, count) for outcome in distinct_outcomes(runs)),
         *_contrary_options(count),
         _best_measure(runs, relations),
+        *_by_the_scores(runs, relations),
         *_without_underfitting(runs),
         *_without_degenerate_counts(runs),
     ]
@@ -67,11 +68,31 @@ def _best_measure(runs: Sequence[Run], relations: dict[str, Relation]) -> str:
     strengths = {key: abs(relation.gap.tau) for key, relation in relations.items() if relation.gap.tau is not None}
     if not strengths:
         return "No measure has a τ with the gap: too few settings have it, or it or the gap never changes."
-    best = max(strengths, key=strengths.__getitem__)
+    best = max(strengths, key=lambda key: (strengths[key], abs(relations[key].gap.sign)))
     tau = relations[best].gap
     if not tau.sign:
         return f"There is no winner among the measures: the strongest τ with the gap, {shown(tau)}, may be 0."
     return f"Of all measures, {labels_of(runs)[best].name} follows the gap most closely: τ = {shown(tau)}."
+
+
+def _by_the_scores(runs: Sequence[Run], relations: dict[str, Relation]) -> list[str]:
+    """With one factor, Ψ is the pooled τ again. The measure with the largest |Ψ| leads only if it is clearly not 0."""
+    scored = {key: relation for key, relation in relations.items() if relation.granulated_tau.tau is not None}
+    if all(len(relation.granulated_tau_by_option) < 2 for relation in scored.values()):
+        return []
+    labels = labels_of(runs)
+
+    def scores(key: str) -> str:
+        errors = scored[key].sign_error
+        text = f"Ψ = {shown(scored[key].granulated_tau)}"
+        return text if errors.mean is None else f"{text}, and a mean sign error of {errors.mean:.2f}"
+
+    best = max(scored, key=lambda key: abs(scored[key].granulated_tau.tau or 0))
+    lead = f"{labels[best].name} follows the gap best: {scores(best)}."
+    if not scored[best].granulated_tau.sign:
+        lead = "no measure is shown to follow the gap."
+    count = f" The pattern count has {scores(PATTERN_COUNT)}." if PATTERN_COUNT in scored.keys() - {best} else ""
+    return [f"Where one option changes at a time, {lead}{count}"]
 
 
 def _without_underfitting(runs: Sequence[Run]) -> list[str]:
@@ -93,6 +114,6 @@ def _without_degenerate_counts(runs: Sequence[Run]) -> list[str]:
 
 
 def _count_among(runs: Sequence[Run]) -> str:
-    count = relate(runs).get(PATTERN_COUNT)
+    count = relate(runs, only=PATTERN_COUNT).get(PATTERN_COUNT)
     gap, test_error = (count.gap, count.test_error) if count else (Correlation(), Correlation())
     return f"τ of the count is {shown(gap)} with the gap, and {shown(test_error)} with the test error"

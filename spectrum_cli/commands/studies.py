@@ -51,6 +51,10 @@ def compare(options: Compare) -> None:
                 observer,
                 encoder=options.encoder,
                 decoder=options.decoder,
+                intervention=options.intervention,
+                measure=options.measure,
+                bounds=options.bounds,
+                cache=options.cache,
             )
         blocks = study.comparison_blocks(result)
         files = _comparison_files(result, blocks)

@@ -3,19 +3,20 @@
 import math
 import statistics
 from collections.abc import Sequence
-from typing import Any
 
 from spectrum_cli.output import Block, Table, Text, number, upper
-from spectrum_cli.reports import study_plots
+from spectrum_cli.reports import study_plots, study_scores
+from spectrum_cli.reports.study_csv import RUN_COLUMNS as RUN_COLUMNS
+from spectrum_cli.reports.study_csv import csv_rows as csv_rows
 from spectrum_studies.comparison import Comparison
-from spectrum_studies.measures import MDL, MEASURES, PATTERN_COUNT, VIEW_COUNT
+from spectrum_studies.factors import varied_options
+from spectrum_studies.measures import MDL, MEASURES, PATTERN_CODE, PATTERN_COUNT, VIEW_COUNT
 from spectrum_studies.own_records import VAERun
 from spectrum_studies.records import Run
-from spectrum_studies.relations import OUTCOMES, Outcome, by_setting, varied_options
+from spectrum_studies.relations import by_setting, distinct_outcomes
 from spectrum_studies.reproduction import Reproduction
-from spectrum_studies.verdicts import in_words, shown
+from spectrum_studies.verdicts import shown
 
-RUN_COLUMNS = ("path", "seed", "gap", "test_error", "validation_accuracy", "saturated", "collapsed")
 SIGNIFICANT_DIGITS = 4  # of a measure whose scale we do not know
 
 
@@ -23,6 +24,7 @@ def comparison_blocks(result: Comparison) -> list[Block]:
     blocks: list[Block] = [Text(sentence, strong=not index) for index, sentence in enumerate(result.verdict)]
     blocks += [Text(f"Left out {path}: {why}") for path, why in result.left_out.items()]
     if result.runs:
+        blocks += [*study_scores.effect_blocks(result), *study_scores.score_blocks(result)]
         blocks += [*study_plots.classifier_plots(result), *_correlations(result), _settings(result)]
     if result.vae_runs:
         blocks += [study_plots.hypotheses_plot(result.vae_runs), _vaes(result.vae_runs)]
@@ -52,9 +54,10 @@ def _yes_or_no(answer: bool | None) -> str:
 
 
 def _correlations(result: Comparison) -> list[Table]:
-    relations, labels = result.correlations.values(), [result.labels[key] for key in result.correlations]
-    if all(relation.gap.tau is None for relation in relations):
+    known = {key: r for key, r in result.correlations.items() if (r.gap.tau, r.test_error.tau) != (None, None)}
+    if not known:
         return []
+    relations, labels = known.values(), [result.labels[key] for key in known]
     columns = {
         "measure": [label.name for label in labels],
         "kind": [label.standing for label in labels],
@@ -63,21 +66,22 @@ def _correlations(result: Comparison) -> list[Table]:
         "test error": [shown(relation.test_error) for relation in relations],
         "needs held-out data": [_yes_or_no(label.needs_held_out) for label in labels],
     }
-    if not any(relation.has_beta for relation in relations):
+    if not study_plots.shows_equal_beta(relations):
         del columns["gap, at equal β"]
-    title = "Kendall's τ over settings (estimates, with 95% bootstrap intervals)"
+    title = "Kendall's τ over all settings (estimates, with 95% bootstrap intervals)"
     overall = Table(title, list(columns), list(zip(*columns.values(), strict=True)))
-    return [overall, *(table for outcome in OUTCOMES for table in _within_options(result, outcome))]
+    return [overall, *(_test_error_within_options(result) if "test_error" in distinct_outcomes(result.runs) else [])]
 
 
-def _within_options(result: Comparison, outcome: Outcome) -> list[Table]:
-    by_measure = {key: relation.taus(outcome).within_option for key, relation in result.correlations.items()}
+def _test_error_within_options(result: Comparison) -> list[Table]:
+    by_measure = {key: relation.test_error_within_option for key, relation in result.correlations.items()}
+    by_measure = {key: taus for key, taus in by_measure.items() if any(own.groups for own in taus.values())}
     options = [name for name in varied_options(result.runs) if any(taus[name].groups for taus in by_measure.values())]
     rows = [
         [result.labels[key].name, *(number(taus[name].tau, "+.2f") for name in options)]
         for key, taus in by_measure.items()
     ]
-    title = f"Mean τ with the {in_words(outcome)}, where one option alone varies"
+    title = "Mean τ with the test error, where one option alone varies"
     return [Table(title, ["measure", *options], rows)] if options else []
 
 
@@ -93,12 +97,16 @@ def _spread(values: Sequence[float], decimals: int, standing: str = "estimate") 
 
 
 def _listed_measures(result: Comparison) -> dict[str, tuple[str, int]]:
-    """The heading and the decimals of each measure in the table of settings: two of ours, and all that are not ours."""
-    ours = {PATTERN_COUNT: ("patterns", 0), MDL: ("MDL, nats (upper bound)", 1)}
+    """The heading and the decimals of each measure in the table of settings: three of ours, and all that are not."""
+    ours = {
+        PATTERN_COUNT: ("patterns", 0),
+        PATTERN_CODE: ("pattern code, bits", 1),
+        MDL: ("MDL, nats (upper bound)", 1),
+    }
     listed = {}
     for key, label in result.labels.items():
-        is_ours = label == MEASURES.get(key) or key.startswith(VIEW_COUNT)
-        if not is_ours:
+        is_ours = (key in MEASURES and label.name == MEASURES[key].name) or key.startswith(VIEW_COUNT)
+        if not is_ours or (key == result.measure and key not in ours):
             sizes = [abs(run.measures.get(key, 0)) for run in result.runs]
             largest = max((size for size in sizes if 0 < size < math.inf), default=1)
             listed[key] = label.name, max(0, SIGNIFICANT_DIGITS - 1 - math.floor(math.log10(largest)))
@@ -148,27 +156,6 @@ def _settings(result: Comparison) -> Table:
     ]
     rows = [row(seeds) for seeds in by_setting(result.runs)]
     return Table(f"Settings (mean ± deviation over seeds{counted})", header, rows)
-
-
-def csv_rows(result: Comparison) -> list[dict[str, Any]]:
-    """A row for each run. An option or a measure whose name another column has is prefixed with what it is."""
-    runs = result.runs
-
-    def option_column(name: str) -> str:
-        other_measure = any(name in run.measures and run.measures[name] != run.options.get(name) for run in runs)
-        return f"option:{name}" if name in RUN_COLUMNS or other_measure else name
-
-    options = {name: option_column(name) for name in varied_options(runs)}
-    rows = []
-    for run in runs:
-        row = {name: getattr(run, name, None) for name in RUN_COLUMNS}
-        row |= {column: run.options.get(name) for name, column in options.items()}
-        row |= {f"measure:{key}" if key in RUN_COLUMNS else key: value for key, value in run.measures.items()}
-        rows.append(row)
-    for vae in result.vae_runs:
-        shares = {f"held_out_{name}": value for name, value in vars(vae.held_out).items() if name != "intervals"}
-        rows.append({name: value for name, value in vars(vae).items() if name != "held_out"} | shares)
-    return rows
 
 
 def reproduction_blocks(result: Reproduction) -> list[Block]:

@@ -1,6 +1,6 @@
 """The figures of a comparison."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import networkx as nx
@@ -8,90 +8,134 @@ import networkx as nx
 from mdl_tools.graphs import cooccurrence_graph
 from mdl_tools.patterns import count_patterns
 from spectrum_cli.output import Plot
-from spectrum_cli.reports.drawing import literal, panels
+from spectrum_cli.reports.drawing import INK, literal, panels
+from spectrum_cli.reports.study_scores import plain_log_ticks
 from spectrum_studies.comparison import Comparison
+from spectrum_studies.factors import Layout, shown_value
 from spectrum_studies.measures import PATTERN_COUNT
 from spectrum_studies.own_records import ClassifierRun, VAERun
 from spectrum_studies.records import Activity, Run
-from spectrum_studies.relations import BETA, OUTCOMES
+from spectrum_studies.relations import BETA, Relation, distinct_outcomes
 from spectrum_studies.verdicts import in_words
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+MOST_COLOURS = 8  # of one option's values, that a reader can tell apart
+Points = list[tuple[float, float]]
+
+
 def classifier_plots(result: Comparison) -> list[Plot]:
     """Each figure for which the records hold what it needs."""
     plots = []
     if counted := [run for run in result.runs if PATTERN_COUNT in run.measures]:
-        caption = "Each point is a run. Crosses are saturated or collapsed."
-        plots.append(Plot("patterns_and_gap", caption, lambda: _scatter(counted, result.samples_counted)))
-    if any(relation.gap.tau is not None for relation in result.correlations.values()):
-        caption = "Kendall's τ with the gap, and its 95% interval."
-        plots.append(Plot("correlations", caption, lambda: _intervals(result)))
-    if ours := [run for run in result.runs if isinstance(run, ClassifierRun)]:
-        shares = [run.bounds.test_share for run in ours if run.bounds]
+        caption = "Each point is a run."
+        if len(distinct_outcomes(counted)) == 1:
+            caption += " The training error hardly varies, so the test error would look the same as the gap."
+        plots.append(Plot("patterns_and_gap", caption, lambda: _scatter(counted, result)))
+    if related := {key: relation for key, relation in result.correlations.items() if relation.gap.tau is not None}:
+        caption = "Kendall's τ with the gap, and its 95% interval. The grey line is no relation."
+        plots.append(Plot("correlations", caption, lambda: _intervals(related, result)))
+    ours = [run for run in result.runs if isinstance(run, ClassifierRun)]
+    if series := _allowed_errors(ours):
         caption = (
             "The held-out error that the tail bound allows. Each run's bound is about a part of its test set: "
-            f"{min(shares, default=1):.1%} or more."
+            f"{min(run.bounds.test_share for run in ours if run.bounds):.1%} or more."
         )
-        plots.append(Plot("bounds", caption, lambda: _bounds(ours)))
+        plots.append(Plot("bounds", caption, lambda: _bounds(series)))
     if (example := result.example) and (activity := example.activity):
-        caption = f"The commonest patterns of {example.path}, coloured by class. Lines join those that occur together."
+        caption = f"The commonest patterns of {example.path}, coloured by class. A larger dot holds more samples."
+        if len(activity.views) > 1:
+            caption += " Lines join patterns that occur together, and are thicker the more often they do."
         plots.append(Plot("cooccurrence", caption, lambda: _cooccurrence(activity)))
     return plots
 
 
-def _scatter(runs: Sequence[Run], samples_counted: int) -> "Figure":
+def _by_colour(runs: Sequence[Run], result: Comparison) -> dict[str, list[Run]]:
+    """The runs under their legend's entries: by the intervention's value, or else by β's. "" needs no entry."""
+    layout = Layout.of(runs)
+    intervention = result.intervention.contrast.option if result.intervention else None
+    wanted = [k for k, factor in enumerate(layout.factors) if factor.name == intervention]
+    wanted += [k for k, factor in enumerate(layout.factors) if BETA in factor.options]
+    for k in wanted:
+        factor, levels = layout.factors[k], layout.design.levels[layout.design.setting, k]
+        if len(factor.values) <= MOST_COLOURS:
+            name = "β" if factor.name == BETA else factor.name
+            return {
+                literal(f" {name} = {shown_value(value)}"): [runs[row] for row in (levels == level).nonzero()[0]]
+                for level, value in enumerate(factor.values)
+            }
+    return {"": list(runs)}
+
+
+def _scatter(runs: Sequence[Run], result: Comparison) -> "Figure":
     from matplotlib import colormaps
 
-    figure, axes = panels(2, size=(4.4, 3.4))
-    betas = sorted({run.options[BETA] for run in runs if run.options.get(BETA) is not None})
-    palette = colormaps["viridis"].resampled(len(betas) + 1)
-    colours = {beta: palette(k) for k, beta in enumerate(betas)}
-    x_label = f"patterns among {samples_counted:,} samples" if samples_counted else "patterns"
-    for axis, outcome in zip(axes, OUTCOMES, strict=True):
-        for run in runs:
-            marker, colour = "x" if run.saturated or run.collapsed else "o", colours.get(run.options.get(BETA), "grey")
-            axis.plot(
-                run.measures[PATTERN_COUNT], getattr(run, outcome), marker, color=colour, markersize=5, alpha=0.85
-            )
+    outcomes, groups = distinct_outcomes(runs), _by_colour(runs, result)
+    figure, axes = panels(len(outcomes), size=(4.0, 3.6))
+    palette = colormaps["viridis"].resampled(len(groups) + 1)
+    x_label = f"patterns among {result.samples_counted:,} samples" if result.samples_counted else "patterns"
+    for axis, outcome in zip(axes, outcomes, strict=True):
+        for k, group in enumerate(groups.values()):
+            for marker, is_degenerate in (("o", False), ("x", True)):
+                if some := [run for run in group if (run.saturated or run.collapsed) == is_degenerate]:
+                    counts, values = [run.measures[PATTERN_COUNT] for run in some], [getattr(r, outcome) for r in some]
+                    axis.plot(counts, values, marker, color=palette(k), markersize=4, alpha=0.75)
         axis.set(xscale="log", xlabel=x_label, ylabel=in_words(outcome))
-    if keys := [axes[1].plot([], [], "o", color=colour, label=f"β = {beta:g}")[0] for beta, colour in colours.items()]:
-        figure.legend(handles=keys, loc="outside right center", frameon=False, fontsize=8)
+        plain_log_ticks(axis, "{x:,g}")
+    keys = [axes[0].plot([], [], "s", color=palette(k), label=label)[0] for k, label in enumerate(groups) if label]
+    if flags := [flag for flag in ("saturated", "collapsed") if any(getattr(run, flag) for run in runs)]:
+        keys += axes[0].plot([], [], "x", color=INK, label=f" {' or '.join(flags)}")
+    if keys:
+        figure.set_figwidth(figure.get_figwidth() + 1.8)
+        figure.legend(handles=keys, loc="outside right center", frameon=False, fontsize=8, handletextpad=0)
     return figure
 
 
-def _intervals(result: Comparison) -> "Figure":
-    relations = result.correlations.values()
+def shows_equal_beta(relations: Iterable[Relation]) -> bool:
+    """Whether any τ at equal β exists, and is not just the τ over all pairs again."""
+    return any(r.gap_at_equal_beta.tau is not None and r.gap_at_equal_beta != r.gap for r in relations)
+
+
+def _intervals(related: dict[str, Relation], result: Comparison) -> "Figure":
+    relations = related.values()
     series = {"all pairs": [relation.gap for relation in relations]}
-    if any(relation.has_beta for relation in relations):
+    if shows_equal_beta(relations):
         series["at equal β"] = [relation.gap_at_equal_beta for relation in relations]
-    figure, (axis,) = panels(size=(6.5, 1.2 + 0.28 * len(relations)))
+    if any(r.granulated_tau.tau is not None and len(r.granulated_tau_by_option) > 1 for r in relations):
+        series["one option at a time (Ψ)"] = [relation.granulated_tau for relation in relations]
+    figure, (axis,) = panels(size=(6.5, 1.2 + (0.16 + 0.07 * len(series)) * len(relations)))
     for k, (label, taus) in enumerate(series.items()):
-        shift = 0.3 * (k - (len(series) - 1) / 2)  # the series share each measure's row
+        shift = 0.24 * (k - (len(series) - 1) / 2)  # the series share each measure's row
         heights = [row + shift for row, tau in enumerate(taus) if tau.tau is not None]
         found = [tau for tau in taus if tau.tau is not None]
         axis.hlines(heights, [tau.low for tau in found], [tau.high for tau in found], color=f"C{k}")
-        axis.plot([tau.tau for tau in found], heights, "o", color=f"C{k}", markersize=4, label=label)
+        axis.plot([tau.tau for tau in found], heights, "osD"[k], color=f"C{k}", markersize=3.5, label=label)
     axis.axvline(0, color="grey", linewidth=0.6)
-    axis.set_yticks(range(len(relations)), [literal(result.labels[key].name) for key in result.correlations])
+    axis.set_yticks(range(len(relations)), [literal(result.labels[key].name) for key in related])
     axis.set(xlim=(-1.05, 1.05), ylim=(len(relations) - 0.5, -0.5), xlabel="Kendall's τ with the gap")
-    figure.legend(loc="outside upper right", ncols=2, frameon=False)
+    if len(series) > 1:
+        figure.legend(loc="outside upper right", ncols=len(series), frameon=False, fontsize=9)
     return figure
 
 
-def _bounds(runs: Sequence[ClassifierRun]) -> "Figure":
+def _allowed_errors(runs: Sequence[ClassifierRun]) -> dict[str, Points]:
+    """Each run's accuracy, and the error that its tail bound allows, in those series that have any."""
     whole, patterns, trivial = "whole latents", "patterns alone", "predicted class (trivial)"
-    series: dict[str, list[tuple[float, float]]] = {whole: [], patterns: [], trivial: []}
+    series: dict[str, Points] = {whole: [], patterns: [], trivial: []}
     for run in runs:
         accuracy, bounds = 1 - run.test_error, run.bounds
         if bounds and bounds.tail is not None and (by_class := bounds.predicted_class).tail is not None:
             name = patterns if run.options["head"] == "patterns" else whole
             series[name].append((accuracy, bounds.train_error + bounds.tail))
             series[trivial].append((accuracy, by_class.train_error + by_class.tail))
+    return {name: points for name, points in series.items() if points}
+
+
+def _bounds(series: dict[str, Points]) -> "Figure":
     figure, (axis,) = panels(size=(6, 3.8))
-    for (name, points), marker in zip(series.items(), "os+", strict=True):
+    for (name, points), marker in zip(series.items(), "os+", strict=False):
         axis.plot([x for x, _ in points], [y for _, y in points], marker, label=name, markersize=5)
     axis.set(xlabel="test accuracy", ylabel="held-out error allowed (upper bound)", ylim=(0, 1.03))
     figure.legend(loc="outside upper center", ncols=3, frameon=False, fontsize=9)
@@ -139,7 +183,8 @@ def hypotheses_plot(runs: Sequence[VAERun]) -> Plot:
         )
         for index, (axis, (cause, share, x_label, y_label)) in enumerate(zip(axes, hypotheses, strict=True)):
             for gates, colour in (("codebook", "C0"), ("free", "C1")):
-                some = [run for run in runs if run.gates == gates]
+                if not (some := [run for run in runs if run.gates == gates]):
+                    continue
                 causes, shares = [getattr(run, cause) for run in some], [getattr(run.held_out, share) for run in some]
                 ends = [run.held_out.intervals[share] for run in some]
                 axis.vlines(causes, [low for low, _ in ends], [high for _, high in ends], color=colour)

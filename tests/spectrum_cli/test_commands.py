@@ -214,7 +214,7 @@ def test_compare(example):
     assert json.loads((out / "comparison.json").read_text()) == result
     rows = list(csv.DictReader((out / "runs.csv").read_text("utf-8-sig").splitlines()))
     assert float(rows[0]["gap"]) == result["runs"][0]["gap"]
-    figures = {"patterns_and_gap", "correlations", "bounds", "cooccurrence", "hypotheses"}
+    figures = {"effects", "patterns_and_gap", "correlations", "bounds", "cooccurrence", "hypotheses"}
     assert {path.stem for path in out.glob("*.pdf")} == figures
 
 

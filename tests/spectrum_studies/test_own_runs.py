@@ -78,7 +78,7 @@ def test_a_record_is_saved_whole_and_version_1_opens(tmp_path):
     np.savez(tmp_path / "data.run.npz", x_train=np.ones(3))
     np.savez(tmp_path / "later.run.npz", record=json.dumps({"format": "spectrum-mdl run", "version": 2}))
     result = compare(tmp_path)
-    assert repr(result) == "Comparison(1 runs, 9 measures, 3 left out)"
+    assert repr(result) == "Comparison(1 runs, 10 measures, 3 left out)"
     for why, words in zip(result.left_out.values(), ("damaged", "not a run record", "newer"), strict=True):
         assert words in why
 

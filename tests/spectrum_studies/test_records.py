@@ -46,7 +46,7 @@ def test_toy_records_are_compared_under_their_own_names():
     result = compare_records(toys)
     expected = stats.kendalltau([toy.measures["$a_$"] for toy in toys[::2]], range(8)).statistic
     assert result.correlations["$a_$"].gap.tau == pytest.approx(expected)
-    assert result.verdict[0].startswith("Of all measures, <b>sharpness</b> follows the gap most closely: τ = +1.00")
+    assert result.verdict[-1].startswith("Of all measures, <b>sharpness</b> follows the gap most closely: τ = +1.00")
     assert json.loads(to_json(result))["labels"] == {
         "sharpness": {"name": "<b>sharpness</b>", "standing": "upper bound", "needs_held_out": False},
         "$a_$": {"name": "$a_$", "standing": "unstated", "needs_held_out": None},
@@ -56,7 +56,7 @@ def test_toy_records_are_compared_under_their_own_names():
     settings = [block for block in blocks if isinstance(block, Table)][-1]
     assert dict(zip(settings.header, settings.rows[0], strict=True))["<b>sharpness</b>"] == "1.001 ± 0.000"
     page = to_page("toys", blocks).decode()
-    assert (page.count("data:image/png"), "<b>" in page) == (1, False)
+    assert (page.count("data:image/png"), "<b>" in page) == (2, False)
 
 
 def test_activities_are_counted_on_equally_many_samples():
