@@ -9,15 +9,14 @@ from torch import Tensor
 
 from mdl_tools.errors import InputError, require, require_choice
 from spectrum_core.checkpoint import Checkpoint
-from spectrum_core.data import Data, Dataset, Split, as_dataset
+from spectrum_core.data import Data, Dataset, Split, as_dataset, load_data
 from spectrum_core.data.named import NAMES
 from spectrum_core.data.selection import SplitName
+from spectrum_core.data.sources import as_in_training, remembered_options
 from spectrum_core.options import DataOptions
 from spectrum_studies.copies import NO_COPY, digests, first_copies
 
-MOST_REPEATS = (
-    0.01  # of the n samples. Real sets hold a few duplicates; more are a sign of draws that are not independent
-)
+MOST_REPEATS = 0.01  # of the n samples. Real sets hold a few duplicates, and more speak against independent draws
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,11 @@ def unseen_samples(
 
 
 def _read(checkpoint: Checkpoint, data: Data) -> Dataset:
-    dataset = as_dataset(data, trained=checkpoint).loaded()
+    needs_labels = checkpoint.kind != "vae"  # a VAE trains in spite of labels that are no classes
+    if isinstance(data, DataOptions):
+        dataset = load_data(data, needs_labels=needs_labels, trained=checkpoint, test_alone=True)
+    else:
+        dataset = as_dataset(data, needs_labels=needs_labels, trained=checkpoint)
     dataset.require_shapes(checkpoint.data["shapes"])
     return dataset
 
@@ -73,16 +76,13 @@ def _run_on(checkpoint: Checkpoint, source: Dataset) -> _Run | None:
     had_labels = bool(checkpoint.data["classes"])  # a VAE's data may have got its labels since
     rows = np.arange(len(source.train))
     numbered = replace(source.train, source_names=rows, labels=source.train.labels if had_labels else None)
-    try:
-        whole = replace(source, train=numbered).with_test_split()
-        used = whole.subset(checkpoint.config["train_size"], checkpoint.config["seed"]).train
-    except InputError:  # it has too few samples to be that data
+    divided = as_in_training(checkpoint, replace(source, train=numbered))
+    if divided is None:
         return None
-    if used.fingerprint() != checkpoint.data["fingerprint"]:
-        return None
-    unused, held_out = np.setdiff1d(whole.train.names, used.names), np.setdiff1d(rows, whole.train.names)
+    used, held_out = divided.train.names, rows[:0] if divided.test is source.test else divided.held_out.names
+    unused = np.setdiff1d(rows, np.concatenate([used, held_out]))
     by_class = numbered.labels is not None and len(used) < len(rows)
-    return _Run(source, torch.from_numpy(used.names), torch.from_numpy(unused), torch.from_numpy(held_out), by_class)
+    return _Run(source, torch.from_numpy(used), torch.from_numpy(unused), torch.from_numpy(held_out), by_class)
 
 
 def _recalled_run(checkpoint: Checkpoint, stated: Data | None) -> _Run:
@@ -97,7 +97,7 @@ def _recalled_run(checkpoint: Checkpoint, stated: Data | None) -> _Run:
             source in NAMES or Path(source).exists(),
             f"the training data is not at {source}, {unproved}; say where it is with --training-data",
         )
-        stated = DataOptions.from_values({**checkpoint.config, "data": source})
+        stated = remembered_options(checkpoint, source)
     dataset = _read(checkpoint, stated)
     run = _run_on(checkpoint, dataset)
     if run is None:
@@ -119,10 +119,10 @@ def _of_own_data(run: _Run, split: SplitName | None, is_trusted: bool) -> Unseen
             "--data; or add --split test, if the test split played no part in choosing this model",
         )
         samples, origin = source.train[run.unused], "that --train-size left out"
-    elif source.test is None:
+    elif len(run.held_out):
         samples, origin = source.train[run.held_out], "of the seeded test split"
     else:
-        samples, origin, is_divided = source.test, "of the test split", False
+        samples, origin, is_divided = source.held_out, "of the test split", False
     labels, training = _labels(samples, source), source.train[run.used]
     repeats = _repeats(digests(samples), digests(training), None if is_trusted else source.source)
     class_counts = run.class_counts if is_divided and run.by_class else None

@@ -8,9 +8,8 @@ from spectrum_cli.options import Certify
 from spectrum_cli.progress import progress_bar
 from spectrum_cli.reports.certificate import TITLE, certificate_blocks
 from spectrum_core.checkpoint import checkpoint_file, load_checkpoint
-from spectrum_core.data.sources import files_of
+from spectrum_core.data.sources import files_of, remembered_options
 from spectrum_core.files import claimed, require_apart
-from spectrum_core.options import DataOptions
 from spectrum_studies import certification
 
 
@@ -20,16 +19,16 @@ def certify(options: Certify) -> None:
         return
     require(page.suffix in (".html", ".htm") and not page.is_dir(), "--report takes a file that ends in .html")
     sources = options.data, options.training_data, load_checkpoint(options.checkpoint).data["source"]
-    require_apart(page, chain([checkpoint_file(options.checkpoint)], *(files_of(name) for name in sources if name)))
+    data_files = (files_of(source, options.data_root, options.label) for source in sources if source)
+    require_apart(page, chain([checkpoint_file(options.checkpoint)], *data_files))
     with claimed(page):
         output.write_page(page, TITLE, _certify_and_show(options))
 
 
 def _certify_and_show(options: Certify) -> list[output.Block]:
     training_data = None
-    if options.training_data is not None:  # it is read as it was in training
-        as_trained = load_checkpoint(options.checkpoint).config
-        training_data = DataOptions.from_values(as_trained | {"data": options.training_data})
+    if options.training_data is not None:
+        training_data = remembered_options(load_checkpoint(options.checkpoint), options.training_data)
     with progress_bar("Certifying") as observer:
         certificate = certification.certify(
             options.checkpoint,

@@ -19,7 +19,7 @@ IDX_OF_BYTES = b"\0\0\x08"  # how such a file starts. Then come the number of ax
 
 
 def needed_keys(request: Request) -> tuple[str, ...]:
-    return ("x_train",) if request.for_training else ("x_train", "x_test", "x_val")
+    return ("x_train",) if request.for_training and not request.test_alone else ("x_train", "x_test", "x_val")
 
 
 def is_archive(path: Path) -> bool:

@@ -17,6 +17,7 @@ class Request:
     classes: tuple[str, ...] = ()
     columns: tuple[tuple[str, ...], ...] = ()  # of each table that it was trained on
     label_may_lack: bool = False  # whether --label is only the checkpoint's memory
+    test_alone: bool = False  # whether a test split with no training split is read as one, labels and all
 
     @property
     def label(self) -> str | None:

@@ -32,6 +32,7 @@ def load_data(
     for_training: bool = True,
     needs_labels: bool = True,
     trained: Checkpoint | None = None,
+    test_alone: bool = False,
 ) -> Dataset:
     """Read and check a source. Mapped files and images past `options.memory_limit` stay on disk.
 
@@ -40,6 +41,7 @@ def load_data(
         for_training: Without it, a file may hold `x_test` alone, and the test labels are not read.
         needs_labels: Without it, labels that a classifier could not use get a note in place of an error.
         trained: The model that will take the data, which is then read as that model's own was.
+        test_alone: With it, a file may hold `x_test` alone, and keeps its labels.
     """
     name, path = str(options.data), Path(options.data).expanduser()
     if name in NAMES:
@@ -51,6 +53,7 @@ def load_data(
     path = path.absolute()
     form = format_of(path)
     request = Request(options, for_training, label_file(path, options.label), shapes=(shape,) if shape else ())
+    request = replace(request, test_alone=test_alone)
     if trained:
         request = _as_trained(request, trained.data, path, form)
     found = READERS[form](path, request)
@@ -96,8 +99,10 @@ def _as_trained(request: Request, record: dict[str, Any], path: Path, form: str)
 
 def _from_found(found: Found, source: str, request: Request, needs_labels: bool) -> Dataset:
     arrays = found.arrays if request.for_training else without_test_labels(found.arrays)
-    dataset = from_arrays(arrays, source, request.options, needs_labels=needs_labels and request.for_training)
     only_test = not any(key.startswith("x_train") for key in found.arrays)
+    if only_test and request.test_alone:
+        arrays = {key.replace("_test", "_train", 1): array for key, array in arrays.items()}
+    dataset = from_arrays(arrays, source, request.options, needs_labels=needs_labels and request.for_training)
     return replace(dataset, notes=(*found.notes, *dataset.notes), only_test=only_test)
 
 

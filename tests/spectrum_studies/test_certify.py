@@ -3,6 +3,7 @@ import shutil
 from dataclasses import replace
 
 import numpy as np
+import pandas
 import pytest
 import scipy
 import torch
@@ -84,6 +85,8 @@ def test_new_samples_get_the_plain_bound(cli, run, images, tmp_path):
     x, y = (array[POOL:] for array in images)
     found = cli("certify", run, "--data", saved(tmp_path / "new.npz", x_train=x, y_train=y), "--json").json
     assert (found["n"], found["stratified"], kl(found)) == (len(x), False, pytest.approx(plain_nats(found)))
+    alone = saved(tmp_path / "alone.npz", x_test=x, y_test=y)
+    assert cli("certify", run, "--data", alone, "--json").json["bound"] == found["bound"]
     found = cli("certify", run, "--split", "test", "--json").json
     assert (found["n"], found["stratified"], kl(found)) == (200, False, pytest.approx(plain_nats(found)))
 
@@ -170,6 +173,22 @@ def test_features_from_python_with_absent_views(tmp_path):
     assert (found.n, found.head.bound < found.bound < 0.25, "absent" in found.notes[-1]) == (280, True, True)
     with pytest.raises(InputError, match="200 of the 600"):
         certify(path, replace(samples, labels=1 - labels)[torch.randperm(600)], training_data=samples)
+
+
+def test_copies_in_a_table_and_data_that_stays_on_disk(cli, tmp_path):
+    labels = torch.randint(2, (500,)).numpy()
+    x = torch.randn(500, 4).numpy() + 3 * labels[:, None].astype(np.float32)
+    (folder := tmp_path / "mapped").mkdir()
+    np.save(folder / "x_train.npy", x[:300])
+    np.save(folder / "y_train.npy", labels[:300])
+    path = trained(folder, tmp_path / "run", train_size=100, memory_limit=1e-9)
+    assert not unseen_samples(load_checkpoint(path), None).samples.in_memory
+    assert certify(path).n == 140
+    table = pandas.DataFrame(x, columns=list("abcd")).assign(kind=labels)
+    table.to_csv(tmp_path / "all.csv", index=False)
+    table[300:].to_csv(tmp_path / "new.csv", index=False)
+    cli("certify", path, "--data", tmp_path / "all.csv", "--label", "kind").refuses("100 of the 500")
+    assert cli("certify", path, "--data", tmp_path / "new.csv", "--label", "kind", "--json").json["n"] == 200
 
 
 def test_mistakes(cli, run, images, tmp_path):
