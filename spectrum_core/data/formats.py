@@ -4,13 +4,11 @@ import shlex
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import numpy as np
-
 from mdl_tools.errors import InputError, require
 from spectrum_core.data import array_files
 from spectrum_core.data.folders import images_under, read_images
 from spectrum_core.data.images import is_image
-from spectrum_core.data.label_files import as_labels, read_label_table
+from spectrum_core.data.label_files import labels_in_order
 from spectrum_core.data.layouts import files_under, splits_among, subfolders, visible
 from spectrum_core.data.matlab import read_mat
 from spectrum_core.data.named import NAMES
@@ -146,13 +144,12 @@ def _with_label_file(
         require(has_names or not request.label or request.label_may_lack, f"--label {request.label} names no file")
         found = read(path, request)
         if request.label_file:
-            table = read_label_table(request.label_file)
-            labels = found.arrays["y_train"] = as_labels(table, np.flatnonzero(table.filled))
+            labels = found.arrays["y_train"] = labels_in_order(request.label_file)
             for key, array in found.arrays.items():
                 require(
                     not key.startswith("x_train") or array.shape[:1] == (len(labels),),
-                    f"{table.path} has {len(labels):,} labels, from {labels[0]} to {labels[-1]}, and the samples in "
-                    f"{path} have the shape {array.shape}: they do not pair up",
+                    f"{request.label_file} has {len(labels):,} labels, and the samples in {path} have the shape "
+                    f"{array.shape}: they do not pair up",
                 )
         return found
 

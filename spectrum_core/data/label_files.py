@@ -45,21 +45,24 @@ def _is_heading(labels: np.ndarray) -> bool:
     return bool(labels[0][:1].isalpha() and labels[0] not in classes and len(counts) and counts.min() > 1)
 
 
-def as_labels(table: "Table", rows: np.ndarray) -> np.ndarray:
-    """The labels in some rows: numbers if all are, so that 10 comes after 9."""
-    assert table.labels is not None
-    labels = table.labels[rows]
+def as_labels(labels: np.ndarray, path: Path, lines: np.ndarray) -> np.ndarray:
+    """The labels from those lines of a file: numbers if all are, so that 10 comes after 9."""
     if labels.dtype.kind != "U" or labels.ndim > 1:
         return labels
     missing = np.isin(labels, MISSING)
     require(
         not missing.any(),
-        f"{table.path} has no label in line {table.lines[rows][missing.argmax()]}; fill it, or remove that sample",
+        f"{path} has no label in line {lines[missing.argmax()]}; fill it, or remove that sample",
     )
     try:
         return np.char.replace(labels, ",", ".").astype(float)
     except ValueError:
         return np.array([unicodedata.normalize("NFC", label) for label in labels])  # é has two spellings
+
+
+def labels_in_order(path: Path) -> np.ndarray:
+    table = read_label_table(path)
+    return as_labels(np.asarray(table.labels)[table.filled], path, table.lines[table.filled])
 
 
 def labels_of_files(path: Path, files: list[str], required: bool) -> np.ndarray | None:
@@ -74,7 +77,7 @@ def labels_of_files(path: Path, files: list[str], required: bool) -> np.ndarray 
         require(not required, f"{path} has no row for the image {files[rows.index(-1)]}")
         return None
     require(len(set(rows)) == len(rows), f"a name in {path} fits several images; give each one's path in the folder")
-    return as_labels(table, np.array(rows))
+    return as_labels(np.asarray(table.labels)[rows], path, table.lines[rows])
 
 
 def _spellings(file: str) -> list[str]:

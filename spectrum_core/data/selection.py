@@ -59,8 +59,10 @@ def select(
                 f"`pattern` is left out: it numbers the patterns of the training data ({checkpoint.data['source']}), "
                 "which was not found unchanged. Say where it is with --training-data."
             )
+    training = training if with_training else None
     samples = samples.loaded()
-    training = (samples if is_training_split else training.loaded()) if training is not None and with_training else None
+    if training is not None:
+        training = samples if is_training_split else training.loaded()
     return Selection(samples, is_training_split, training, tuple(notes))
 
 

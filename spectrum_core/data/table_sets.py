@@ -19,6 +19,8 @@ def read_tables(splits: dict[str, list[Path]], request: Request, label_files: di
     for split, paths in splits.items():
         wanted = found.columns or [()] * len(paths)
         views = [_view(path, request.label, w, gaps=len(paths) > 1) for path, w in zip(paths, wanted, strict=True)]
+        if request.label_may_lack and not any(wanted) and _lost_a_feature(views, request.shapes):
+            views = [_view(path, None, (), gaps=len(paths) > 1) for path in paths]
         tables = views + ([read_label_table(label_files[split])] if split in label_files else [])
         rows = _paired_rows(tables)
         for name, view, kept in zip(view_names, views, rows, strict=False):
@@ -46,6 +48,14 @@ def _view(path: Path, label: str | None, wanted: tuple[str, ...], gaps: bool) ->
     return Table(path, np.arange(len(array)), np.ones(len(array), bool), array)
 
 
+def _lost_a_feature(views: list[Table], shapes: tuple[tuple[int, ...], ...]) -> bool:
+    """With no header, the labels' column is known only by its number. In new samples, a feature may have that."""
+    return any(
+        view.labels is not None and (np.asarray(view.features).shape[1] + 1,) == shape
+        for view, shape in zip(views, shapes, strict=False)
+    )
+
+
 def _paired_rows(tables: list[Table]) -> list[np.ndarray]:
     """The rows of each table that are samples.
 
@@ -69,14 +79,12 @@ def _paired_rows(tables: list[Table]) -> list[np.ndarray]:
 def _labels(tables: list[Table], rows: list[np.ndarray], may_be_blank: bool) -> np.ndarray | None:
     """Where several tables have the column, they must agree. New samples may have it, and leave it blank."""
     labelled = [(table, kept) for table, kept in zip(tables, rows, strict=True) if table.labels is not None]
-    if len(labelled) > 1:
-        first, kept = labelled[0]
-        agreed = _agreed([(table, np.asarray(table.labels)[kept]) for table, kept in labelled], "label")
-        labelled = [(Table(first.path, first.lines[kept], first.filled[kept], labels=agreed), np.arange(len(kept)))]
-    for table, kept in labelled:
-        if not (may_be_blank and np.isin(np.asarray(table.labels)[kept].astype(str), MISSING).any()):
-            return as_labels(table, kept)
-    return None
+    columns = [(table, np.asarray(table.labels)[kept]) for table, kept in labelled]
+    labels = _agreed(columns, "label")
+    if labels is None or (may_be_blank and np.isin(labels.astype(str), MISSING).any()):
+        return None
+    first, kept = labelled[0]
+    return as_labels(labels, first.path, first.lines[kept])
 
 
 def _agreed(columns: list[tuple[Table, np.ndarray]], what: str) -> np.ndarray | None:

@@ -149,9 +149,8 @@ def _numbers(cells: Cells, shown: dict[int, str], path: Path) -> np.ndarray:
             )
     cells_of_text = pd.concat(text.values()) if text else pd.Series(dtype=str)
     if len(commas := cells_of_text[cells_of_text.str.contains(",")]):
-        has_points = cells_of_text.str.contains(".", regex=False).any() or (frame.drop(columns=list(text)) % 1 > 0).any(
-            axis=None
-        )
+        parsed_fractions = frame.drop(columns=list(text)) % 1 > 0
+        has_points = parsed_fractions.any(axis=None) or cells_of_text.str.contains(".", regex=False).any()
         require(
             not has_points and (cells.separator == ";" or not commas.str.fullmatch(THOUSANDS).all()),
             f"{path} has {commas.iloc[0]!r} in line {commas.index[0]}, whose comma may mark decimals or thousands; "

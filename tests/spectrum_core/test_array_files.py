@@ -2,6 +2,7 @@
 
 import gzip
 import urllib.error
+from dataclasses import replace
 
 import h5py
 import numpy as np
@@ -12,7 +13,8 @@ from scipy import sparse
 from scipy.io import savemat
 
 from mdl_tools import InputError
-from spectrum_core.data import load_data
+from spectrum_core.checkpoint import load_checkpoint
+from spectrum_core.data import load_data, reload_data
 from spectrum_core.options import DataOptions
 
 RNG = np.random.default_rng(0)
@@ -119,11 +121,6 @@ def test_other_keys(tmp_path, arrays, note):
 
 
 def test_a_run_that_passed_over_x_val_still_finds_its_data(tmp_path, vae_path):
-    from dataclasses import replace
-
-    from spectrum_core.checkpoint import load_checkpoint
-    from spectrum_core.data import reload_data
-
     np.savez(tmp_path / "a.npz", x_train=A)
     then = load(tmp_path / "a.npz").with_test_split()
     record = {key: value for key, value in then.record().items() if key != "reading"}

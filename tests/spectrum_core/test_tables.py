@@ -1,10 +1,13 @@
 """Tables as people and spreadsheets save them."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from mdl_tools import InputError
+from spectrum_core.checkpoint import load_checkpoint
 from spectrum_core.data import load_data
 from spectrum_core.options import DataOptions
 
@@ -89,6 +92,15 @@ def test_classes_that_were_typed_in_two_ways(tmp_path):
     dataset = load(tmp_path / "a.csv", "x,kind\n1,café\n2,cafe\u0301\n3,CAFÉ.\n", label="kind")
     assert dataset.classes == ("CAFÉ.", "café")
     assert "'CAFÉ.' and 'café' are two classes" in dataset.notes[0]
+
+
+def test_new_samples_with_no_header_may_lack_the_labels(tmp_path, vae_path):
+    record = load(tmp_path / "a.csv", "b,1.5,2\na,-0.25,40\nb,3,7\n", label="1").record()
+    trained = replace(load_checkpoint(vae_path), data=record)
+    (tmp_path / "new.csv").write_text("1.5,2\n-0.25,40\n3,7\n")
+    for name in ("a.csv", "new.csv"):
+        dataset = load_data(DataOptions(data=tmp_path / name), for_training=False, trained=trained)
+        assert dataset.train.samples.tolist() == VALUES
 
 
 def views(folder, **files):
