@@ -121,10 +121,10 @@ class Classifier(nn.Module):
     def alike(self) -> bool:
         """Whether the encoders differ in their weights alone, and so can run as one batched computation.
 
-        We know that only of our own networks, and BatchNorm's state rules out ResNet18.
+        We know that only of our own networks, and BatchNorm's state rules out ResNet18. vmap rules out dropout.
         """
         batchable = all(isinstance(e, Encoder) and e.kind != "resnet18" for e in self.encoders)
-        return batchable and len(set(self.shapes)) == 1
+        return batchable and len(set(self.shapes)) == 1 and not self.config.input_dropout
 
     def forward(self, views: Sequence[Tensor], batched: bool = False) -> tuple[Tensor, Tensor]:
         """μ and σ, each [B, K, d]. With `batched`, encoders that are alike run as one computation."""

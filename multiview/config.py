@@ -79,6 +79,8 @@ class MultiviewConfig(RunConfig):
     """The weight on the pattern's code length given the class, in nats."""
     view_dropout: float = 0.0
     """The chance that a step hides each view of a sample from the head. It trains for missing views."""
+    input_dropout: float = 0.0
+    """The chance that a step sets each feature or pixel to its mean. It is for the built-in encoders."""
     label_smoothing: float = 0.0
     """The share of each label that the cross-entropy spreads evenly over all classes."""
 
@@ -139,12 +141,16 @@ class MultiviewConfig(RunConfig):
         non_negative = "beta least_sigma pattern_penalty weight_decay variance_floor prior_noise"
         require_non_negative(**{name: getattr(self, name) for name in non_negative.split()})
         require(all(0 <= rate <= 1 for rate in self.rates), f"rates must be from 0 to 1, got {self.rates}")
-        for name in ("view_dropout", "label_smoothing"):
+        for name in ("view_dropout", "input_dropout", "label_smoothing"):
             require(0 <= getattr(self, name) < 1, f"{name} must be at least 0 and under 1, got {getattr(self, name)}")
         require(0 <= self.label_noise < 1, f"label_noise must be at least 0 and under 1, got {self.label_noise}")
         require(
             self.parallel != "views" or self.until_loss is None,
             "--until-loss needs the whole model in one process; leave out --parallel views",
+        )
+        require(
+            not self.input_dropout or self.encoder in (None, *ENCODERS),
+            "--input-dropout is for the built-in encoders; put a Dropout layer into your own",
         )
         self._require_within_limits()
         gated = self.head == "patterns" or self.pattern_penalty > 0

@@ -105,6 +105,7 @@ class Encoder(nn.Module):
         self.shape, self.kind = shape, str(config.encoder) if config.encoder in ENCODERS else default
         require(self.kind == "mlp" or is_image, f"{self.kind} needs images; for features, use --encoder mlp")
         self.input_shape = _input_shape(shape, config) if is_image else shape
+        self.input_dropout = config.input_dropout
         self.register_buffer("mean", torch.zeros((shape[0], 1, 1) if is_image else shape))
         self.register_buffer("deviation", torch.ones_like(self.mean))
         build = {"cnn4": cnn4, "mlp": mlp, "resnet18": resnet18}[self.kind]
@@ -127,6 +128,8 @@ class Encoder(nn.Module):
     def forward(self, x: Tensor, channels_last: bool = True) -> Tensor:
         """The network's output [B, 2d]. Convolutions are faster with the channels last, which vmap does not allow."""
         x = (as_float(x) - self.mean) / self.deviation
+        if self.input_dropout:
+            x = nn.functional.dropout(x, self.input_dropout, self.training)
         if self.input_shape != self.shape:
             x = nn.functional.interpolate(x, self.input_shape[1:], mode="bilinear")
         if self.kind == "resnet18":

@@ -1,5 +1,6 @@
 """Training a classifier: in one process, over ranks that share batches, or over clients and a server."""
 
+import itertools
 import math
 import statistics
 import time
@@ -9,11 +10,12 @@ from pathlib import Path
 import torch
 
 from mdl_tools.errors import require
+from multiview.classifier import Classifier
 from multiview.config import ENCODERS, MultiviewConfig
 from multiview.given import Encoders
 from multiview.parallel import data_parallel, view_parallel
 from multiview.task import ClassifierTask
-from spectrum_core.data import Data, load_data
+from spectrum_core.data import Data, Dataset, load_data
 from spectrum_core.devices import pick_device
 from spectrum_core.options import OWN, is_factory
 from spectrum_core.run_loop import Observer, Store, run, training_data
@@ -48,6 +50,21 @@ def train(
     return run(
         lambda dataset: ClassifierTask(store.config, dataset.loaded(), device, None, encoders), store, observer, data
     )
+
+
+def train_in_memory(config: MultiviewConfig, dataset: Dataset) -> Classifier:
+    """The model that `train` would give, in eval mode, for many small runs: it keeps no checkpoint and no history."""
+    require(
+        config.parallel is None and config.until_loss is None,
+        "these runs take one process and a fixed number of epochs; leave out parallel and until_loss",
+    )
+    config, encoders = _with_encoders(config, None)
+    fitted = dataset.subset(config.train_size, config.seed).loaded()
+    with torch.random.fork_rng(devices=[]):
+        task = ClassifierTask(config, fitted, pick_device(config.device), encoders=encoders)
+        for epoch, index in itertools.product(range(task.epochs), range(task.steps_per_epoch)):
+            task.step(epoch, index)
+    return task.model.eval()
 
 
 def _with_encoders(config: MultiviewConfig, encoders: Encoders | None) -> tuple[MultiviewConfig, Encoders | None]:

@@ -215,6 +215,13 @@ def test_label_smoothing_and_view_dropout_reach_the_loss():
     )
 
 
+def test_input_dropout_acts_in_training_alone():
+    views = made_up(60, None).views
+    plain, dropping = (Classifier(config(input_dropout=chance), [(3,)] * 3, "abc") for chance in (0, 0.5))
+    assert not dropping(views, batched=True)[0].allclose(plain(views)[0], atol=0.01)
+    assert dropping.eval()(views)[0].equal(plain(views)[0])
+
+
 @pytest.mark.parametrize("interval", [None, (0.5, 3.0)])
 def test_the_fitted_mdl_leaves_out_absent_views(interval):
     """With one component the views are fitted apart, so each can be fitted on its own present cells."""
