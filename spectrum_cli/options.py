@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from tyro.conf import Positional, UseAppendAction, arg
 
@@ -228,21 +228,30 @@ class Compare(Measuring):
     """Keep each classifier's figures beside its checkpoint, and use those that are there."""
 
 
+Method = Literal["gpm", "marginal", "single", "l2", "smoothing", "none"]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Reproduce(ManyRuns):
-    """Run a published row, and print its figures beside ours.
+    """Run a published row or a benchmark on real views, and print the published figures beside ours.
 
     Example: spectrum-mdl reproduce table3:8 --out rows/usps
     """
 
     row: Positional[str]
-    """table2:1 to table2:5, or table3:1 to table3:20."""
+    """table2:1 to table2:5, table3:1 to table3:20, or the benchmark handwritten, pie or scene15."""
     recipe: RecipeName = "standard"
     seeds: tuple[int, ...] = (0, 1, 2)
     latents: tuple[Literal["gaussian", "spectrum"], ...] = ("gaussian", "spectrum")
     regularizers: tuple[RegularizerName, ...] = ("none", "gpm")
     beta_factors: tuple[float, ...] = (0.3, 1.0, 3.0)
     """The βs to choose from on validation, as multiples of each regularizer's default."""
+    splits: int = 10
+    """A benchmark's random 80/20 splits."""
+    trials: int = 10
+    """The settings that each of a benchmark's methods tries on validation."""
+    methods: tuple[Method, ...] = get_args(Method)
+    """A benchmark's. single is GPM-MDL with M = 1, and smoothing is label smoothing."""
     set: Annotated[UseAppendAction[list[tuple[str, str]]], arg(metavar="OPTION VALUE")] = field(default_factory=list)
     """Any option of train-multiview, as in --set epochs 5 or --set shared-distortion true."""
 

@@ -63,7 +63,10 @@ def reproduce(
     observer: Observer | None = None,
 ) -> Reproduction:
     """`options` are the trainer's, over the row's own. The βs tried are `beta_factors` times the default."""
-    require(name in ROWS, f"unknown row {name!r}; choose from table2:1 to table2:5, and table3:1 to table3:20")
+    require(
+        name in ROWS,
+        f"unknown row {name!r}; choose from table2:1 to table2:5, table3:1 to table3:20, handwritten, pie and scene15",
+    )
     require(
         seeds and latents and regularizers and beta_factors,
         "give at least one seed, latent, regularizer and factor",

@@ -5,16 +5,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mdl_tools.errors import InputError, require
+import torch
+
+from mdl_tools.errors import InputError, require, require_positive
 from spectrum_cli import output
 from spectrum_cli.options import Compare, ManyRuns, Reproduce, Sweep
 from spectrum_cli.output import Block, Plot, Text
 from spectrum_cli.progress import progress_bar
 from spectrum_cli.reports import study
 from spectrum_cli.reports.pages import COMPARE_TITLE
+from spectrum_cli.reports.real_views import benchmark_blocks
 from spectrum_core.data.sources import files_of
 from spectrum_core.files import claimed, require_apart
+from spectrum_core.options import flag
 from spectrum_studies import comparison, grids, reproduction, workers
+from spectrum_studies.real_views.benchmark import run_benchmark
+from spectrum_studies.real_views.protocol import BENCHMARKS
 
 RESULT, TABLE, PAGE = "comparison.json", "runs.csv", "index.html"  # what `compare` writes, beside its figures
 
@@ -83,6 +89,14 @@ def _comparison_files(result: comparison.Comparison, blocks: list[Block]) -> dic
 
 def reproduce(options: Reproduce) -> None:
     _require_results_folder(options.out, options.data)
+    if options.row in BENCHMARKS:
+        _benchmark(options)
+    else:
+        _published_row(options)
+
+
+def _published_row(options: Reproduce) -> None:
+    _require_defaults(options, "splits", "trials", "methods")
     result_file = options.out / f"{options.row.replace(':', '-')}.json"
     with claimed(result_file), progress_bar("Runs") as observer:
         result = reproduction.reproduce(
@@ -99,6 +113,31 @@ def reproduce(options: Reproduce) -> None:
         )
         output.write_bytes(result_file, output.to_json(result).encode())
     output.show(options.json, result, study.reproduction_blocks(result))
+
+
+def _benchmark(options: Reproduce) -> None:
+    _require_defaults(options, "seeds", "latents", "regularizers", "beta_factors", "jobs")
+    require_positive(threads=options.threads)
+    torch.set_num_threads(options.threads)
+    result_file = options.out / f"{options.row}.json"
+    with claimed(result_file), progress_bar("Runs") as observer:
+        result = run_benchmark(
+            options.row,
+            options.out,
+            {"recipe": options.recipe, **_for_every_run(options), **dict(options.set)},
+            splits=options.splits,
+            trials=options.trials,
+            methods=options.methods,
+            observer=observer,
+        )
+        output.write_bytes(result_file, output.to_json(result).encode())
+    output.show(options.json, result, benchmark_blocks(result))
+
+
+def _require_defaults(options: Reproduce, *names: str) -> None:
+    """The papers' rows and the benchmarks each have flags of their own."""
+    for name in names:
+        require(getattr(options, name) == getattr(Reproduce, name), f"{flag(name)} does not apply to {options.row}")
 
 
 def _for_every_run(options: ManyRuns) -> dict[str, Any]:

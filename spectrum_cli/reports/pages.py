@@ -8,9 +8,10 @@ from mdl_tools.errors import require
 from multiview.measurement import ClassifierReport
 from spectrum_cli import output
 from spectrum_cli.output import Block
-from spectrum_cli.reports import certificate, classifier, study, vae
+from spectrum_cli.reports import certificate, classifier, real_views, study, vae
 from spectrum_studies.certification import Certificate
 from spectrum_studies.comparison import Comparison
+from spectrum_studies.real_views.benchmark import BenchmarkResult
 from spectrum_studies.reproduction import Reproduction
 from spectrum_vae.measurement import VAEReport
 from spectrum_vae.ranking import Ranking
@@ -24,6 +25,7 @@ PAGES: dict[type, tuple[str, Callable[[Any], list[Block]]]] = {
     Comparison: (COMPARE_TITLE, study.comparison_blocks),
     Certificate: (certificate.TITLE, certificate.certificate_blocks),
     Reproduction: ("A published row", study.reproduction_blocks),
+    BenchmarkResult: (real_views.TITLE, real_views.benchmark_blocks),
 }
 
 

@@ -1,0 +1,230 @@
+"""Running a benchmark: each method's settings are chosen on validation, and then every split is trained and tested."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import fmean, stdev, variance
+from typing import Any, cast
+
+from scipy import stats
+
+from mdl_tools.errors import require, require_choice, require_positive
+from multiview.config import MultiviewConfig
+from spectrum_core.data import Dataset, load_data
+from spectrum_core.observer import Observer
+from spectrum_core.options import circumstances
+from spectrum_core.pages import HasPage
+from spectrum_studies.grids import MAX_RUNS, Study, plan
+from spectrum_studies.real_views import protocol
+from spectrum_studies.real_views.protocol import BENCHMARKS, METHODS, MISSING_DRAWS, MISSING_RATES, TEST_SHARE
+from spectrum_studies.real_views.runs import Outcome, divided, held_out_cells, outcome_of, with_missing_training
+
+VERSION = 1
+CONFIDENCE = 0.95
+# Two more lines of the result. They take GPM-MDL's chosen settings, and have no trials of their own.
+ON_SPECTRA, TRAINED_MISSING = "GPM-MDL, on spectra", "GPM-MDL, half missing in training too"
+
+
+@dataclass(frozen=True)
+class Trial:
+    options: dict[str, Any]
+    validation: Outcome
+
+    @property
+    def score(self) -> float:
+        """What settings are chosen by: the mean accuracy over the missing rates."""
+        return fmean(self.validation.accuracies)
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A mean over paired splits, and its 95% interval, which needs two of them."""
+
+    mean: float
+    low: float | None
+    high: float | None
+
+
+@dataclass(frozen=True)
+class Line:
+    """One method, over all splits. Its figures are estimates, and each list of them follows the missing rates."""
+
+    method: str
+    options: dict[str, Any]  # the chosen ones
+    trials: list[Trial]
+    splits: list[Outcome]
+    means: list[float]
+    deviations: list[float] | None  # between the splits
+    distinct_components: float | None
+    attention_bits: float | None
+    gpm_gains: list[Difference] | None  # GPM-MDL's accuracy less this method's
+
+
+@dataclass(frozen=True)
+class BenchmarkResult(HasPage):
+    benchmark: str
+    data: str
+    options: dict[str, Any]  # of every run
+    missing_rates: tuple[float, ...]
+    absent_shares: list[float]  # of the test cells, at each rate. Every sample keeps a view, so they are lower
+    lines: list[Line]
+    published: dict[str, float]  # with every view
+    notes: list[str]
+    version: int = VERSION
+
+    def __repr__(self) -> str:
+        return f"BenchmarkResult({self.benchmark}: {len(self.lines)} methods on {self.data})"
+
+
+def paired_difference(first: Sequence[float], second: Sequence[float]) -> Difference:
+    """The corrected resampled t interval, for J differences of sample variance v:
+
+        mean ± t(J − 1) · √((1 / J + n_test / n_train) · v)
+
+    Random splits share most of their samples, so the usual v / J would make it too narrow.
+    """
+    differences = [a - b for a, b in zip(first, second, strict=True)]
+    mean, count = fmean(differences), len(differences)
+    if count < 2:
+        return Difference(mean, None, None)
+    error = math.sqrt((1 / count + TEST_SHARE / (1 - TEST_SHARE)) * variance(differences))
+    reach = float(stats.t.ppf((1 + CONFIDENCE) / 2, count - 1)) * error
+    return Difference(mean, mean - reach, mean + reach)
+
+
+def run_benchmark(
+    name: str,
+    out: Path,
+    options: Mapping[str, Any],
+    *,
+    splits: int = 10,
+    trials: int = 10,
+    methods: Sequence[str] = tuple(METHODS),
+    observer: Observer | None = None,
+) -> BenchmarkResult:
+    """Tune each of `methods` with `trials` runs, and test it on `splits` random 80/20 splits.
+
+    Arguments:
+        name: handwritten, pie or scene15.
+        out: A folder for each run's figures, so that a stopped benchmark goes on where it was.
+        options: The trainer's, over the benchmark's own. They include `data`.
+    """
+    require_choice("benchmark", name, BENCHMARKS)
+    require_positive(splits=splits, trials=trials)
+    require(methods, "give at least one method")
+    for method in methods:
+        require_choice("method", method, METHODS)
+    methods, observer = [method for method in METHODS if method in methods], observer or Observer()
+    shared = protocol.SHARED_OPTIONS | BENCHMARKS[name].options | {k.replace("-", "_"): v for k, v in options.items()}
+    base = _base_config(name, out, shared)
+    dataset = _whole_data(base)
+
+    variants = [ON_SPECTRA] * (base.latent != "spectrum") + [TRAINED_MISSING] if "gpm" in methods else []
+    total, done = len(methods) * (trials + splits) + len(variants) * splits, 0
+    require(total <= MAX_RUNS, f"{total:,} runs pass the limit of {MAX_RUNS:,}; lower --splits or --trials")
+    observer.note(f"{name}: {total} runs, one after another.")
+
+    def run(settings: Mapping[str, Any], data: Dataset, seed: int) -> Outcome:
+        nonlocal done
+        outcome = outcome_of(replace(base, **settings, seed=seed), data, out / f"{name}-runs")
+        done += 1
+        observer.advance(done, total, {})
+        return outcome
+
+    for_tuning = divided(divided(dataset, TEST_SHARE, 0), protocol.VALIDATION_SHARE, 0)
+    tried, chosen = {}, {}
+    for method in map(METHODS.__getitem__, methods):
+        candidates = protocol.trial_options(method, trials, base, len(dataset.view_names))
+        tried[method.title] = [Trial(settings, run(settings, for_tuning, 0)) for settings in candidates]
+        chosen[method.title] = max(tried[method.title], key=lambda trial: trial.score).options
+    gpm = METHODS["gpm"].title
+    chosen |= {title: chosen[gpm] | ({"latent": "spectrum"} if title == ON_SPECTRA else {}) for title in variants}
+
+    outcomes: dict[str, list[Outcome]] = {title: [] for title in chosen}
+    absent = []
+    for seed in range(splits):
+        split = divided(dataset, TEST_SHARE, seed)
+        absent.append([1 - float(cells.double().mean()) for cells in held_out_cells(split.held_out, seed)])
+        for title, settings in chosen.items():
+            data = with_missing_training(split, MISSING_RATES[-1], seed) if title == TRAINED_MISSING else split
+            outcomes[title].append(run(settings, data, seed))
+
+    draws = [slice(n * MISSING_DRAWS, (n + 1) * MISSING_DRAWS) for n in range(len(MISSING_RATES))]
+    is_known = _is_the_known_data(name, dataset)
+    return BenchmarkResult(
+        benchmark=name,
+        data=Path(base.data).name,
+        options={key: getattr(base, key) for key in shared if key not in circumstances(base)},
+        missing_rates=MISSING_RATES,
+        absent_shares=[fmean(fmean(shares[of_rate]) for shares in absent) for of_rate in draws],
+        lines=[
+            _line(title, chosen[title], tried.get(title, []), found, None if title == gpm else outcomes.get(gpm))
+            for title, found in outcomes.items()
+        ],
+        published=BENCHMARKS[name].published if is_known else {},
+        notes=[*dataset.notes, *_notes(name, trials, len(for_tuning.held_out), is_known)],
+    )
+
+
+def _base_config(name: str, out: Path, options: Mapping[str, Any]) -> MultiviewConfig:
+    require("data" in options, f"{name} cannot be downloaded; name its file with --data, as in --data {name}.mat")
+    taken = [option for option in protocol.RESERVED if option in options]
+    require(not taken, f"the benchmark sets {', '.join(taken)} itself; to choose that, use train-multiview or sweep")
+    require("views" not in options, "the benchmark takes the data's own views; leave out `views`")
+    configs = plan(Study("multiview", [0], [{"validation": 0.0}]), out, options)
+    require(len(configs) == 1, "give each option one value")
+    return cast(MultiviewConfig, configs[0])
+
+
+def _whole_data(config: MultiviewConfig) -> Dataset:
+    dataset = load_data(config).loaded()
+    require(len(dataset.view_names) > 1, f"{dataset.source} has one view, and the benchmark needs several")
+    require(dataset.test is None, f"{dataset.source} has a test split, and the benchmark draws its own; give it whole")
+    fewest = int(dataset.train.required_labels.bincount().min())
+    require(fewest >= 1 / TEST_SHARE, f"{dataset.source} has a class of {fewest} samples, too few to split twice")
+    return dataset
+
+
+def _is_the_known_data(name: str, dataset: Dataset) -> bool:
+    known, found = BENCHMARKS[name], (len(dataset.train), len(dataset.classes), len(dataset.view_names))
+    return found == (known.samples, known.classes, known.views) and not dataset.train.absent
+
+
+def _line(
+    title: str, options: dict[str, Any], trials: list[Trial], splits: list[Outcome], gpm: list[Outcome] | None
+) -> Line:
+    def by_rate(outcomes: list[Outcome]) -> list[tuple[float, ...]]:
+        return list(zip(*(outcome.accuracies for outcome in outcomes), strict=True))
+
+    def mean_of(values: list[float | None]) -> float | None:
+        return None if None in values else fmean(cast(list[float], values))
+
+    return Line(
+        method=title,
+        options=options,
+        trials=trials,
+        splits=splits,
+        means=list(map(fmean, by_rate(splits))),
+        deviations=list(map(stdev, by_rate(splits))) if len(splits) > 1 else None,
+        distinct_components=mean_of([outcome.distinct_components for outcome in splits]),
+        attention_bits=mean_of([outcome.attention_bits for outcome in splits]),
+        gpm_gains=None if gpm is None else list(map(paired_difference, by_rate(gpm), by_rate(splits))),
+    )
+
+
+def _notes(name: str, trials: int, validation_rows: int, is_known: bool) -> list[str]:
+    known = BENCHMARKS[name]
+    notes = [
+        "Views are missing at test time only, unless a line says otherwise. Each is dropped with the chance given, "
+        "and a sample that loses all gets one back.",
+        f"Each method's settings are the best of {trials} trials on {validation_rows:,} validation rows, which come "
+        "from the first split's training rows. They serve every split, and those rows are among the test rows of the "
+        "other splits, which can flatter every method a little.",
+    ]
+    if not is_known:
+        notes.append(
+            f"This is not {known.title}, which has {known.samples:,} samples of {known.classes} classes in "
+            f"{known.views} complete views, so no published figure is shown."
+        )
+    return notes
