@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test check benchmark gpu
+.PHONY: install demo test check benchmark gpu inductor slurm
 
 install: .venv/installed
 
@@ -29,3 +29,12 @@ benchmark: install
 gpu: install
 	$(BIN)/pytest -m gpu
 	$(BIN)/python benchmarks/speed.py --device cuda
+
+# The training steps as Inductor compiles them for the CPU, against the eager ones. It needs a C++ compiler.
+inductor: install
+	$(BIN)/pytest -m inductor -s
+
+# A sweep on a real Slurm of one node, in a network of its own that has only the loopback device.
+# It needs root, and Debian's slurmctld, slurmd, slurm-client and munge. Slurm wants one address beside 127.0.0.1.
+slurm: install
+	unshare --net sh -c 'ip link set lo up && ip address add 127.0.0.2/8 dev lo && $(BIN)/pytest -m slurm -s'

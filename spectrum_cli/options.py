@@ -205,6 +205,8 @@ class Sweep(ManyRuns):
     trainer: Literal["multiview", "vae"] | None = None
     """Default: multiview."""
     seeds: list[int] | None = None
+    slurm: Annotated[list[str] | None, arg(metavar="[OPTION=VALUE...]")] = None
+    """Train on a Slurm cluster, with any of sbatch's options, as in --slurm partition=gpu gpus=1 time=240."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -36,6 +36,10 @@ def writing(path: Path) -> Iterator[None]:
         raise InputError(f"cannot write {path}: {error.strerror or error}. Any earlier version is unchanged") from None
 
 
+def lock_file_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.lock")
+
+
 @contextmanager
 def claimed(path: Path) -> Iterator[None]:
     """Be the one process that writes `path`, or be refused at once.
@@ -43,7 +47,7 @@ def claimed(path: Path) -> Iterator[None]:
     The system holds the lock for as long as the process lives, so the file `.NAME.lock` that a killed run leaves
     stops nobody. Folders that were made only for the lock go with it.
     """
-    lock_file = path.with_name(f".{path.name}.lock")
+    lock_file = lock_file_of(path)
     new_folders = [folder for folder in lock_file.parents if not folder.exists()]
     in_use = f"another process is writing {path}; wait for it to end, or give another --out"
     lock = FileLock(lock_file, timeout=0)

@@ -26,6 +26,7 @@ UNNAMED = (
     "tensorboard",
 )  # these are in a folder's name only where they vary, so that a study can move
 MAX_RUNS = 100_000
+QUOTED_LENGTH = 80  # of a line that a message shows
 MAX_NAME_LENGTH = 150  # of a run's folder, which leaves room for a hash under file systems' 255
 
 
@@ -41,9 +42,14 @@ class Study:
 def read_study(path: Path) -> Study:
     """Options at the top of the file hold for each `[grid]` or `[[grid]]`. A list is a range of values."""
     try:
-        values = tomllib.loads(path.read_text("utf-8-sig"))
+        text = path.read_text("utf-8-sig")
+        values = tomllib.loads(text)
     except (OSError, ValueError) as error:
-        raise InputError(f"cannot read {path} as TOML in UTF-8: {error}") from None
+        place = re.search(r"\(at line (\d+),", str(error)) if isinstance(error, tomllib.TOMLDecodeError) else None
+        line = text.split("\n")[int(place[1]) - 1] if place else ""
+        quoted = f": {line[:QUOTED_LENGTH]!r}" if line else ""  # as repr has it, a no-break space can be seen
+        raise InputError(f"cannot read {path} as TOML in UTF-8: {error}{quoted}") from None
+    require(values, f"{path} is empty: it sets no option")
     trainer, seeds = values.pop("trainer", "multiview"), values.pop("seeds", [0])
     grids = _listed(values.pop("grid", {}))
     require(all(isinstance(grid, dict) for grid in grids), f"in {path}, grid must be a [grid] or [[grid]] table")
@@ -84,7 +90,7 @@ def plan(study: Study, out: Path, shared: Mapping[str, Any]) -> list[RunConfig]:
 
 def _ranges(options: Mapping[str, Any], hints: Mapping[str, Any]) -> dict[str, list[Any]]:
     """Each option's values, in the option's type."""
-    require("data" in options, "name the data with --data")
+    require("" not in _listed(options.get("data", "")), 'name the data with --data, or as data = "..." in the file')
     for name, values in options.items():
         require_choice("option", name, hints)
         require(_listed(values), f"{name} has no values")

@@ -1,4 +1,4 @@
-"""A sweep from Python: the grid of `grids`, trained by `workers`."""
+"""A sweep from Python: the grid of `grids`, trained by `workers` or on a `cluster`."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -7,7 +7,7 @@ from typing import Any
 
 from mdl_tools.errors import require
 from spectrum_core.observer import Observer
-from spectrum_studies import grids, workers
+from spectrum_studies import cluster, grids, workers
 from spectrum_studies.workers import SweepResult
 
 
@@ -20,6 +20,7 @@ def sweep(
     trainer: str = "multiview",
     jobs: int | None = None,
     threads: int = 1,
+    slurm: Mapping[str, Any] | None = None,
     observer: Observer | None = None,
     **options: Any,
 ) -> SweepResult:
@@ -35,6 +36,7 @@ def sweep(
         trainer: "multiview" or "vae".
         jobs: Runs at a time. By default one for each GPU, or each core.
         threads: Of each run. On a CPU the weights depend on this number, and never on `jobs`.
+        slurm: Train on a Slurm cluster, with these options of sbatch, as in {"partition": "gpu", "gpus": 1}.
         options: Any others of the trainer, which hold for every run.
     """
     require(isinstance(data, str | os.PathLike), "a sweep's runs read their own data; give its name or its path")
@@ -43,6 +45,8 @@ def sweep(
     twice = sorted(fixed.keys() & {name.replace("-", "_") for name in ranges})
     require(not twice, f"give {', '.join(twice)} in the grid or as an argument, not both")
     configs = grids.plan(grids.Study(trainer, _values(seeds), [ranges]), Path(out), fixed)
+    if slurm is not None:
+        return cluster.sweep(configs, Path(out), slurm, jobs, observer, threads=threads)
     return workers.sweep(configs, jobs, observer, threads=threads)
 
 

@@ -18,7 +18,7 @@ from spectrum_cli.reports.real_views import benchmark_blocks
 from spectrum_core.data.sources import files_of
 from spectrum_core.files import claimed, require_apart
 from spectrum_core.options import flag
-from spectrum_studies import comparison, grids, reproduction, workers
+from spectrum_studies import cluster, comparison, grids, reproduction, workers
 from spectrum_studies.real_views.benchmark import run_benchmark
 from spectrum_studies.real_views.protocol import BENCHMARKS
 
@@ -35,7 +35,11 @@ def sweep(options: Sweep) -> None:
     configs = grids.plan(plan, options.out, ranges | _for_every_run(options))
     _require_results_folder(options.out, *{config.data for config in configs})
     with progress_bar("Sweep") as observer:
-        result = workers.sweep(configs, options.jobs, observer, threads=options.threads)
+        if options.slurm is None:
+            result = workers.sweep(configs, options.jobs, observer, threads=options.threads)
+        else:
+            sbatch = {name: value or True for name, _, value in (option.partition("=") for option in options.slurm)}
+            result = cluster.sweep(configs, options.out, sbatch, options.jobs, observer, threads=options.threads)
     summary = f"{len(result.trained)} trained, {len(result.skipped)} finished before, {len(result.failed)} failed."
     failures = [Text(f"Failed: {path}: {why}") for path, why in result.failed.items()]
     output.show(options.json, result, [Text(summary), *failures])

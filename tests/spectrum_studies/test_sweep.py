@@ -35,6 +35,20 @@ def test_a_finished_folder_refuses_other_or_missing_data(cli, tmp_path):
     cli(*sweep, "--data", tmp_path / "none.npz").refuses("none.npz")
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('seeds = [0]\r\ndata =\u00a0"digits"', r"""'data =\xa0"digits"'"""),
+        ('```toml\ndata = "digits"\n```', "'```toml'"),
+        ('data = ""', "name the data"),
+        ("", "is empty"),
+    ],
+)
+def test_a_mistake_in_a_studys_file_is_named(cli, tmp_path, text, cause):
+    (tmp_path / "study.toml").write_bytes(text.encode())
+    cli("sweep", "--file", tmp_path / "study.toml", "--out", tmp_path / "study").refuses(cause)
+
+
 @pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
 @pytest.mark.parametrize(("name", "start_method"), [("SIGKILL", "forkserver"), ("SIGTERM", "fork")])
 def test_a_killed_sweep_leaves_no_worker(forkserver, tmp_path, name, start_method):
