@@ -72,8 +72,7 @@ def test_a_vaes_steps_are_replayed_after_a_classifiers(digits, monkeypatch, name
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
     config = spectrum_vae.VAEConfig(data="digits", out="", epochs=2, **VAES[name])
     captured, eager = (
-        TASKS[config.model](replace(config, capture=on), digits.train, gpu, Observer())
-        for on in (True, False)
+        TASKS[config.model](replace(config, capture=on), digits.train, gpu, Observer()) for on in (True, False)
     )
     for epoch in range(captured.epochs):
         replays.clear()

@@ -1,6 +1,7 @@
 """Stagings of machines that lack something. Each changes its process for good, so it runs in one of its own."""
 
 import contextlib
+import importlib
 import io
 import multiprocessing
 import os
@@ -46,8 +47,14 @@ def gpus(count=1):
     plugged_in(setattr, count).__enter__()
 
 
+def no_drawing(patch):
+    """Figures are still built from their tensors. To draw them would take longer than all else."""
+    patch(importlib.import_module("matplotlib.figure").Figure, "savefig", lambda *_, **__: None)
+
+
 def gpu_and_a_shorter_demo():
     gpus()
+    no_drawing(setattr)
     VAETask.steps_per_epoch = NeuralTask.steps_per_epoch = 2
     story.QUICK_SAMPLES, story.GRID = 60, [["encoder", "mlp"], ["views", "L"], ["beta", "0", "1"]]
 

@@ -190,4 +190,5 @@ def plugged_in(patch, count=1):
     patch(torch.cuda, "manual_seed_all", lambda seed: None)
     patch(torch, "Generator", PretendGenerator)
     patch(torch, "compile", lambda step, **_: step)
+    patch(torch.compiler, "cudagraph_mark_step_begin", lambda: None)  # it imports Inductor, which takes a second
     return PretendGPU()

@@ -74,6 +74,7 @@ def test_a_fault_planted_in_the_product_is_caught(pretend_gpu, cli, tmp_path, mo
 def run(pretend_gpu, cli, tmp_path, monkeypatch):
     """Runs a command line, which must succeed, and compute on the GPU that it finds by itself."""
     monkeypatch.chdir(tmp_path)
+    machines.no_drawing(monkeypatch.setattr)
     monkeypatch.setattr("spectrum_core.devices.fault_of", lambda name: None)  # its trial is no work of the command's
 
     def run(line, works_here=True):
@@ -135,14 +136,37 @@ def test_a_vae_of_your_own_resumes(pretend_gpu, tmp_path, ctrl_c):
     [
         "--views L+heavy,R+light --fresh-views --prior-noise 0.01 --pattern-penalty 0.1 --label-noise 0.1",
         "--views L,R --encoder mlp --latent gaussian --regularizer cdvib --until-loss 0.1",
-        "--views L,R --encoder mlp --joint-rank 2 --view-dropout 0.3",
+        "--views L,R --encoder mlp --joint-rank 2 --recipe paper",
     ],
 )
 def test_a_classifier(run, options):
     run(f"train-multiview {FEW} --epochs 1 --latent-dim 3 --out run {options}")
-    run("measure run --components 2" + " --report page.html" * ("fresh" in options))
+    run("measure run --components 2")
     run(f"encode run {FEW} --out spectra.csv")
     run(f"predict run {FEW} --out labels.csv")
+
+
+def test_features_with_absent_views(run, tmp_path):
+    views, labels = np.random.default_rng(0).normal(size=(2, 90, 4)), np.arange(90) % 3
+    views[0, ::4] = views[1, 1::4] = np.nan
+    np.savez(tmp_path / "absent.npz", x_train_a=views[0], x_train_b=views[1], y_train=labels)
+    run("train-multiview --data absent.npz --epochs 1 --latent-dim 3 --view-dropout 0.3 --out run")
+    run("measure run --components 2 --report page.html")
+    run("predict run --data absent.npz --out labels.csv")
+
+
+def test_encoders_in_bfloat16(run, monkeypatch, tmp_path):
+    asked, autocast = [], torch.autocast
+
+    def on_the_cpu(device_type, dtype=None, enabled=True):
+        asked.append(enabled)
+        return autocast("cpu", dtype, enabled)
+
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: True)
+    monkeypatch.setattr(torch, "autocast", on_the_cpu)
+    run(f"train-multiview {FEW} --views L,R --epochs 1 --latent-dim 3 --out run")
+    assert any(asked)
+    assert torch.bfloat16 not in {weight.dtype for weight in load_checkpoint(tmp_path / "run").weights.values()}
 
 
 def test_a_classifier_resumes(pretend_gpu, tmp_path, ctrl_c):

@@ -92,11 +92,6 @@ def slurm(tmp_path_factory, monkeypatch):
             server.wait()
 
 
-def has_pending(process, number):
-    pending = Path(f"/proc/{process}/status").read_text().partition("ShdPnd:")[2].split()[0]
-    return int(pending, 16) >> (number - 1) & 1
-
-
 def halted_on_its_way(out, seen):
     """The next run that has saved an epoch: its job, and its process, which is halted."""
     run = wait_for(lambda: {path.parent for path in out.glob("*/ckpt.pt")} - seen).pop()
@@ -109,18 +104,21 @@ def halted_on_its_way(out, seen):
 
 
 def disturb(out):
-    """Kill one job, preempt the next, and let the third run out of time. Returns their logs."""
+    """Kill one job, preempt the next, and let the third run out of time. Returns their logs.
+
+    Slurm lets a halted process go on before it sends a signal of its own.
+    """
     seen = set()
     killed, process = halted_on_its_way(out, seen)
     os.kill(process, signal.SIGKILL)
     preempted, _ = halted_on_its_way(out, seen)
     subprocess.run(["sbatch", "--partition=high", "--output=/dev/null", "--wrap=true"], check=True)
-    timed_out, process = halted_on_its_way(out, seen)
+    timed_out, _ = halted_on_its_way(out, seen)
+    logs = [out / "slurm" / f"{job}_0_log.out" for job in (killed, preempted, timed_out)]
     subprocess.run(["scontrol", "update", f"job={timed_out}", "TimeLimit=2"], check=True)
-    wait_for(lambda: time.sleep(0.5) or has_pending(process, signal.SIGUSR2))
+    wait_for(lambda: "Requeued" in logs[-1].read_text())
     subprocess.run(["scontrol", "update", f"job={timed_out}", "TimeLimit=20"], check=True)
-    os.kill(process, signal.SIGCONT)
-    return [out / "slurm" / f"{job}_0_log.out" for job in (killed, preempted, timed_out)]
+    return logs
 
 
 def test_twelve_runs_have_the_weights_of_the_local_sweep(slurm, cli, tmp_path):
