@@ -69,6 +69,8 @@ class ClassifierTask(ScheduledTask):
         super().__init__(schedule, model, {"shapes": model.shapes, "classes": model.classes})
         self.device, self.ranks = device, ranks or Alone()
         self.share = self.ranks.rank
+        if ranks is None:
+            model.regularizer.expect_whole_batches()
         for encoder in given_in(model):  # each process may have drawn its module's weights otherwise
             self.ranks.take_from_first(list(encoder.state_dict().values()))
 

@@ -15,6 +15,7 @@ from multiview.limits import MAX_JOINT_WEIGHTS, require_dense_size, require_valu
 from multiview.priors.gaussians import LEAST_MASS, sum_by_class
 
 GROUPED_FROM = 2**14  # C·M^K from which a CPU is faster taking the classes one by one
+BLOCK_ROWS = 48  # of a class's α that are moved at once: at K = 8, few enough to stay in a core's cache
 START_JITTER = 0.1  # on low-rank factors of about 1, which keeps apart products that lean toward one component
 
 
@@ -46,6 +47,9 @@ class DenseWeights(nn.Module):
     """Every α[c, j], as a matrix between the first and the second half of the views.
 
     With `left` and `right` the products ∏ e[k, j_k] over each half, the sum is leftᵀ · α[c] · right.
+
+    The statistics are as large as α, so that those of several processes add up. Where nobody adds them, set `summable`
+    to False. A large α on a CPU then gets each sample's `left` and `right` instead, and moves in half the time.
     """
 
     weights: Tensor
@@ -53,7 +57,7 @@ class DenseWeights(nn.Module):
     def __init__(self, classes: int, views: int, components: int) -> None:
         super().__init__()
         require_dense_size(classes, views, components)
-        self.shape = (classes, *[components] * views)
+        self.shape, self.summable = (classes, *[components] * views), True
         halves = components ** (views // 2), components ** (views - views // 2)
         self.register_buffer("weights", torch.full((classes, *halves), 1 / components**views))
 
@@ -77,7 +81,12 @@ class DenseWeights(nn.Module):
         total = on_left.sum(1, keepdim=True)
         shares = _marginals(on_left / total, half, components)
         shares += _marginals(on_right / total, views - half, components)
-        sums = [self._outer_sums(left / total, right, labels, groups)] if statistics else []
+        if not statistics:
+            sums = []
+        elif groups is None or self.summable:
+            sums = [self._outer_sums(left / total, right, labels, groups)]
+        else:
+            sums = [torch.cat([labels[:, None], left / total, right], 1)]
         return Posterior(total[:, 0].log() + best.sum((1, 2)), torch.stack(shares, 1), sums)
 
     def _groups(self, labels: Tensor) -> Sequence[Tensor]:
@@ -115,10 +124,25 @@ class DenseWeights(nn.Module):
     @torch.no_grad()
     def move(self, statistics: Sequence[Tensor], rate: float) -> None:
         """α ← (1 - η₃)·α + η₃·α*, where α* is the sum of the posteriors, normalized within the class."""
+        if statistics[0].ndim == 2:
+            labels, left, right = statistics[0].split([1, *self.weights.shape[1:]], 1)
+            return self._move_by_class(left, right, labels[:, 0].long(), rate)
         target = (self.weights + weight_floor(self.weights.dtype)).mul_(statistics[0])
         mass = target.sum((1, 2), keepdim=True)
         step = (mass > 0).to(mass.dtype) * rate  # 0 for a class that the batch lacks
         self.weights.mul_(1 - step).addcmul_(target, step / mass.clamp(min=LEAST_MASS))
+
+    def _move_by_class(self, left: Tensor, right: Tensor, labels: Tensor, rate: float) -> None:
+        """The same update, a block of α at a time. Each posterior sums to 1, so the mass is the count n:
+
+        α* = (α + floor) · Σ left ⊗ right / n
+        """
+        floor = weight_floor(self.weights.dtype)
+        for weights, rows in zip(self.weights, self._groups(labels), strict=True):
+            if len(rows):
+                lefts, rights = left[rows].T / len(rows), right[rows]
+                for block, block_lefts in zip(weights.split(BLOCK_ROWS), lefts.split(BLOCK_ROWS), strict=True):
+                    block.lerp_((block_lefts @ rights).mul_(block + floor), rate)
 
 
 class LowRankWeights(nn.Module):

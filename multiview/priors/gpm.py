@@ -9,7 +9,7 @@ from torch import Tensor
 
 from mdl_tools.errors import InputError, require, require_non_negative, require_positive
 from multiview.limits import require_prior_size
-from multiview.priors.couplings import Coupling, make_coupling
+from multiview.priors.couplings import Coupling, DenseWeights, make_coupling
 from multiview.priors.gaussians import Gaussians, chooser
 from multiview.priors.regularizer import Regularizer
 
@@ -222,6 +222,10 @@ class GPMPrior(Regularizer):
         update, rates = Update.from_flat(statistics), Rates(*self.rates)
         self.coupling.move(update.weights, rates.weights)
         self.gaussians.move(update.gaussians, (rates.means, rates.variances), self.noise)
+
+    def expect_whole_batches(self) -> None:
+        if isinstance(self.coupling, DenseWeights):
+            self.coupling.summable = False
 
     def distinct_components(self) -> float:
         return self.gaussians.distinct()

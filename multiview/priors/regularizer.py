@@ -46,6 +46,9 @@ class Regularizer(nn.Module):
         """Move the prior toward this batch. Call it after each step of the optimizer."""
         self.move(self.assess(mu, sigma, labels, *_if_given(present))[1])
 
+    def expect_whole_batches(self) -> None:
+        """Promise that `move` gets statistics just as `assess` gave them, and never a sum. They may then be smaller."""
+
     def distinct_components(self) -> float | None:
         """How many centres a class has in a view, on average, or None for a prior without centres."""
         return None

@@ -213,3 +213,17 @@ def test_a_sure_spectrum_costs_its_code_length_however_far_out(distance, sigma):
 def test_the_dense_form_has_a_limit():
     with pytest.raises(InputError, match="--joint-rank"):
         GPMPrior(10, 32, 64)
+
+
+@pytest.mark.parametrize("rate", [0.0, 0.9, 1.0])
+def test_a_prior_that_expects_whole_batches_moves_as_any_other(rate):
+    torch.manual_seed(0)
+    plain, lean = (GPMPrior(3, 6, 2, rates=(0.9, 0.1, rate)).double() for _ in range(2))
+    lean.expect_whole_batches()
+    labels = torch.arange(9) % 2  # the third class is absent
+    for _ in range(4):
+        mu, sigma = 3 * torch.randn(9, 6, 2, dtype=torch.float64), torch.rand(9, 6, 2, dtype=torch.float64)
+        assert lean.assess(mu, sigma, labels)[1][0].numel() < plain.assess(mu, sigma, labels)[1][0].numel()
+        for prior in (plain, lean):
+            prior.update(mu, sigma, labels)
+    torch.testing.assert_close(lean.state_dict(), plain.state_dict(), rtol=1e-9, atol=1e-190)
