@@ -74,7 +74,7 @@ def count_patterns(spectra: Tensor | np.ndarray) -> Patterns:
     """Group spectra [N, d], or their bool masks, by their set of spiking dimensions {k : z_k > 0}."""
     spectra = _checked(spectra)
     require(len(spectra), "need at least one spectrum, got none")
-    spiking = (spectra > 0).cpu()
+    spiking = (spectra if spectra.dtype == torch.bool else spectra > 0).cpu()  # comparing copies masks to int64
     packed = np.ascontiguousarray(np.packbits(spiking.numpy(), axis=1))
     keys = packed.view(f"V{packed.shape[1]}")[:, 0]
     _, first, index, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)

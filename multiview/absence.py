@@ -10,6 +10,7 @@ from torch import Tensor
 
 from mdl_tools.errors import InputError, require
 from multiview.schedule import Schedule
+from spectrum_core.data.lazy import part_of
 from spectrum_core.seeding import stream
 
 
@@ -74,5 +75,5 @@ def with_stand_ins(views: Sequence[Tensor], present: Tensor | None, fitted: Tens
         require(len(donors), f"view {first + k + 1} is absent from every sample that is trained on; leave it out")
         own = torch.arange(len(view), device=view.device)
         turn = (~present[:, k]).cumsum(0) % len(donors)
-        filled.append(view[own.where(present[:, k], donors[turn])])
+        filled.append(part_of(view, own.where(present[:, k], donors[turn])))
     return filled

@@ -15,7 +15,7 @@ from mdl_tools.errors import require
 from mdl_tools.generalization import GapBounds, gap_bounds, is_vacuous
 from mdl_tools.patterns import count_patterns, entropy_given_class_bits
 from multiview.absence import present_at
-from multiview.classifier import Classifier
+from multiview.classifier import ENCODING_BATCH, Classifier
 from multiview.mdl import MDL, fit_mdl, shuffled_within_class
 from spectrum_core.observer import Observer
 from spectrum_core.seeding import stream
@@ -36,6 +36,13 @@ class Encoded:
 
     def __getitem__(self, rows: Tensor) -> "Encoded":
         return Encoded(self.mu[rows], self.sigma[rows], self.labels[rows], present_at(self.present, rows))
+
+    def narrowed(self, rows: Tensor) -> "Encoded":
+        """`self[rows]` for ascending `rows`, in this object's own memory, which it must not use again."""
+        for values in (self.mu, self.sigma):
+            for places, batch in zip(values.split(ENCODING_BATCH), rows.split(ENCODING_BATCH), strict=False):
+                places[: len(batch)] = values[batch]  # no later row lies among these places
+        return Encoded(self.mu[: len(rows)], self.sigma[: len(rows)], self.labels[rows], present_at(self.present, rows))
 
     @property
     def cells(self) -> Tensor:

@@ -1,6 +1,8 @@
 """The K-view classifier: an encoder for each view, and one linear layer on their latents."""
 
 import functools
+import itertools
+import math
 import os
 from collections.abc import Iterator, Sequence
 
@@ -10,12 +12,13 @@ from torch import Tensor, nn
 from mdl_tools.errors import InputError, require
 from multiview.absence import head_input, present_at, rows_with_view, silenced
 from multiview.config import MultiviewConfig
-from multiview.encoders import Encoder, mu_and_sigma
+from multiview.draws import noises_by_run, whole_noises
+from multiview.encoders import SCALE_SAMPLES, Encoder, mu_and_sigma
 from multiview.given import Encoders, for_each_view, given_in, make_encoder, restore
 from multiview.inputs import Array, checked_samples, require_finite, view_title
 from multiview.priors import make_regularizer
 from spectrum_core.checkpoint import Checkpoint, load_checkpoint
-from spectrum_core.data import Split
+from spectrum_core.data import Split, ViewReader
 from spectrum_core.devices import full_precision
 from spectrum_core.observer import Observer
 from spectrum_core.seeding import stream
@@ -39,6 +42,20 @@ def latent_of(mu: Tensor, sigma: Tensor, noise: Tensor, config: MultiviewConfig)
         return (above >= 0).to(soft.dtype) + (soft - soft.detach())
     u = mu + sigma * noise
     return spike(u, config.threshold, config.bound) if config.latent == "spectrum" else u
+
+
+def spiking_of(mu: Tensor, config: MultiviewConfig) -> Tensor:
+    """bool [N, K, d] on the CPU: where spike(μ) > 0. It goes by the batch, and so makes no copy of all of μ."""
+    spiking = torch.empty(mu.shape, dtype=torch.bool)
+    for gates, batch in zip(spiking.split(ENCODING_BATCH), mu.split(ENCODING_BATCH), strict=True):
+        gates.copy_(spike(batch, config.threshold, config.bound) > 0)
+    return spiking
+
+
+def scale_rows(present: Tensor | None, k: int, fitted: Tensor) -> Tensor:
+    """The only rows that `Encoder.prepare` would look at, among the `fitted` ones that have view k."""
+    rows = rows_with_view(present, k, fitted)
+    return rows[:: math.ceil(len(rows) / SCALE_SAMPLES)]
 
 
 def make_head(config: MultiviewConfig, views: int, classes: int) -> nn.Linear:
@@ -115,7 +132,7 @@ class Classifier(nn.Module):
         """Fit our own encoders' standardization to the training `rows` that have their view, and load their start."""
         for k, (encoder, view) in enumerate(zip(self.encoders, views, strict=True)):
             if isinstance(encoder, Encoder):
-                encoder.prepare(view[rows_with_view(present, k, rows)], self.config.weights)
+                encoder.prepare(view[scale_rows(present, k, rows)], self.config.weights)
 
     @property
     def alike(self) -> bool:
@@ -186,20 +203,24 @@ class Classifier(nn.Module):
     def encode_unchecked(
         self, views: Sequence[Tensor], observer: Observer | None = None, present: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """`encode`, for views that the data path has checked."""
-        observer, device = observer or Observer(), self.head.weight.device
-        batches = list(zip(*(view.split(ENCODING_BATCH) for view in views), strict=True))
-        latents = []
-        for batch in batches:
-            latents.append(self([view.to(device) for view in batch]))
-            observer.advance(len(latents), len(batches), {})
-        mu, sigma = (torch.cat(parts) for parts in zip(*latents, strict=True))
-        return silenced(mu, present), silenced(sigma, present)
+        """`encode`, for views that the data path has checked. They need not be in memory."""
+        observer, weight, samples = observer or Observer(), self.head.weight, len(views[0])
+        shape = samples, len(views), self.config.latent_dim
+        dtype = torch.promote_types(weight.dtype, torch.float32)  # as `mu_and_sigma` gives them
+        mu, sigma = weight.new_empty(shape, dtype=dtype), weight.new_empty(shape, dtype=dtype)
+        for number, batch in enumerate(ViewReader(views).in_order(ENCODING_BATCH)):
+            rows = slice(number * ENCODING_BATCH, (number + 1) * ENCODING_BATCH)
+            latents = self([view.to(weight.device) for view in batch])
+            mu[rows], sigma[rows] = (silenced(part, present_at(present, rows)) for part in latents)
+            observer.advance(number + 1, max(1, math.ceil(samples / ENCODING_BATCH)), {})
+        return mu, sigma
+
+    def _as_test_noise(self, noise: Tensor, mu: Tensor) -> Tensor:
+        """A head on patterns is tested without noise."""
+        return noise.to(mu) * (self.config.head == "latents")
 
     def _test_noises(self, mu: Tensor, count: int) -> Iterator[Tensor]:
-        """The same draws on every device and in every call. A head on patterns is tested without noise."""
-        generator, noisy = stream("test draws"), self.config.head == "latents"
-        return (torch.randn(mu.shape, generator=generator).to(mu) * noisy for _ in range(count))
+        return (self._as_test_noise(noise, mu) for noise in whole_noises(mu.shape, count))
 
     def _slices(self, samples: int) -> list[slice]:
         """Runs of samples whose class probabilities are few enough to hold at once."""
@@ -225,12 +246,13 @@ class Classifier(nn.Module):
     @torch.no_grad()
     def _mean_probabilities(self, mu: Tensor, sigma: Tensor, choices: Sequence[Tensor | None]) -> Iterator[Tensor]:
         """The mean of `draws`, for one run of samples after another, and within a run for each choice of `present`."""
-        noises = list(self._test_noises(mu, TEST_DRAWS))
-        for rows in self._slices(len(mu)):
-            latents = [latent_of(mu[rows], sigma[rows], noise[rows], self.config) for noise in noises]
-            for present in choices:
-                draws = (self.head(head_input(drawn, present_at(present, rows))).softmax(1) for drawn in latents)
+        for run, noises in noises_by_run(mu.shape, TEST_DRAWS):
+            latents = [latent_of(mu[run], sigma[run], self._as_test_noise(noise, mu), self.config) for noise in noises]
+            for rows, present in itertools.product(self._slices(len(mu[run])), choices):
+                cells = present_at(present_at(present, run), rows)
+                draws = (self.head(head_input(drawn[rows], cells)).softmax(1) for drawn in latents)
                 yield functools.reduce(Tensor.add_, draws) / TEST_DRAWS
+            del latents  # or the next run's would be made beside them
 
     def likeliest_labels(self, mu: Tensor, sigma: Tensor, choices: Sequence[Tensor | None]) -> list[Tensor]:
         """What `predict` gives for the latents, under each of several choices of `present`. They share their draws."""
@@ -240,6 +262,14 @@ class Classifier(nn.Module):
     def mean_probabilities(self, mu: Tensor, sigma: Tensor, present: Tensor | None = None) -> Tensor:
         """`probabilities`, of latents."""
         return torch.cat(list(self._mean_probabilities(mu, sigma, [present])))
+
+    def label_probabilities(self, mu: Tensor, sigma: Tensor, labels: Tensor, present: Tensor | None = None) -> Tensor:
+        """[N]: `mean_probabilities` of each sample's own label, without holding those of all classes."""
+        found, done = [], 0
+        for part in self._mean_probabilities(mu, sigma, [present]):
+            found.append(part.gather(1, labels[done : done + len(part), None])[:, 0])
+            done += len(part)
+        return torch.cat(found)
 
     def probabilities(self, views: Sequence[Array | None], present: Array | None = None) -> Tensor:
         """[N, C], the mean of five draws. See `encode` for the arguments."""

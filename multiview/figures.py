@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 from torch import Tensor
 
 from multiview.bounds import Bounds, latent_mdl, matched_pool, measure_bounds
+from multiview.classifier import spiking_of
 from multiview.given import Encoders
 from multiview.measurement import Accuracy, ClassifierReport, EncodedRun, require_prior_fits
 from multiview.rivals import Rivals, measure_rivals, weight_norm
 from multiview.views import views_of
 from spectrum_core.checkpoint import load_checkpoint
 from spectrum_core.data import Data
-from spectrum_vae.spiking import spike
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +77,7 @@ def measure_figures(
         view_names=list(config.view_names or [name or "data" for name in run.dataset.view_names]),
         classes=list(model.classes),
         own_encoders=list(model.own_encoders),
-        spiking=(spike(train.mu, config.threshold, config.bound) > 0).cpu(),
+        spiking=spiking_of(train.mu, config),
         labels=train.labels.cpu(),
         rivals=measure_rivals(model, train, trained_on),
     )

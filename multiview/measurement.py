@@ -12,7 +12,7 @@ from mdl_tools.patterns import Patterns, PatternSummary, count_patterns, summari
 from multiview import limits
 from multiview.attention import Attended, Attention, attend
 from multiview.bounds import Bounds, Encoded, coverage_warnings, latent_mdl, matched_pool, measure_bounds
-from multiview.classifier import Classifier
+from multiview.classifier import Classifier, spiking_of
 from multiview.config import MultiviewConfig
 from multiview.given import Encoders
 from multiview.label_noise import label_noise_notes, with_label_noise
@@ -25,7 +25,6 @@ from spectrum_core.data import Data, Split, as_float, reload_data
 from spectrum_core.devices import full_precision, pick_device
 from spectrum_core.observer import Observer
 from spectrum_core.pages import HasPage
-from spectrum_vae.spiking import spike
 
 EXAMPLES = 8  # samples whose views the page shows
 SATURATED_REMEDY = (
@@ -118,7 +117,7 @@ class EncodedRun:
     ) -> None:
         self.checkpoint, place = load_checkpoint(path, "classifier"), pick_device(device)
         self.model = model = Classifier.from_checkpoint(self.checkpoint, encoders).to(place)
-        self.dataset = dataset = reload_data(self.checkpoint, data).loaded()
+        self.dataset = dataset = reload_data(self.checkpoint, data)
         config, (on_train, on_test) = model.config, parts(observer, 2)
         values = (len(dataset.train) + len(dataset.held_out)) * len(model.shapes) * config.latent_dim
         limits.require_values(values, "the latents (N·K·d)", "measure a part of the data", limits.MAX_LATENT_VALUES)
@@ -136,8 +135,9 @@ class EncodedRun:
         fit, aside = dataset.train.divide(config.validation, config.seed)
         as_trained = with_label_noise(train_views.required_labels, fit, len(dataset.classes), config)
         whole = encode(replace(train_views, labels=as_trained), on_train)
-        self.train, self.test = whole[fit], encode(views_of(dataset.held_out, config, "test", place), on_test)
         validation = accuracy(whole[aside]) if len(aside) else None
+        self.train = whole.narrowed(fit)
+        self.test = encode(views_of(dataset.held_out, config, "test", place), on_test)
         self.accuracy = Accuracy(accuracy(self.train), accuracy(self.test), validation)
 
 
@@ -184,7 +184,7 @@ def measure(
     run = EncodedRun(path, data, device, encoding, encoders)
     model, config, labels = run.model, run.model.config, run.train.labels.cpu()
 
-    spiking = (spike(run.train.mu, config.threshold, config.bound) > 0).cpu()
+    spiking = spiking_of(run.train.mu, config)
     evidence = Evidence(spiking, labels, run.examples, run.checkpoint.history, attend(model, run.train))
     joint = summarize_patterns(evidence.joint, labels, p0)
     views = _view_reports(run, evidence, joint, p0, counting)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from mdl_tools.patterns import count_patterns
 from multiview.absence import present_at
-from multiview.classifier import Classifier
+from multiview.classifier import ENCODING_BATCH, Classifier
 from multiview.progress import parts
 from multiview.views import drawn_views
 from spectrum_core.data import Split
@@ -25,7 +25,7 @@ def encode_samples(model: Classifier, selection: Selection, observer: Observer) 
     if selection.training is not None:
         seen = spectra if selection.is_training_split else _spectra(model, selection.training, True, on_training)
         fitted, _ = _fitted_and_aside(model, selection.training)
-        columns["pattern"] = count_patterns(seen[fitted]).find(spectra)
+        columns["pattern"] = count_patterns((seen > 0)[fitted]).find(spectra)
         if selection.is_training_split:
             columns["trained_on"] = torch.isin(torch.arange(len(spectra)), fitted)
     observer.advance(1, 1, {})
@@ -59,4 +59,6 @@ def _latents(
 
 def _spectra(model: Classifier, samples: Split, is_training_split: bool, observer: Observer) -> Tensor:
     mu, _, _ = _latents(model, samples, is_training_split, observer)
-    return spike(mu, model.config.threshold, model.config.bound).flatten(1).cpu()
+    for batch in mu.split(ENCODING_BATCH):  # in place, since `spike` makes several copies of what it is given
+        batch.copy_(spike(batch, model.config.threshold, model.config.bound))
+    return mu.flatten(1).cpu()

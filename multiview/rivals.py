@@ -99,7 +99,7 @@ def noise_deviation(model: Classifier, samples: Split) -> float | None:
     noises = weight_noises(sum(sizes))
     order = torch.randperm(len(samples), generator=stream("flatness")).to(clean[0].device)
     chosen = order[torch.arange(DRAWS * SAMPLES_A_DRAW) % len(order)]
-    batches = [samples[rows] for rows in chosen.split(SAMPLES_A_DRAW)]
+    batches = [samples[rows].loaded() for rows in chosen.split(SAMPLES_A_DRAW)]
 
     def accuracy(deviation: float) -> float:
         right = 0

@@ -1,6 +1,7 @@
 """What each step of a run does, as a function of its number: its batch, its noise and its rates."""
 
 import math
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
@@ -39,6 +40,10 @@ class Schedule:
         if self._order is None or self._order[0] != epoch:
             self._order = epoch, self._shuffled(epoch).repeat(2)
         return self._order[1][index * self.batch_size : (index + 1) * self.batch_size]
+
+    def batches_after(self, epoch: int, index: int) -> Iterator[Tensor]:
+        """The rest of the epoch's. Reading ahead stops there, so it never meets the reading for the epoch's figures."""
+        return (self.batch(epoch, later) for later in range(index + 1, self.steps_per_epoch))
 
     def noise(self, epoch: int, index: int, view: int) -> Tensor:
         """Standard normal numbers [B, d], for the step's draw of one view's latents."""

@@ -126,7 +126,7 @@ class ClassifierTask(ScheduledTask):
     def backpropagate(self, epoch: int, index: int) -> tuple[Tensor, list[Tensor]]:
         schedule, ranks = self.schedule, self.ranks
         rows = ranks.own(schedule.batch(epoch, index))
-        views = self.training_views.batch(epoch, rows)
+        views = self.training_views.batch(epoch, rows, map(ranks.own, schedule.batches_after(epoch, index)))
         noise = torch.stack([schedule.noise(epoch, index, k) for k in range(len(views))], 1)
         warmth = torch.full((), schedule.warmth(epoch, index), device=self.device)
         shown = shown_to_head(schedule, epoch, index, self.present, len(views))
@@ -153,8 +153,8 @@ class ClassifierTask(ScheduledTask):
     def _training_cross_entropy(self) -> float:
         """The mean of -ln p(label) over all samples that are trained on, with the probabilities that testing uses."""
         fitted = self.data[self.schedule.rows]
-        probabilities = self.model.mean_probabilities(*self.model.encode_unchecked(fitted.views), fitted.present)
-        of_labels = probabilities.gather(1, fitted.required_labels[:, None])
+        mu, sigma = self.model.encode_unchecked(fitted.views)
+        of_labels = self.model.label_probabilities(mu, sigma, fitted.required_labels, fitted.present)
         nats = -of_labels.clamp(min=torch.finfo(of_labels.dtype).tiny).log().mean()
         self.ranks.take_from_first([nats])  # every process must stop at the same epoch
         return float(nats)

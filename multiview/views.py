@@ -1,8 +1,10 @@
 """Views of an image: an occlusion, then an affine distortion, then erased pixels."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import cast
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -10,7 +12,8 @@ from torch.nn import functional
 from mdl_tools.errors import require
 from multiview.config import Level, MultiviewConfig, parse_view
 from multiview.inputs import Array, as_tensor
-from spectrum_core.data import Split, as_float
+from multiview.streamed import DrawnView, StoredMasks
+from spectrum_core.data import LazyView, Split, ViewReader, as_float
 from spectrum_core.seeding import stream
 
 OVERLAP = 1 / 16  # of the side: how far past the middle an occlusion keeps
@@ -22,7 +25,8 @@ AFFINE_DRAWS = 4  # for each image: its angle, its scale and its two shifts
 def draw_view(images: Tensor, name: str, generator: torch.Generator, shared: bool = False) -> Tensor:
     """One view of images [N, C, H, W], in their dtype and on their device, with a draw for each image.
 
-    The numbers are drawn on the CPU, so that every device gives the same views.
+    The numbers are drawn on the CPU, so that every device gives the same views. For a `LazyView`, the same numbers are
+    drawn now and kept, and each image is distorted when it is read.
     """
     sides, level = parse_view(name)
     if not sides and level is None:
@@ -35,13 +39,18 @@ def draw_view(images: Tensor, name: str, generator: torch.Generator, shared: boo
     kept = _kept(sides, *images.shape[2:]).to(images.device)
     uniform = torch.rand(1 if shared else len(images), AFFINE_DRAWS, generator=generator)
     draws = uniform.expand(len(images), AFFINE_DRAWS) * 2 - 1
+    spared = _spared(images.shape, level, generator) if level else None
+    if isinstance(images, LazyView):
+        masks = StoredMasks(spared, (1, *images.shape[2:])) if spared else None
+
+        def distort(batch: Tensor, rows: np.ndarray) -> Tensor:
+            return _distorted(batch, kept, level, draws[rows], masks[rows] if masks else None)
+
+        return cast(Tensor, DrawnView.of(images, distort))
     view = torch.empty_like(images)
     for start in range(0, len(images), DRAWING_BATCH):
         rows = slice(start, start + DRAWING_BATCH)
-        pixels = as_float(images[rows]) * kept
-        if level is not None:
-            pixels = _erase(_warp(pixels, draws[rows].to(pixels), level), level, generator)
-        view[rows] = (pixels * 255).round() if images.dtype == torch.uint8 else pixels
+        view[rows] = _distorted(images[rows], kept, level, draws[rows], next(spared) if spared else None)
     return view
 
 
@@ -83,17 +92,22 @@ class TrainingViews:
     def __init__(self, config: MultiviewConfig, sources: Mapping[int, Tensor]) -> None:
         """`sources` holds the array that view k is drawn from, for each k that this process has."""
         self.config, self.sources = config, sources
-        self.current, self.epoch = self._drawn("train"), 0
+        self._reader, self.epoch = self._drawn("train"), 0
         self._offsets: dict[int, tuple[int, Tensor]] = {}  # for each view: an epoch, and its jitter [N, 2]
 
-    def _drawn(self, draw: object) -> tuple[Tensor, ...]:
-        return tuple(view_of(source, self.config, k, draw) for k, source in self.sources.items())
+    def _drawn(self, draw: object) -> ViewReader:
+        return ViewReader([view_of(source, self.config, k, draw) for k, source in self.sources.items()])
 
-    def batch(self, epoch: int, rows: Tensor) -> tuple[Tensor, ...]:
+    @property
+    def current(self) -> tuple[Tensor, ...]:
+        return tuple(self._reader.views)
+
+    def batch(self, epoch: int, rows: Tensor, upcoming: Iterable[Tensor] = ()) -> tuple[Tensor, ...]:
+        """`upcoming` are the rows of the next batches. Data that is not in memory is read ahead by them."""
         if self.config.fresh_views and epoch != self.epoch:
-            self.current, self.epoch = self._drawn(epoch), epoch
-        views = zip(self.sources, self.current, strict=True)
-        return tuple(self._jittered(view[rows], k, epoch, rows) for k, view in views)
+            self._reader, self.epoch = self._drawn(epoch), epoch
+        views = zip(self.sources, self._reader.take(rows, upcoming), strict=True)
+        return tuple(self._jittered(samples, k, epoch, rows) for k, samples in views)
 
     def _jittered(self, samples: Tensor, k: int, epoch: int, rows: Tensor) -> Tensor:
         """A tuned recipe moves each of CNN4's images a little, by an offset that depends on the epoch and its row."""
@@ -125,11 +139,23 @@ def _kept(sides: str, height: int, width: int) -> Tensor:
     return kept
 
 
-def _erase(images: Tensor, level: Level, generator: torch.Generator) -> Tensor:
-    """Each image draws a rate under the level's, and loses pixels at that rate."""
-    rates = level.erased * torch.rand(len(images), 1, 1, 1, generator=generator)
-    spared = torch.rand(len(images), 1, *images.shape[2:], generator=generator) >= rates
-    return images * spared.to(images.device)
+def _spared(shape: torch.Size, level: Level, generator: torch.Generator) -> Iterator[Tensor]:
+    """bool [B, 1, H, W] for each `DRAWING_BATCH` of images [N, C, H, W]: the pixels that are not erased.
+
+    Each image draws a rate under the level's, and loses pixels at that rate.
+    """
+    for start in range(0, shape[0], DRAWING_BATCH):
+        count = min(DRAWING_BATCH, shape[0] - start)
+        rates = level.erased * torch.rand(count, 1, 1, 1, generator=generator)
+        yield torch.rand(count, 1, *shape[2:], generator=generator) >= rates
+
+
+def _distorted(images: Tensor, kept: Tensor, level: Level | None, draws: Tensor, spared: Tensor | None) -> Tensor:
+    """A batch's view, from what was drawn for its images. With no `level`, it is only occluded."""
+    pixels = as_float(images) * kept
+    if level is not None and spared is not None:
+        pixels = _warp(pixels, draws.to(pixels), level) * spared.to(pixels.device)
+    return ((pixels * 255).round() if images.dtype == torch.uint8 else pixels).to(images.dtype)
 
 
 def _warp(images: Tensor, draws: Tensor, level: Level) -> Tensor:

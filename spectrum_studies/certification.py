@@ -99,7 +99,9 @@ def certify(
     on_training, on_samples, on_head = map(_ProgressOnly, parts(observer, 3))
 
     def spiking(samples: Split, is_training_split: bool, progress: Observer) -> Tensor:
-        selection = Selection(samples.loaded(), is_training_split, None, ())
+        selection = Selection(
+            samples if checkpoint.kind == "classifier" else samples.loaded(), is_training_split, None, ()
+        )
         return encode(Path(path), checkpoint, selection, request, progress)["spectra"] > 0
 
     classes, class_counts = len(unseen.classes), unseen.class_counts
@@ -115,7 +117,7 @@ def certify(
     )
     head = None
     if kind.predict is not None:
-        selection = Selection(unseen.samples.loaded(), False, None, ())
+        selection = Selection(unseen.samples, False, None, ())
         predictions = kind.predict(Path(path), checkpoint, selection, request, on_head).argmax(1).cpu()
         predictions = predictions.masked_fill(unseen.repeats, NO_CELL)
         bound = certify_predictions(predictions, unseen.labels, classes, delta=delta, class_counts=class_counts)

@@ -78,8 +78,5 @@ def train(
         observer = Observer() if distributed.get_rank() else observer
         ranks = Ranks(summing_group(device, config.timeout))
         return run(
-            lambda dataset: ClassifierTask(store.config, dataset.loaded(), device, ranks, encoders),
-            store,
-            observer,
-            data,
+            lambda dataset: ClassifierTask(store.config, dataset, device, ranks, encoders), store, observer, data
         )

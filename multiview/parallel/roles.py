@@ -15,12 +15,11 @@ from multiview.absence import (
     head_input,
     present_at,
     require_a_view_each,
-    rows_with_view,
     shown_to_head,
     silenced,
     with_stand_ins,
 )
-from multiview.classifier import ENCODING_BATCH, latent_of, make_head
+from multiview.classifier import ENCODING_BATCH, latent_of, make_head, scale_rows
 from multiview.config import MultiviewConfig
 from multiview.encoders import Encoder, mu_and_sigma
 from multiview.given import make_encoder
@@ -31,6 +30,7 @@ from multiview.priors.gpm import Rates, couple
 from multiview.schedule import Schedule
 from multiview.stepping import ScheduledTask
 from multiview.views import TrainingViews
+from spectrum_core.data.lazy import part_of
 from spectrum_core.factories import ModuleSource
 from spectrum_core.seeding import stream
 
@@ -167,9 +167,9 @@ class Client(RoleTask):
         self.share = view
         (samples,) = self.training_views.current
         if isinstance(self.encoder, Encoder):
-            self.encoder.prepare(samples[rows_with_view(present, 0, schedule.rows)], config.weights)
+            self.encoder.prepare(samples[scale_rows(present, 0, schedule.rows)], config.weights)
         link.send(torch.ones(len(source), dtype=torch.bool) if present is None else present)
-        self._place_centres(samples[schedule.start_rows()], classes)
+        self._place_centres(part_of(samples, schedule.start_rows()), classes)
         self.encoder.train()
 
     @torch.no_grad()
@@ -192,7 +192,8 @@ class Client(RoleTask):
         That follows from ∂D_var / ∂KL[k, j] = γ[k, j] and ∂D_prod / ∂ln t[k, j] = -β[k, j].
         """
         rows, labels = self.link.receive(2, self.schedule.batch_size, dtype=torch.long)
-        mu, sigma = self._encode(*self.training_views.batch(epoch, rows))
+        upcoming = self.schedule.batches_after(epoch, index)  # the server's schedule is the same
+        mu, sigma = self._encode(*self.training_views.batch(epoch, rows, upcoming))
         present, noise = present_at(self.present, rows), self.schedule.noise(epoch, index, self.view)[:, None]
         latents = silenced(latent_of(mu, sigma, noise, self.config), present)
         kl, log_t, entropy = self.gaussians.tables(mu, sigma, labels, present)

@@ -19,6 +19,7 @@ from multiview.views import sources_of
 from spectrum_core.data import Data, Dataset, Split, load_data
 from spectrum_core.data.arrays import from_arrays, read_npz
 from spectrum_core.data.dataset import CLASSES_SHOWN
+from spectrum_core.data.lazy import part_of
 from spectrum_core.data.request import listed
 from spectrum_core.data.values import read_views
 from spectrum_core.run_loop import Observer, data_of_run, train_task, training_data
@@ -35,7 +36,7 @@ def train(
         earlier = store.resume(Observer() if rank else observer)
         config = store.config
         own_files = data is None and OWN_FILE in str(config.data)
-        dataset = (_own_data(config, rank) if data is None else data_of_run(config, data)).loaded()
+        dataset = _own_data(config, rank) if data is None else data_of_run(config, data)
         found = len(config.view_names) or (views if own_files else len(dataset.view_names))
         require(
             found == views > 0, f"{found} views need {found + 1} processes, one of them the server; got {views + 1}"
@@ -114,6 +115,6 @@ def _client(
     )
     sources = sources_of(dataset.train, config)
     own = view if len(sources) == views else 0
-    source, cells = sources[own].to(device)[kept_rows], dataset.train.present
+    source, cells = part_of(sources[own].to(device), kept_rows), dataset.train.present
     present = None if cells is None else cells[:, own, None].to(device)[kept_rows]
     return Client(Schedule(config, fitted_rows), source, view, views, class_count, link, given, present)

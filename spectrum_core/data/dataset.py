@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from mdl_tools.errors import InputError, require
-from spectrum_core.data.lazy import CPU, LazyView, chunks_of
+from spectrum_core.data.lazy import CPU, LazyView, chunks_of, part_of
 from spectrum_core.data.request import listed
 from spectrum_core.samples import Batch
 
@@ -50,7 +50,7 @@ class Split:
 
     def __getitem__(self, rows: Tensor) -> "Split":
         names = None if self.source_names is None else self.source_names[torch.arange(len(self))[rows].numpy()]
-        part = self._mapped(lambda tensor: tensor.part(rows) if isinstance(tensor, LazyView) else tensor[rows])
+        part = self._mapped(lambda tensor: part_of(tensor, rows))
         return replace(part, origin=self._origin_of(rows), source_names=names)
 
     @property

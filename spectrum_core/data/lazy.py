@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -38,6 +38,11 @@ class StoredArray:
 Array = np.ndarray | StoredArray
 
 
+def at_rows(numbers: np.ndarray, rows: Any) -> np.ndarray:
+    """`numbers[rows]`, where `rows` may be a tensor on any device."""
+    return np.asarray(numbers[rows.cpu().numpy() if isinstance(rows, Tensor) else rows])
+
+
 @dataclass(frozen=True, eq=False)
 class LazyView:
     """What a `Split` holds in place of a tensor that is too large. `view[rows]` reads, and gives a tensor."""
@@ -64,17 +69,22 @@ class LazyView:
 
     def __getitem__(self, rows: Any) -> Tensor:
         """`rows` is a tensor of row numbers on any device, a mask, a slice or one number."""
-        wanted = self._in_source(rows)
-        if not wanted.size:
-            return torch.empty(0, *self.sample_shape, dtype=self.dtype, device=self.device)
-        return self.read(wanted.ravel()).reshape(*wanted.shape, *self.sample_shape).to(self.device)
+        return self.finished(self.stored(rows), rows)
 
-    def _in_source(self, rows: Any) -> np.ndarray:
-        return np.asarray(self.source_rows[rows.cpu().numpy() if isinstance(rows, Tensor) else rows])
+    def stored(self, rows: Any) -> Tensor:
+        """The half of `self[rows]` that reads. It never touches the device, so another thread can do it early."""
+        wanted = at_rows(self.source_rows, rows)
+        if not wanted.size:
+            return torch.empty(0, *self.sample_shape, dtype=self.dtype)
+        return self.read(wanted.ravel()).reshape(*wanted.shape, *self.sample_shape)
+
+    def finished(self, stored: Tensor, rows: Any) -> Tensor:
+        """The other half, which takes `self.stored(rows)` to the device."""
+        return stored.to(self.device)
 
     def part(self, rows: Any) -> "LazyView":
         """Some rows, still unread."""
-        return replace(self, source_rows=self._in_source(rows))
+        return replace(self, source_rows=at_rows(self.source_rows, rows))
 
     def to(self, device: torch.device) -> "LazyView":
         return replace(self, device=torch.device(device))
@@ -88,6 +98,11 @@ class LazyView:
         for rows in row_chunks(len(self), [self.sample_shape]):
             whole[rows[0] : rows[-1] + 1] = self[rows]
         return whole
+
+
+def part_of(view: Tensor, rows: Tensor) -> Tensor:
+    """Some rows of a split's view. Those of a `LazyView` stay unread."""
+    return cast(Tensor, view.part(rows)) if isinstance(view, LazyView) else view[rows]
 
 
 def chunks_of(view: Tensor | LazyView) -> Iterator[Tensor]:

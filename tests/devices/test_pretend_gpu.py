@@ -155,6 +155,16 @@ def test_features_with_absent_views(run, tmp_path):
     run("predict run --data absent.npz --out labels.csv")
 
 
+def test_a_classifier_on_data_that_stays_on_disk(run, tmp_path):
+    (tmp_path / "mapped").mkdir()
+    for key, array in np.load(tmp_path / "few.npz").items():
+        np.save(tmp_path / "mapped" / key, array)
+    mapped = "--data mapped --memory-limit 0"
+    run(f"train-multiview {mapped} --views L+heavy,clean --encoder mlp --epochs 1 --latent-dim 3 --out run")
+    run("measure run --components 1")
+    run(f"encode run {mapped} --out spectra.csv")
+
+
 def test_encoders_in_bfloat16(run, monkeypatch, tmp_path):
     asked, autocast = [], torch.autocast
 

@@ -102,3 +102,16 @@ def test_absent_views_and_view_dropout_train_as_in_one_process(
     assert exit_codes(launch(processes, *options)) == [0] * processes
     assert parallel == "data" or cli("merge", tmp_path / "run").code == 0
     assert_alike(tmp_path / "one", tmp_path / "run")
+
+
+@pytest.mark.parametrize(("parallel", "processes"), [("data", 2), ("views", 3)])
+def test_data_on_disk_trains_as_in_memory(cli, launch, tmp_path, digits, parallel, processes):
+    (folder := tmp_path / "mapped").mkdir()
+    np.save(folder / "x_train.npy", digits.train.samples.numpy())
+    np.save(folder / "y_train.npy", digits.train.labels.numpy())
+    options = ["--data", folder, "--views", "light,R+heavy", "--encoder", "mlp", "--epochs", 2, "--fresh-views"]
+    assert cli(*TRAIN, *options, "--out", tmp_path / "one").code == 0
+    options += ["--memory-limit", 0, "--parallel", parallel, "--out", tmp_path / "run"]
+    assert exit_codes(launch(processes, *options)) == [0] * processes
+    assert parallel == "data" or cli("merge", tmp_path / "run").code == 0
+    assert_alike(tmp_path / "one", tmp_path / "run")
