@@ -1,7 +1,7 @@
 """What `certify` found."""
 
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from spectrum_cli.output import Block, Plot, Table, Text, upper
 from spectrum_cli.reports.drawing import BLUE, GREY, INK, ORANGE, panels
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 TITLE = "A certificate of the true error"
-HEADROOM = 3  # the plot ends at this many times the least bound: with one cell, the error is a guess's
+PERCENT_TICKS = 0, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100
 ASSUMPTION = (
     "It assumes that the data are independent draws, and that these samples played no part in your choice of this "
     "model. To keep the best of R certificates, divide --delta by R."
@@ -70,24 +70,23 @@ def _curve(found: Certificate) -> Table:
 
 
 def _figure(found: Certificate) -> "Figure":
+    from matplotlib.ticker import FixedLocator
+
     figure, (axis,) = panels(size=(6.4, 4.2))
-    draw_curve(axis, found)
-    figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=9)
-    return figure
-
-
-def draw_curve(axis: Any, found: Certificate) -> None:
     counts = [choice.patterns for choice in found.curve]
     bounds, errors = [100 * c.bound for c in found.curve], [100 * c.error for c in found.curve]
     axis.plot(counts, bounds, "o-", color=BLUE, markersize=3, label="the table's true error (upper bound)")
     axis.plot(counts, errors, "o-", color=GREY, markersize=3, label="the table's error on the n samples")
-    axis.plot(
-        found.patterns, 100 * found.bound, "o", color=INK, fillstyle="none", markersize=9, label="the least bound"
-    )
+    ring = {"color": INK, "fillstyle": "none", "markersize": 9}
+    axis.plot(found.patterns, 100 * found.bound, "o", **ring, label=f"the least bound, {_at_most(found.bound)}")
     if found.head:
         axis.axhline(100 * found.head.bound, color=ORANGE, linestyle="--", label="the head's true error (upper bound)")
-    highest = max(found.bound, found.head.bound if found.head else 0)
-    axis.set(xscale="log", xlabel="patterns M", ylabel="error", ylim=(0, min(102, 100 * HEADROOM * highest)))
+    axis.set(xscale="log", xlabel="patterns M", ylabel="error")
+    axis.set_yscale("symlog", linthresh=PERCENT_TICKS[1], linscale=0.3)  # logarithmic, with room for an error of 0
+    axis.set_ylim(0, 110)
+    axis.yaxis.set_major_locator(FixedLocator(PERCENT_TICKS))
     axis.xaxis.set_major_formatter("{x:,.0f}")
     axis.yaxis.set_major_formatter("{x:g}%")
     axis.tick_params(which="minor", labelbottom=False)
+    figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=9)
+    return figure
