@@ -38,10 +38,11 @@ class Patterns:
         spectra = _checked(spectra)
         wanted = self.masks.shape[1]
         require(spectra.shape[1] == wanted, f"the patterns have {wanted} dimensions, the spectra {spectra.shape[1]}")
-        pooled = count_patterns(torch.cat([self.masks, spectra.cpu() > 0]))
-        rows = torch.full((len(pooled),), -1)
-        rows[pooled.index[: len(self)]] = torch.arange(len(self))
-        return rows[pooled.index[len(self) :]]
+        keys = np.concatenate([_keys(self.masks), _keys(spectra)])
+        pooled = torch.from_numpy(np.unique(keys, return_inverse=True)[1])
+        rows = torch.full((len(keys),), -1)
+        rows[pooled[: len(self)]] = torch.arange(len(self))
+        return rows[pooled[len(self) :]]
 
 
 @dataclass(frozen=True)
@@ -74,14 +75,20 @@ def count_patterns(spectra: Tensor | np.ndarray) -> Patterns:
     """Group spectra [N, d], or their bool masks, by their set of spiking dimensions {k : z_k > 0}."""
     spectra = _checked(spectra)
     require(len(spectra), "need at least one spectrum, got none")
-    spiking = (spectra if spectra.dtype == torch.bool else spectra > 0).cpu()  # comparing copies masks to int64
-    packed = np.ascontiguousarray(np.packbits(spiking.numpy(), axis=1))
-    keys = packed.view(f"V{packed.shape[1]}")[:, 0]
-    _, first, index, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+    _, first, index, counts = np.unique(_keys(spectra), return_index=True, return_inverse=True, return_counts=True)
     order = np.argsort(-counts, kind="stable")
     rows = order.argsort()[index]
     least, most = (None, None) if spectra.dtype == torch.bool else _active_range(spectra)
-    return Patterns(spiking[first[order]], torch.from_numpy(counts[order]), torch.from_numpy(rows), least, most)
+    masks = torch.cat([spectra[some].bool().cpu() for some in torch.from_numpy(first[order]).split(BATCH)])
+    return Patterns(masks, torch.from_numpy(counts[order]), torch.from_numpy(rows), least, most)
+
+
+def _keys(spectra: Tensor) -> np.ndarray:
+    """[N]: each spectrum's pattern as one value, with a bit for each dimension. No value may be negative."""
+    packed = np.empty((len(spectra), math.ceil(spectra.shape[1] / 8)), np.uint8)
+    for start in range(0, len(spectra), BATCH):
+        packed[start : start + BATCH] = np.packbits(spectra[start : start + BATCH].bool().cpu().numpy(), axis=1)
+    return packed.view(f"V{packed.shape[1]}")[:, 0]
 
 
 def _checked(spectra: Tensor | np.ndarray) -> Tensor:
@@ -102,7 +109,9 @@ def _checked(spectra: Tensor | np.ndarray) -> Tensor:
 
 def _active_range(spectra: Tensor) -> tuple[Tensor, Tensor]:
     most = spectra.amax(0)
-    least = torch.stack([batch.where(batch > 0, most).amin(0) for batch in spectra.split(BATCH)]).amin(0)
+    least = most.clone()
+    for batch in spectra.split(BATCH):
+        torch.minimum(least, batch.where(batch > 0, most).amin(0), out=least)
     return least.cpu(), most.cpu()
 
 

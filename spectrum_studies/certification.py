@@ -99,9 +99,7 @@ def certify(
     on_training, on_samples, on_head = map(_ProgressOnly, parts(observer, 3))
 
     def spiking(samples: Split, is_training_split: bool, progress: Observer) -> Tensor:
-        selection = Selection(
-            samples if checkpoint.kind == "classifier" else samples.loaded(), is_training_split, None, ()
-        )
+        selection = Selection(samples, is_training_split, None, ())
         return encode(Path(path), checkpoint, selection, request, progress)["spectra"] > 0
 
     classes, class_counts = len(unseen.classes), unseen.class_counts

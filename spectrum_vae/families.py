@@ -49,7 +49,6 @@ def train(
     sources = {role: (named | given).get(role) for role in own_roles(vars(store.config))}
 
     def make_task(dataset: Dataset) -> Task:
-        dataset = dataset.loaded()
         if sources:
             return OwnTask(store.config, dataset.train, device, heard, sources)
         return TASKS[config.model](store.config, dataset.train, device, heard)

@@ -1,11 +1,15 @@
 """Samples and spectra as a program passes them: tensors or arrays, of any real type."""
 
+from dataclasses import replace
+from typing import cast
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from mdl_tools.errors import InputError, require
 from mdl_tools.intervals import as_tensor
+from spectrum_core.data import LazyView
 
 Values = Tensor | np.ndarray
 
@@ -28,6 +32,16 @@ def as_samples(given: Values, shape: tuple[int, ...] | None) -> Tensor:
         f"images must be uint8, or floats in [0, 1], got {samples.dtype}",
     )
     return samples.double()
+
+
+def as_unread_samples(given: LazyView, shape: tuple[int, ...] | None) -> Tensor:
+    """`as_samples`, done to each batch as it is read."""
+    first = as_samples(given[:1], shape)
+
+    def read(rows: np.ndarray) -> Tensor:
+        return as_samples(given.read(rows), shape)
+
+    return cast(Tensor, replace(given, read=read, sample_shape=tuple(first.shape[1:]), dtype=first.dtype))
 
 
 def _arranged(samples: Tensor, shape: tuple[int, ...] | None) -> Tensor:

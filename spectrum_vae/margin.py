@@ -7,12 +7,14 @@ import math
 from abc import ABC, abstractmethod
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from spectrum_core.data import Split
 from spectrum_vae.options import VAEConfig
-from spectrum_vae.subspace import principal_frame
+from spectrum_vae.passes import evenly_spaced, in_batches, joined, statistic_rows, subsample
+from spectrum_vae.subspace import BATCH, principal_frame
 
 LOWEST = 0.6  # under this, a few outlying validation samples would set the bits of all
 HIGHEST = 0.997  # a hinge leaves its samples a little past the margin, so it aims just inside ε/2
@@ -51,7 +53,8 @@ class MarginRule(ABC):
         if not (searching and len(self.validation_rows)):
             return {}
         held_out = errors[self.validation_rows]
-        if float(errors[self.fit_rows].quantile(self.aim())) < 1:  # until then, a miss is not overfitting
+        fitted = errors[self.fit_rows].cpu().numpy()  # torch's quantile refuses more than 2²⁴ values
+        if np.quantile(fitted, self.aim()) < 1:  # until then, a miss is not overfitting
             self.margin = min(max(self.margin + 1 - self.reach(held_out), LOWEST), HIGHEST)
         return {"validation_within": float((held_out <= 1).float().mean())}
 
@@ -95,26 +98,30 @@ class SteadyTail(MarginRule):
 
 def difficulty(samples: Tensor) -> Tensor:
     """Σ_k y_k² / σ_k over the principal axes, [N]. It foretells well which samples a box will find hard."""
-    some = samples[:: math.ceil(len(samples) / FRAME_SAMPLES)]
+    some = evenly_spaced(samples, FRAME_SAMPLES)
     with torch.random.fork_rng(devices=[]):  # wide samples get a randomized SVD
         torch.manual_seed(0)
         frame = principal_frame(some)
     variances = frame.split(some)[0].square().mean(0)
     weights = (variances + WEAK_VARIANCE * variances.mean()).rsqrt()
-    return torch.cat([(frame.centred(batch) @ frame.axes).square() @ weights for batch in samples.split(2048)])
+    found = ((frame.centred(batch) @ frame.axes).square() @ weights for batch in in_batches(samples, BATCH))
+    return joined(found, len(samples))
 
 
 def spread_by_difficulty(samples: Tensor, share: float) -> tuple[Tensor, Tensor]:
     """Rows to fit and rows to validate on. The latter are evenly spaced among the samples, ranked by difficulty.
 
     A random split holds more or fewer of the rare hard samples by luck, and the margin would follow that luck.
-    This one uses no label and no seed.
+    This one uses no label, and not the run's seed. Of very many samples only a subsample is ranked, and the others
+    follow it in a fixed random order: luck matters little among so many.
     """
     count = min(round(share * len(samples)), len(samples) - 1)
     aside = torch.zeros(len(samples), dtype=torch.bool, device=samples.device)
     if count:
         places = ((torch.arange(count, device=samples.device) + 0.5) * (len(samples) / count)).long()
-        aside[difficulty(samples).argsort(descending=True, stable=True)[places]] = True
+        ranked, others = (rows.to(samples.device) for rows in statistic_rows(len(samples)))
+        ranked = ranked[difficulty(subsample(samples)).argsort(descending=True, stable=True)]
+        aside[torch.cat([ranked, others])[places]] = True
     return (~aside).nonzero()[:, 0], aside.nonzero()[:, 0]
 
 

@@ -27,8 +27,9 @@ from spectrum_core.strict_json import to_json
 from spectrum_vae import families
 from spectrum_vae.autoencoder import Autoencoder, epsilon_for, evaluating, in_float64, on_remainder, require_autoencoder
 from spectrum_vae.evidence import CURVE_FACTORS, EXAMPLES, Encoded, Evidence, gather
+from spectrum_vae.passes import in_batches, joined
 from spectrum_vae.progress import Progress, stages
-from spectrum_vae.reconstruction import decoding_errors, describe, errors_of, reconstruct
+from spectrum_vae.reconstruction import BATCH, decoding_errors, describe, errors_by_batch, reconstruct
 from spectrum_vae.remedies import remedies
 from spectrum_vae.tolerance import RESOLUTION, largest_rounding, rounding_notes, triviality_notes
 
@@ -171,7 +172,7 @@ def measure_autoencoder(
     """
     require_autoencoder(model)
     epsilon, criteria = epsilon_for(model, epsilon), criteria or Criteria()
-    dataset = as_dataset(data, needs_labels=False).with_test_split().loaded()
+    dataset = as_dataset(data, needs_labels=False).with_test_split()
     on_train, on_test, on_bits, on_page = stages(observer, 4, 1, 4, 3 if evidence else 0)
     with evaluating(model):
         decoder = faithful_decoder(model, dataset.train.samples, epsilon)
@@ -182,6 +183,7 @@ def measure_autoencoder(
     verdict = check_compatibility(train.errors, summary.dominant_ratio, epsilon, criteria)
     description = describe(model, patterns, epsilon, progress=on_bits)
     in_remainder = on_remainder(model, patterns.masks)
+    test_in_remainder = joined((on_remainder(model, z) for z in test.spectra.split(BATCH)), len(test.spectra))
     with evaluating(model):
         held_out = _held_out(decoder, test, dataset.held_out, patterns, description, epsilon)
         page = None
@@ -208,14 +210,16 @@ def measure_autoencoder(
             *triviality_notes(train.samples, epsilon),
         ),
         evidence=page,
-        remainder=Remainder(_share(in_remainder[patterns.index]), _share(on_remainder(model, test.spectra))),
+        remainder=Remainder(_share(in_remainder[patterns.index]), _share(test_in_remainder)),
         remedies=remedies(train.errors, patterns, summary.dominant_ratio, epsilon, criteria),
     )
 
 
 def faithful_decoder(model: Autoencoder, samples: Tensor, epsilon: float) -> nn.Module:
     """A certificate is about exact arithmetic. Far from 0, a float32 output could hide an error that is past ε."""
-    largest = 0.0 if samples.dtype == torch.uint8 else float(samples.flatten(1).norm(dim=1).max())
+    largest = 0.0
+    if samples.dtype != torch.uint8:
+        largest = max(float(batch.flatten(1).norm(dim=1).max()) for batch in in_batches(samples, BATCH))
     return in_float64(model.decoder) if RESOLUTION * largest > NEGLIGIBLE * epsilon / 2 else model.decoder
 
 
@@ -242,7 +246,8 @@ def _held_out(
     within, known = test.errors <= epsilon / 2, rows >= 0
     hits, mean_code = {"within_half_epsilon": within, "known_pattern": known}, None
     if description.grid:
-        rounded = errors_of(decoder, description.quantize(test.spectra, rows), test.samples)
+        on_grids = map(description.quantize, test.spectra.split(BATCH), rows.split(BATCH))
+        rounded = errors_by_batch(decoder, on_grids, test.samples)
         hits["within_epsilon_quantized"] = known & (_against_given(rounded, split) <= epsilon)
     if description.code_lengths is not None and (within & known).any():
         mean_code = float(description.code_lengths[rows[within & known]].mean())

@@ -8,6 +8,7 @@ from torch import Tensor
 from spectrum_core.data import as_float
 from spectrum_vae.autoencoder import Autoencoder
 from spectrum_vae.generation import box_of, sample_spectra
+from spectrum_vae.passes import in_batches
 from spectrum_vae.reconstruction import BATCH, decode
 
 SHOWN = 5  # samples of each sort, and steps of a walk
@@ -30,7 +31,7 @@ def mean_samples(samples: Tensor, index: Tensor, count: int) -> Tensor:
     """The mean sample of each of the first `count` patterns, where `index` [N] gives each sample's."""
     sums = torch.zeros(count + 1, *samples.shape[1:], dtype=torch.float64)
     rows = index.clamp(max=count)  # the last row takes all the others
-    for batch, into in zip(samples.split(BATCH), rows.split(BATCH), strict=True):
+    for batch, into in zip(in_batches(samples, BATCH), rows.split(BATCH), strict=True):
         sums.index_add_(0, into, as_float(batch).double())
     return (sums.movedim(0, -1) / rows.bincount(minlength=count + 1)).movedim(-1, 0)[:count].float()
 

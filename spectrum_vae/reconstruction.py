@@ -1,5 +1,6 @@
 """Running any `Autoencoder` over many samples: their spectra, their errors, and the decoder's certificate."""
 
+from collections.abc import Iterable
 from contextlib import nullcontext
 
 import torch
@@ -11,6 +12,7 @@ from mdl_tools.patterns import Patterns
 from mdl_tools.precision import Widening
 from spectrum_core.data import as_float
 from spectrum_vae.autoencoder import Autoencoder, placement
+from spectrum_vae.passes import in_batches, joined, table_beside
 from spectrum_vae.progress import Progress, silent
 
 BATCH = 1024
@@ -31,15 +33,22 @@ def decode(decoder: nn.Module, spectra: Tensor) -> Tensor:
 
 def errors_of(decoder: nn.Module, spectra: Tensor, samples: Tensor) -> Tensor:
     """‖x - dec(z)‖₂ [N], on the CPU. The paper calls it the MSE, but needs the triangle inequality of it."""
-    errors = []
-    for z, x in zip(spectra.split(BATCH), samples.flatten(1).split(BATCH), strict=True):
+    return errors_by_batch(decoder, spectra.split(BATCH), samples)
+
+
+def errors_by_batch(decoder: nn.Module, spectra: Iterable[Tensor], samples: Tensor) -> Tensor:
+    """`errors_of`, for spectra that come `BATCH` at a time."""
+
+    def in_batch(z: Tensor, x: Tensor) -> Tensor:
         output = decode(decoder, z)
         require(
             output.shape == x.shape,
             f"the decoder gives {output.shape[1]} values a sample, and the data has {x.shape[1]}",
         )
-        errors.append((output - as_float(x.to(output.device))).norm(dim=1).cpu())
-    return torch.cat(errors)
+        return (output - as_float(x.to(output.device))).norm(dim=1).cpu()
+
+    pairs = zip(spectra, in_batches(samples, BATCH), strict=True)
+    return joined((in_batch(z, x.flatten(1)) for z, x in pairs), len(samples))
 
 
 def decoding_errors(model: Autoencoder, spectra: Tensor, samples: Tensor) -> Tensor:
@@ -52,20 +61,20 @@ def reconstruct(
 ) -> tuple[Tensor, Tensor]:
     """The spectra [N, d] and the L2 errors [N], on the CPU. `decoder` may be a more precise copy of the model's."""
     device, dtype = placement(model.decoder)
-    spectra, errors = torch.empty(0), []
-    for start in range(0, len(samples), BATCH):
-        batch = as_float(samples[start : start + BATCH].to(device))
+    spectra, errors = torch.empty(0), torch.empty(0)
+    for number, stored in enumerate(in_batches(samples, BATCH)):
+        start, batch = number * BATCH, as_float(stored.to(device))
         z = model.encode(batch.to(dtype))
         require(
             z.ndim == 2 and len(z) == len(batch),
             f"`encode` must give spectra [N, d], and gave {list(z.shape)} for {len(batch)} samples",
         )
+        found = errors_of(model.decoder if decoder is None else decoder, z, batch)
         if not start:  # the spectra can be the largest thing in memory, so they are never joined from parts
-            spectra = z.new_empty(len(samples), z.shape[1], device="cpu")
-        spectra[start : start + BATCH] = z
-        errors.append(errors_of(model.decoder if decoder is None else decoder, z, batch))
+            spectra, errors = table_beside(samples, z.shape[1], z.dtype), found.new_empty(len(samples))
+        spectra[start : start + BATCH], errors[start : start + BATCH] = z, found
         progress(start + len(batch), len(samples))
-    return spectra, torch.cat(errors)
+    return spectra, errors
 
 
 def describe(

@@ -7,7 +7,7 @@ from torch import Tensor
 from mdl_tools.errors import require
 from spectrum_core.data import Split
 from spectrum_core.observer import Observer
-from spectrum_vae.subspace import farthest_from_mean, mean_and_radius
+from spectrum_vae.subspace import Spread, farthest_from_mean, spread_of
 
 DEFAULT_SHARE = 0.75  # of the samples' RMS distance from their mean: ε is then well under what the mean alone gives
 LEAST_RADIUS, LARGEST_RADIUS = 1e-15, 1e15  # squares and their sums must stay within float32
@@ -17,10 +17,12 @@ EPSILON_DIGITS = 3
 ROUNDING_REMEDY = "subtract the offset of any column that lies far from 0, or give a larger --epsilon"
 
 
-def choose_epsilon(wanted: float | None, split: Split, observer: Observer) -> float:
-    """The ε to train for: `wanted`, or a default for these samples. Refuses one that no float32 model can meet."""
-    samples = split.samples
-    radius = mean_and_radius(samples)[1]
+def choose_epsilon(wanted: float | None, split: Split, observer: Observer, spread: Spread | None = None) -> float:
+    """The ε to train for: `wanted`, or a default for these samples. Refuses one that no float32 model can meet.
+
+    The samples' `spread`, if it is known, saves two passes over them.
+    """
+    _, radius, farthest = spread or spread_of(split.samples)
     require(
         LEAST_RADIUS < radius < LARGEST_RADIUS,
         f"the samples lie {radius:.3g} from their mean; they must differ, within float32",
@@ -39,7 +41,7 @@ def choose_epsilon(wanted: float | None, split: Split, observer: Observer) -> fl
         + ROUNDING_REMEDY,
     )
     observer.note(f"ε = {epsilon:g}" + ("" if wanted else ", chosen for this data (see --epsilon)"))
-    for note in (*rounding_notes(split, epsilon), *triviality_notes(samples, epsilon)):
+    for note in (*rounding_notes(split, epsilon), *_notes_if_trivial(farthest, epsilon)):
         observer.note(note)
     return epsilon
 
@@ -68,7 +70,10 @@ def rounding_notes(split: Split, epsilon: float) -> list[str]:
 
 def triviality_notes(samples: Tensor, epsilon: float) -> list[str]:
     """A warning, where one fixed output already meets ε."""
-    farthest = farthest_from_mean(samples)
+    return _notes_if_trivial(farthest_from_mean(samples), epsilon)
+
+
+def _notes_if_trivial(farthest: float, epsilon: float) -> list[str]:
     if farthest > epsilon:
         return []
     return [

@@ -60,10 +60,6 @@ def select(
                 "which was not found unchanged. Say where it is with --training-data."
             )
     training = training if with_training else None
-    if checkpoint.kind != "classifier":  # a VAE takes its samples whole
-        samples = samples.loaded()
-        if training is not None:
-            training = samples if is_training_split else training.loaded()
     return Selection(samples, is_training_split, training, tuple(notes))
 
 

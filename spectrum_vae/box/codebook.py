@@ -13,6 +13,7 @@ from mdl_tools.dominance import dominant_ratio
 from mdl_tools.levels import separable_levels
 from spectrum_vae.base import BATCH
 from spectrum_vae.box.model import Projection, SpectrumVAE
+from spectrum_vae.passes import evenly_spaced, in_batches, joined
 from spectrum_vae.tolerance import PASSING
 
 PROBE_SAMPLES = 2048  # a search over factors tries each on this many samples, and not on all
@@ -22,7 +23,7 @@ LEAST_SAVING = 1  # bits: naming one more pattern costs about as much
 
 
 def _projections(model: SpectrumVAE, samples: Tensor) -> Iterator[Projection]:
-    return (model.project(batch) for batch in samples.split(BATCH))
+    return (model.project(batch) for batch in in_batches(samples, BATCH))
 
 
 def with_boxes(model: SpectrumVAE, lengths: list[int], scales: list[float]) -> SpectrumVAE:
@@ -48,7 +49,7 @@ def without_box(model: SpectrumVAE, row: int) -> SpectrumVAE:
 def cover(model: SpectrumVAE, samples: Tensor) -> SpectrumVAE:
     """Widen a one-box model by the least factor that brings within ε/2 every sample that can be."""
     limit = PASSING**2 * model.epsilon / 2  # inside the encoder's own limit, so that the widest box passes there
-    errors = torch.cat([model.error_on(projection, 0) for projection in _projections(model, samples)])
+    errors = _errors_by_box(model, samples)[:, 0]
     hardest = errors.topk(min(PROBE_SAMPLES, len(samples))).indices
     probe, half_range = model.project(samples[hardest]), model.decoder.half_ranges.clone()
     misses = []
@@ -66,7 +67,7 @@ def add_ladder(model: SpectrumVAE, samples: Tensor, rungs: int, criteria: Criter
 
     A pattern is merged into the one above it if it saves less than a bit, or is too rare for Γ₂.
     """
-    probe = model.project(samples[:: math.ceil(len(samples) / PROBE_SAMPLES)])
+    probe = model.project(evenly_spaced(samples, PROBE_SAMPLES)[:])
     lengths = sorted({math.ceil(model.latent_dim * (rung + 1) / rungs) for rung in range(rungs)})
     scales = [_least_scale(model, probe, n, (m + 1) / len(lengths)) for m, n in enumerate(lengths[:-1])] + [1.0]
     weights = (model.decoder.half_ranges[0].cpu().double() * 2 / model.epsilon) ** 2
@@ -85,8 +86,8 @@ def add_ladder(model: SpectrumVAE, samples: Tensor, rungs: int, criteria: Criter
 def _errors_by_box(model: SpectrumVAE, samples: Tensor) -> Tensor:
     """Each sample's error in each box, [N, boxes]."""
     boxes = range(len(model.architecture.lengths))
-    batches = [torch.stack([model.error_on(p, box) for box in boxes], 1) for p in _projections(model, samples)]
-    return torch.cat(batches)
+    batches = (torch.stack([model.error_on(p, box) for box in boxes], 1) for p in _projections(model, samples))
+    return joined(batches, len(samples))
 
 
 def _common_enough(errors: Tensor, limit: float, criteria: Criteria) -> list[int]:

@@ -1,6 +1,7 @@
 """Training the box for its worst sample and its certified bits. docs/vae.md gives the method."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 from mdl_tools.errors import require
 from mdl_tools.patterns import count_patterns
 from spectrum_core.data import Split
+from spectrum_core.data.batching import BATCHES_AHEAD
 from spectrum_core.devices import captured
 from spectrum_core.observer import Observer
 from spectrum_vae.box import codebook
@@ -18,8 +20,9 @@ from spectrum_vae.box.objective import BoxFit, loss_terms
 from spectrum_vae.box.phases import Phase, plan
 from spectrum_vae.margin import margin_rule
 from spectrum_vae.options import VAEConfig
+from spectrum_vae.passes import Reader, joined, read_onto, table_beside
 from spectrum_vae.reconstruction import describe, reconstruct
-from spectrum_vae.subspace import Frame, axes_within, quarter_octaves, training_frame
+from spectrum_vae.subspace import Frame, Spread, axes_within, quarter_octaves, training_frame
 from spectrum_vae.tolerance import choose_epsilon
 
 HARDEST = 512  # an epoch works on this many samples: only those near the margin have a gradient
@@ -62,14 +65,17 @@ class VAETask:
 
     kind, steps_per_epoch = "vae", 40
 
-    def __init__(self, config: VAEConfig, split: Split, device: torch.device, observer: Observer) -> None:
+    def __init__(
+        self, config: VAEConfig, split: Split, device: torch.device, observer: Observer, spread: Spread | None = None
+    ) -> None:
         self.config, self.observer, self.samples = config, observer, split.samples.to(device)
+        self.pixels = Reader(self.samples)
         require(
             config.decoder == "affine" or self.samples.ndim == 4,
             "--decoder conv needs images; for features, use --decoder affine",
         )
-        self._require_latent_dim(self.samples[0].numel())
-        self.epsilon = choose_epsilon(config.epsilon, split, observer)
+        self._require_latent_dim(math.prod(self.samples.shape[1:]))
+        self.epsilon = choose_epsilon(config.epsilon, split, observer, spread)
         self.tolerance = self.epsilon / 2
         self.margin_rule = margin_rule(config, split, device)
         self.phases = plan(config, validates=len(self.margin_rule.validation_rows) > 0)
@@ -92,8 +98,11 @@ class VAETask:
         require((self.config.latent_dim or 0) <= most, f"--latent-dim can be at most {most} for this data")
 
     def _enter(self, frame: Frame) -> None:
-        self.frame = frame
-        self.coordinates, self.missed = frame.split(self.samples)
+        """Every epoch needs every sample's coordinates, so they are found once."""
+        self.frame, device = frame, self.samples.device
+        table = table_beside(self.samples, frame.axes.shape[1], frame.axes.dtype, device)
+        self.missed = frame.split(self.samples, into=table)[1]
+        self.coordinates, self.coordinate_norms = read_onto(table, device), table.cpu().norm(dim=0).to(device)
 
     def _start_box(self) -> None:
         self.box = BoxFit(self.coordinates, self.latent_dim, self.config).to(self.samples.device)
@@ -116,8 +125,8 @@ class VAETask:
     def phase(self, epoch: int) -> Phase:
         return next(phase for phase in self.phases if epoch < phase.end)
 
-    def _batch(self, rows: Tensor) -> Batch:
-        centred = None if self.box.path is None else self.frame.centred(self.samples[rows])
+    def _batch(self, rows: Tensor, upcoming: Iterable[Tensor] = ()) -> Batch:
+        centred = None if self.box.path is None else self.frame.centred(self.pixels.take(rows, upcoming))
         return Batch(self.coordinates[rows], self.missed[rows], centred)
 
     def _squared_errors(self, batch: Batch) -> Tensor:
@@ -129,8 +138,9 @@ class VAETask:
 
     @torch.no_grad()
     def _all_errors(self) -> Tensor:
-        squares = [self._squared_errors(self._batch(rows)) for rows in self._all_rows().split(ERROR_BATCH)]
-        return torch.cat(squares).clamp(min=0).sqrt()
+        parts = self._all_rows().split(ERROR_BATCH)
+        batches = (self._batch(rows, parts[done : done + BATCHES_AHEAD]) for done, rows in enumerate(parts, 1))
+        return joined(map(self._squared_errors, batches), len(self.samples)).clamp(min=0).sqrt()
 
     def loss(self, hardest: Tensor, typical: Tensor, margin: Tensor, hinge_weight: Tensor, whole: bool) -> Tensor:
         """The loss of one step. The hinge sees the worst of the rows `hardest`, and free gates the rows `typical`."""
@@ -224,7 +234,7 @@ class VAETask:
         if decoder.path is not None and box.path is not None:
             decoder.path.load_state_dict(box.path.state_dict())
         # The frame's coordinates are uncorrelated, so this is the covariance in the basis.
-        scaled = (box.rotation * self.coordinates.norm(dim=0)[:, None]).double().nan_to_num()
+        scaled = (box.rotation * self.coordinate_norms[:, None]).double().nan_to_num()
         variances, axes = torch.linalg.eigh(scaled.T @ scaled / len(self.samples))
         model.axes.copy_(axes.flip(1))
         model.spreads.copy_(quarter_octaves(variances.flip(0)))

@@ -1,5 +1,6 @@
 """The coordinates in which the entropy code works: the model's transform, or a plain one."""
 
+import math
 import zlib
 from dataclasses import dataclass
 
@@ -7,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spectrum_core.data import as_float
 from spectrum_vae.autoencoder import Autoencoder, transform_of
-from spectrum_vae.subspace import BATCH, mean_and_radius, quarter_octaves
+from spectrum_vae.passes import joined
+from spectrum_vae.subspace import BATCH, flat_batches, mean_and_radius, quarter_octaves
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,9 @@ class Basis:
     def plain(cls, samples: Tensor) -> "Basis":
         """No rotation: each value's own mean and spread over these samples. A file must carry them."""
         mean = mean_and_radius(samples)[0].double().cpu()
-        squares = [(as_float(batch).cpu() - mean).square().sum(0) for batch in samples.flatten(1).split(BATCH)]
-        return cls(mean, None, quarter_octaves(torch.stack(squares).sum(0) / len(samples)).numpy())
+        squares = ((batch.cpu() - mean).square().sum(0, keepdim=True) for batch in flat_batches(samples, BATCH))
+        variances = joined(squares, math.ceil(len(samples) / BATCH)).sum(0) / len(samples)
+        return cls(mean, None, quarter_octaves(variances).numpy())
 
     def pack(self) -> bytes:
         """A plain basis: D means as float32, then D spreads as int16."""

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from mdl_tools.errors import require, require_choice
-from spectrum_core.data import Split, as_dataset, as_float
+from spectrum_core.data import LazyView, Split, as_dataset, as_float
 from spectrum_core.data.dataset import require_size
+from spectrum_core.data.lazy import part_of
 from spectrum_core.observer import Observer
 from spectrum_core.samples import Samples
 from spectrum_vae.autoencoder import Autoencoder, epsilon_for, evaluating, in_float64, require_autoencoder, shape_of
@@ -20,9 +21,10 @@ from spectrum_vae.codec.basis import Basis
 from spectrum_vae.codec.fidelity import MARGIN, Fidelity, as_eight_bit
 from spectrum_vae.codec.fixed import FixedCode
 from spectrum_vae.codec.lattice import BATCH, Lattice
-from spectrum_vae.inputs import Values, as_samples
+from spectrum_vae.inputs import Values, as_samples, as_unread_samples
 from spectrum_vae.progress import Progress, stages
 from spectrum_vae.reconstruction import decode, reconstruct
+from spectrum_vae.subspace import flat_batches
 from spectrum_vae.tolerance import ROUNDING_REMEDY
 
 
@@ -99,7 +101,7 @@ def compress(
             spectra, errors = reconstruct(model, values, progress=on_spectra)
         grids = FixedCode.certified(model, epsilon, spectra, on_grids)
         fixed = _write_fixed(grids, values, spectra, errors <= epsilon / 2, fidelity, limits)
-    rest = values[fixed.escaped] if fixed_length else values
+    rest = part_of(values, fixed.escaped) if fixed_length else values
     sections, plain = _write_entropy(model, rest, fidelity, limits[fixed.escaped], on_lattice)
 
     self_described = shape_of(model) is not None and fixed.latent_dim is None and not plain
@@ -111,14 +113,14 @@ def compress(
 
 
 def _values(samples: Values | Samples, shape: tuple[int, ...] | None) -> tuple[Tensor, Tensor]:
-    """The samples as a tensor, and how far [N] each lies from the user's own values."""
+    """The samples, unread if they were, and how far [N] each lies from the user's own values."""
     rounding = None
     if isinstance(samples, Samples):
-        split = (samples if isinstance(samples, Split) else as_dataset(samples).train).loaded()
+        split = samples if isinstance(samples, Split) else as_dataset(samples).train
         samples, rounding = split.samples, split.rounding
-    values = as_samples(samples, shape).detach()
+    values = as_unread_samples(samples, shape) if isinstance(samples, LazyView) else as_samples(samples, shape).detach()
     require(len(values), "there are no samples to compress")
-    require_size(values.numel(), "the data")
+    require_size(values.numel(), "the data")  # `decompress` holds them all
     return values, torch.zeros(len(values), dtype=torch.float64) if rounding is None else rounding.cpu()
 
 
@@ -126,7 +128,7 @@ def _fidelity(values: Tensor, rounding: Tensor, epsilon: float) -> Fidelity:
     """What can be promised of these samples."""
     images = eight_bit = values.ndim == 4
     lost = float(rounding.max())
-    for batch in values.flatten(1).split(BATCH) if values.dtype != torch.uint8 else ():
+    for batch in flat_batches(values, BATCH) if values.dtype != torch.uint8 else ():
         require(batch.isfinite().all(), "the samples hold NaN or infinity")
         require(not images or 0 <= batch.min() <= batch.max() <= 1, "images must be uint8, or in [0, 1]")
         lost = max(lost, float((batch - batch.float()).norm(dim=1).max()))

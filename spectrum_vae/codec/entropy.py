@@ -11,8 +11,9 @@ A symbol's context is the size expected of it, and the sizes of the values befor
 The probabilities are integer counts, so every machine decodes the same symbols.
 """
 
+import functools
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -118,21 +119,37 @@ def _values(symbols: np.ndarray, raw_bits: np.ndarray) -> np.ndarray:
     return np.where(signed & 1, -magnitudes, magnitudes)
 
 
+def compact(values: np.ndarray) -> np.ndarray:
+    """Values [N, n] in the narrowest type that holds them, and without the last columns that hold only 0."""
+    used = int(np.flatnonzero(values.any(0)).max(initial=-1)) + 1
+    return values[:, :used].astype(np.min_scalar_type(-int(np.abs(values).max(initial=0)) - 1), order="F")
+
+
 def encode_table(values: np.ndarray, row_scales: np.ndarray, column_scales: np.ndarray) -> bytes:
     """Values [N, n], where value [i, k] is expected to be of size 2^((row_scales[i] + column_scales[k]) / 2)."""
+    return encode_blocks([compact(values)], row_scales, column_scales)
+
+
+def encode_blocks(blocks: Sequence[np.ndarray], row_scales: np.ndarray, column_scales: np.ndarray) -> bytes:
+    """`encode_table`, for a table that is held as `compact` blocks of its rows. Only one column is ever whole."""
     import constriction
 
     encoder = constriction.stream.queue.RangeEncoder()
-    used = int(np.flatnonzero(values.any(0)).max(initial=-1)) + 1  # the columns after these hold only 0
+    used = max(block.shape[1] for block in blocks)
+
+    @functools.lru_cache(1)
+    def values_of(column: int) -> np.ndarray:
+        parts = [block[:, column] if column < block.shape[1] else np.zeros(len(block), np.int8) for block in blocks]
+        return np.concatenate(parts, dtype=np.int64)
 
     def write(rows: np.ndarray, column: int, counts: np.ndarray) -> np.ndarray:
-        symbols = symbols_of(np.abs(values[rows, column]))
+        symbols = symbols_of(np.abs(values_of(column)[rows]))
         encoder.encode(symbols, _categorical(counts))
         return symbols
 
     bits = [np.zeros(0, np.uint8)]
     for column, symbols in enumerate(_walk(row_scales, column_scales[:used], write)):
-        bits.append(_raw_bits(values[:, column], symbols))
+        bits.append(_raw_bits(values_of(column), symbols))
     words = encoder.get_compressed().astype("<u4")
     return _SIZES.pack(used, len(words)) + words.tobytes() + np.packbits(np.concatenate(bits)).tobytes()
 

@@ -24,7 +24,7 @@ from mdl_tools.grids import Grid
 from mdl_tools.patterns import count_patterns
 from spectrum_vae.autoencoder import Autoencoder, masks_of
 from spectrum_vae.progress import Progress, silent
-from spectrum_vae.reconstruction import describe
+from spectrum_vae.reconstruction import BATCH, describe
 
 BLOCK = 256  # indices that share one number, so that a fraction of a bit is not rounded up for each
 
@@ -92,7 +92,8 @@ class FixedCode:
 
     def knows(self, spectra: Tensor) -> Tensor:
         """Bool [N]: which spectra have one of the code's patterns."""
-        return torch.tensor([_key(mask) in self._rows for mask in spectra.cpu() > 0], dtype=torch.bool)
+        masks = (mask for batch in spectra.split(BATCH) for mask in batch.cpu() > 0)
+        return torch.tensor([_key(mask) in self._rows for mask in masks], dtype=torch.bool)
 
     def indices(self, spectra: Tensor) -> list[int]:
         """The index of the grid point nearest to each spectrum [N, d]. The code must know their patterns."""

@@ -20,6 +20,7 @@ from spectrum_core.data import as_float
 from spectrum_vae.codec import entropy
 from spectrum_vae.codec.basis import Basis
 from spectrum_vae.codec.fidelity import Fidelity
+from spectrum_vae.passes import in_batches
 from spectrum_vae.progress import Progress, silent
 
 BATCH = 1024
@@ -61,19 +62,23 @@ class Lattice:
 
     def encode(self, samples: Tensor, limits: Tensor, progress: Progress = silent) -> list[bytes]:
         """Four sections: the grids and the cells, then those of the residuals. `limits` [N] are on squared errors."""
-        found, residuals = [], []
-        for start in range(0, len(samples), BATCH):
-            x = as_float(samples[start : start + BATCH].to(self.mean.device)).flatten(1).double()
-            limit = limits[start : start + BATCH].to(x)
-            found.append(self._search(x, limit))
-            residuals.append(self._residual(x, self.reconstruct(found[-1]), limit))
-            progress(start + len(x), len(samples))
-        (grids, values), (residual_grids, residual_values) = _joined(found), _joined(residuals)
+        grids, residual_grids = np.empty((2, len(samples)), np.int64)
+        values, residual_values = [], []
+        for number, batch in enumerate(in_batches(samples, BATCH)):
+            rows = slice(number * BATCH, (number + 1) * BATCH)
+            x = as_float(batch.to(self.mean.device)).flatten(1).double()
+            limit = limits[rows].to(x)
+            cells = self._search(x, limit)
+            residual = self._residual(x, self.reconstruct(cells), limit)
+            grids[rows], residual_grids[rows] = cells.grids.cpu().numpy(), residual.grids.cpu().numpy()
+            values.append(entropy.compact(cells.values.cpu().numpy()))
+            residual_values.append(entropy.compact(residual.values.cpu().numpy()))
+            progress(rows.start + len(x), len(samples))
         return [
             entropy.encode_list(grids),
-            entropy.encode_table(values, grids, self.scales),
+            entropy.encode_blocks(values, grids, self.scales),
             entropy.encode_list(residual_grids),
-            entropy.encode_table(residual_values, *self._residual_scales(residual_grids)),
+            entropy.encode_blocks(residual_values, *self._residual_scales(residual_grids)),
         ]
 
     def decode(self, sections: Iterator[bytes], count: int, progress: Progress = silent) -> Tensor:
@@ -206,8 +211,3 @@ def _coarsest(passes: Callable[[Tensor], Tensor], like: Tensor) -> Tensor:
 def _merged(first: Cells, second: Cells, take_second: Tensor) -> Cells:
     grids = torch.where(take_second, second.grids, first.grids)
     return Cells(grids, torch.where(take_second[:, None], second.values, first.values))
-
-
-def _joined(batches: list[Cells]) -> tuple[np.ndarray, np.ndarray]:
-    grids = torch.cat([cells.grids.cpu() for cells in batches])
-    return grids.numpy(), torch.cat([cells.values.cpu() for cells in batches]).numpy()

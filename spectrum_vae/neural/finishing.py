@@ -1,17 +1,20 @@
 """From trained kinds to a compatible model: fewer patterns, and every sample covered."""
 
 import bisect
+import math
 
 import torch
 from torch import Tensor
 
 from mdl_tools.criteria import Criteria
 from mdl_tools.dominance import dominant_ratio
-from mdl_tools.patterns import count_patterns
 from spectrum_core.data import as_float
+from spectrum_core.data.lazy import part_of
+from spectrum_vae import base
 from spectrum_vae.box import codebook
 from spectrum_vae.neural.model import NeuralVAE
 from spectrum_vae.neural.routing import Route
+from spectrum_vae.passes import in_batches
 from spectrum_vae.tolerance import PASSING, epsilon_covering
 
 BATCH = 1024
@@ -21,8 +24,12 @@ REACH_STEP = 0.97  # by which the kinds' reach shrinks, each time that the remai
 
 
 def routes(model: NeuralVAE, samples: Tensor, limit: float) -> Route:
-    found = [model.route(as_float(x), limit) for x in samples.split(BATCH)]
-    return Route(*map(torch.cat, zip(*found, strict=True)))
+    kinds = model.bits.new_empty(len(samples), dtype=torch.long)
+    found = Route(kinds, torch.empty_like(kinds), model.bits.new_empty(len(samples)))
+    for number, x in enumerate(in_batches(samples, BATCH)):
+        for whole, own in zip(found, model.route(as_float(x), limit), strict=True):
+            whole[number * BATCH : (number + 1) * BATCH] = own
+    return found
 
 
 def drop_idle_rungs(model: NeuralVAE) -> None:
@@ -38,27 +45,59 @@ def drop_idle_rungs(model: NeuralVAE) -> None:
 
 def merge_rare(model: NeuralVAE, samples: Tensor, criteria: Criteria) -> NeuralVAE:
     """Take the rarest pattern out of use, and route its samples again, until δ ≥ Γ₂ and no pattern is empty."""
-    spiking = _spiking(model, samples)
-    while (masks := model.masks) is not None and len(masks) > 1:
-        seen = count_patterns(spiking)
-        rows = seen.find(masks)
-        counts = seen.counts[rows] * (rows >= 0)
+    if model.masks is None:
+        return model
+    homes = _Homes(samples)
+    homes.find(model, torch.ones(len(samples), dtype=torch.bool))
+    while len(numbers := _pattern_numbers(model)) > 1:
+        counts = homes.numbers.bincount(minlength=int(numbers.max()) + 1)[numbers]
         if counts.all() and dominant_ratio(counts, criteria.p0).ratio >= criteria.min_dominant_ratio:
             break
         dropped = _to_drop(model, counts)
         if dropped is None:
             model.reach *= REACH_STEP
-            spiking = _spiking(model, samples)
+            # A sample that still passes where it is stays there, and so does one in the remainder.
+            homes.find(model, (homes.errors > model.limit) & (homes.numbers < model.in_use.numel()))
             continue
+        kinds = int(model.in_use.any(1).sum())
         model = _without(model, dropped)
-        if counts[dropped]:
-            moved = (seen.index == rows[dropped]).nonzero()[:, 0]
-            spiking[moved] = _spiking(model, samples[moved])
+        if int(model.in_use.any(1).sum()) < kinds:  # any sample's favourite kinds may now be others
+            homes.errors.fill_(math.inf)
+        homes.find(model, homes.numbers == numbers[dropped])
     return model
 
 
-def _spiking(model: NeuralVAE, samples: Tensor) -> Tensor:
-    return torch.cat([(model.encode(as_float(x)) > 0).cpu() for x in samples.split(BATCH)])
+def _pattern_numbers(model: NeuralVAE) -> Tensor:
+    """For each of `model.masks`, a number that it keeps while others are dropped.
+
+    Rung j of kind m has mJ + j. A box of the remainder has MJ plus its length.
+    """
+    numbers, remainder = model.in_use.flatten().nonzero()[:, 0], model.decoder.remainder
+    if remainder is not None:
+        numbers = torch.cat([numbers, model.in_use.numel() + remainder.decoder.lengths])
+    return numbers.cpu()
+
+
+class _Homes:
+    """Each sample's pattern, by its number, and its error in the kinds. That is far less to hold than its spectrum."""
+
+    def __init__(self, samples: Tensor) -> None:
+        self.samples = samples
+        self.numbers, self.errors = torch.zeros(len(samples), dtype=torch.long), torch.zeros(len(samples))
+
+    def find(self, model: NeuralVAE, chosen: Tensor) -> None:
+        """Route the samples where `chosen` [N] is true, as `encode` does."""
+        if not chosen.any():
+            return
+        rows, remainder = chosen.nonzero()[:, 0], model.decoder.remainder
+        samples = self.samples if chosen.all() else part_of(self.samples, rows)
+        for some, x in zip(rows.split(base.BATCH), map(as_float, in_batches(samples, base.BATCH)), strict=True):
+            found = model.route(x, model.limit)
+            numbers, left_over = found.kinds * model.architecture.rungs + found.rungs, found.errors > model.limit
+            if remainder is not None and left_over.any():
+                boxes = remainder.route(remainder.project(x[left_over]))
+                numbers[left_over] = model.in_use.numel() + remainder.decoder.lengths[boxes]
+            self.numbers[some], self.errors[some] = numbers.cpu(), found.errors.cpu()
 
 
 def _to_drop(model: NeuralVAE, counts: Tensor) -> int | None:
@@ -94,7 +133,7 @@ def cover(model: NeuralVAE, samples: Tensor) -> bool:
     missed = found.errors > model.limit
     half_ranges, widened = model.decoder.kinds.half_ranges, False
     for kind, rung in torch.stack([found.kinds, found.rungs], 1)[missed].unique(dim=0).tolist():
-        own = samples[missed & (found.kinds == kind) & (found.rungs == rung)]
+        own = part_of(samples, missed & (found.kinds == kind) & (found.rungs == rung))
         box = half_ranges[kind, rung]
         factor = _least_widening(model, own, box)
         box *= factor

@@ -1,6 +1,6 @@
 """Finding the first kinds, with no labels: teach the encoder which samples are alike, and cluster what it sees."""
 
-import math
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +10,7 @@ from mdl_tools.dominance import dominant_ratio
 from spectrum_core.data import as_float
 from spectrum_core.devices import captured
 from spectrum_vae.neural.encoder import FEATURES, Encoder
+from spectrum_vae.passes import Reader, evenly_spaced, in_batches, joined
 from spectrum_vae.subspace import Frame
 
 POOL = 20_000  # neighbours are sought among this many samples, since the search is quadratic
@@ -37,7 +38,8 @@ class Neighbours(nn.Module):
 
     def __init__(self, samples: Tensor, frame: Frame, capture: bool = False) -> None:
         super().__init__()
-        self.pool = samples[:: math.ceil(len(samples) / POOL)]
+        self.pool = evenly_spaced(samples, POOL)
+        self.pairs = Reader(self.pool)
         points = frame.leading(NEIGHBOUR_AXES).split(self.pool)[0]
         count = min(NEIGHBOURS + 1, len(points))
         nearest = [torch.cdist(some, points).topk(count, largest=False).indices for some in points.split(1024)]
@@ -45,12 +47,19 @@ class Neighbours(nn.Module):
         self.embedding = nn.Linear(FEATURES, EMBEDDING, device=samples.device)
         self._loss = captured(self._pairs_loss, samples.device, capture)
 
-    def loss(self, encoder: Encoder, generator: torch.Generator) -> Tensor:
-        """-ln(s_ii / (s_ii + κ · mean_j s_ij)), where s_ij = 1 / (1 + ‖e_i - e′_j‖²) and e′_j is a neighbour of j."""
+    def loss(self, encoder: Encoder, generator: torch.Generator, upcoming: Iterable[torch.Generator] = ()) -> Tensor:
+        """-ln(s_ii / (s_ii + κ · mean_j s_ij)), where s_ij = 1 / (1 + ‖e_i - e′_j‖²) and e′_j is a neighbour of j.
+
+        The generators of the `upcoming` steps tell which samples to read ahead.
+        """
+        both = self.pairs.take(self._drawn(generator), map(self._drawn, upcoming))
+        return self._loss(encoder, jittered(as_float(both), generator))
+
+    def _drawn(self, generator: torch.Generator) -> Tensor:
+        """Rows of the pool, and then a neighbour of each."""
         rows = torch.randint(len(self.pool), (PAIRS,), generator=generator)
         partners = self.nearest[rows, torch.randint(self.nearest.shape[1], (PAIRS,), generator=generator)]
-        both = torch.cat([rows, partners]).to(self.pool.device, non_blocking=True)
-        return self._loss(encoder, jittered(as_float(self.pool[both]), generator))
+        return torch.cat([rows, partners])
 
     def _pairs_loss(self, encoder: Encoder, x: Tensor) -> Tensor:
         """The part of `loss` that is captured. The second half of x holds the neighbours of the first."""
@@ -66,8 +75,9 @@ class Neighbours(nn.Module):
         from sklearn.cluster import KMeans
         from threadpoolctl import threadpool_limits
 
-        points = torch.cat([self.embedding(encoder.features(as_float(x))) for x in samples.split(1024)])
-        some = points[:: math.ceil(len(points) / POOL)].cpu()
+        embedded = (self.embedding(encoder.features(as_float(x))) for x in in_batches(samples, 1024))
+        points = joined(embedded, len(samples))
+        some = evenly_spaced(points, POOL).cpu()
         count = min(encoder.gates.out_features, len(some.unique(dim=0)))
         with threadpool_limits(torch.get_num_threads()):  # its rounding, like torch's, depends on the threads
             found = KMeans(count, n_init=RESTARTS, random_state=seed).fit(some.numpy())

@@ -1,7 +1,8 @@
 """Training the encoder and the kinds' boxes together, for a short code."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -21,6 +22,7 @@ from spectrum_vae.neural.model import NeuralVAE
 from spectrum_vae.neural.objective import LossTerms
 from spectrum_vae.neural.routing import Placement, Targets, place
 from spectrum_vae.options import VAEConfig
+from spectrum_vae.passes import Reader
 from spectrum_vae.penalties import gate_penalty
 from spectrum_vae.rotation import orthonormalize
 from spectrum_vae.subspace import Frame
@@ -71,7 +73,8 @@ class KindsFit:
         self.config, self.model, self.samples, self.margin_rule = config, model, samples, margin_rule
         self.decoder, self.tolerance = model.decoder.kinds, model.epsilon / 2
         self.boxes = self.boxes_type(self.decoder, frame).to(samples.device)
-        self.kinds = samples.new_zeros(len(samples), dtype=torch.long)  # of each sample
+        self.kinds = torch.zeros(len(samples), dtype=torch.long, device=samples.device)  # of each sample
+        self.typical_reader, self.hardest_reader = Reader(samples), Reader(samples)
         self.log_miss_price = torch.tensor(math.log(FIRST_MISS_PRICE), device=samples.device)
         self.hardest = self.kinds.new_zeros(2, 0)  # rows, and the kinds that come nearest to them
         self.held = self.log_miss_price.new_zeros(())  # the sum, over this epoch's steps, of the share within ε/2
@@ -113,8 +116,8 @@ class KindsFit:
             return self.margin_rule.fit_rows
         return torch.arange(len(self.samples), device=self.samples.device)
 
-    def _typical(self, rows: Tensor) -> Batch:
-        return Batch(as_float(self.samples[rows]), self.kinds[rows])
+    def _typical(self, rows: Tensor, upcoming: Iterable[Tensor] = ()) -> Batch:
+        return Batch(as_float(self.typical_reader.take(rows, upcoming)), self.kinds[rows])
 
     def _hinge(self, weight: float | None) -> Hinge | None:
         """A small kind has fewer hardest samples. For a captured step they are filled up, always to one shape."""
@@ -126,7 +129,7 @@ class KindsFit:
         rows, kinds = self.hardest[:, places.clamp(max=found - 1)]
         ranks = places[: math.ceil(size * WORST / HARDEST)]
         return Hinge(
-            hardest=Batch(as_float(self.samples[rows]), kinds),
+            hardest=Batch(as_float(self.hardest_reader.take(rows)), kinds),
             is_filler=places >= found,
             counted=ranks < math.ceil(found * WORST / HARDEST),
             margin=torch.full((), self.margin_rule.margin, device=device),
@@ -186,27 +189,31 @@ class KindsFit:
         pace = phase.pace(progress) * (FIRST_PACE if phase.name == "values" else 1)
         for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
             group["lr"] = rate * pace
-        pool = self._rows(phase)
-        drawn = torch.randint(len(pool), (TYPICAL,), generator=stream(self.config.seed, "typical", *key))
-        rows = pool[drawn.to(pool.device, non_blocking=True)]
+        pool, (epoch, index) = self._rows(phase), key
+        draws = (self._drawn(pool, epoch, step) for step in itertools.count(index))
+        typical = self._typical(next(draws), upcoming=draws)
         self.optimizer.zero_grad()
         if phase.name == "values":
-            return self._step_encoder(rows)
+            return self._step_encoder(typical)
         if phase.name == "fit" and progress >= FIX_AFTER and not self.boxes.fixed:
             self.boxes.fix_levels(self.decoder)
-        loss = self._step_all(rows, phase.hinge_weight(progress))
-        if key[1] % 2:  # the steps are tangent, so the basis drifts slowly
+        loss = self._step_all(typical, phase.hinge_weight(progress))
+        if index % 2:  # the steps are tangent, so the basis drifts slowly
             orthonormalize(self.boxes.rotation)
         return loss
 
-    def _step_encoder(self, rows: Tensor) -> Tensor:
-        loss, _ = self._step_loss(self._typical(rows), None, encoder_alone=True)
+    def _drawn(self, pool: Tensor, epoch: int, index: int) -> Tensor:
+        drawn = torch.randint(len(pool), (TYPICAL,), generator=stream(self.config.seed, "typical", epoch, index))
+        return pool[drawn.to(pool.device, non_blocking=True)]
+
+    def _step_encoder(self, typical: Batch) -> Tensor:
+        loss, _ = self._step_loss(typical, None, encoder_alone=True)
         loss.backward(inputs=[p for p in self.model.encoder.parameters() if p.requires_grad])
         self.optimizer.step()
         return loss
 
-    def _step_all(self, rows: Tensor, hinge_weight: float) -> Tensor:
-        loss, held = self._step_loss(self._typical(rows), self._hinge(hinge_weight), encoder_alone=False)
+    def _step_all(self, typical: Batch, hinge_weight: float) -> Tensor:
+        loss, held = self._step_loss(typical, self._hinge(hinge_weight), encoder_alone=False)
         loss.backward()
         self.optimizer.step()
         if not self.boxes.fixed:

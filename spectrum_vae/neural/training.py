@@ -1,6 +1,8 @@
 """Training a neural VAE, phase by phase. No label is used. docs/neural.md gives the method."""
 
+import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -21,7 +23,8 @@ from spectrum_vae.neural.first_kinds import Neighbours
 from spectrum_vae.neural.fitting import KindsFit
 from spectrum_vae.neural.model import NeuralVAE
 from spectrum_vae.options import VAEConfig
-from spectrum_vae.subspace import Frame, axes_within, mean_and_radius, quarter_octaves, training_frame
+from spectrum_vae.passes import evenly_spaced
+from spectrum_vae.subspace import Frame, axes_within, quarter_octaves, spread_of, training_frame
 from spectrum_vae.tolerance import choose_epsilon
 
 KIND_DIM, FREE_DIM = 12, 32  # r, with kinds and with free gates
@@ -76,14 +79,15 @@ class NeuralTask:
         for option in ("encoder", "decoder"):
             needs_images = getattr(config, option) == "conv"
             require(self.samples.ndim == 4 or not needs_images, f"--{option} conv needs images; use --{option} mlp")
-        self.epsilon = choose_epsilon(config.epsilon, split, observer)
+        self.spread = spread_of(split.samples)
+        self.epsilon = choose_epsilon(config.epsilon, split, observer, self.spread)
 
         self.box_task = self.margin_rule = None
         if config.remainder == "none":
             # An open ε is set by the worst training sample, which leaves no margin to choose.
             self.margin_rule = margin_rule(config if config.epsilon else replace(config, validation=0), split, device)
         elif remainder is None:
-            self.box_task = VAETask(config.of_remainder(self.epsilon), split, device, Observer())
+            self.box_task = VAETask(config.of_remainder(self.epsilon), split, device, Observer(), self.spread)
         phases = self.plan(config, self.box_task is not None)
         self.schedule = [(phase, epoch) for phase in phases for epoch in range(phase.start, phase.end)]
         self.epochs = len(self.schedule)
@@ -132,10 +136,10 @@ class NeuralTask:
         self.frame, self.model = frame, self._new_model(architecture).to(self.samples.device)
         encoder = self.model.encoder
         encoder.mean.copy_(frame.mean.view(architecture.shape))
-        encoder.scale.fill_(mean_and_radius(self.samples)[1] / math.sqrt(architecture.size))
+        encoder.scale.fill_(self.spread.radius / math.sqrt(architecture.size))
         self.model.decoder.kinds.mean.copy_(frame.mean)
         self.model.decoder.kinds.basis.copy_(frame.axes)
-        coordinates = frame.split(self.samples[:: math.ceil(len(self.samples) / SPREAD_SAMPLES)])[0]
+        coordinates = frame.split(evenly_spaced(self.samples, SPREAD_SAMPLES))[0]
         self.model.spreads.copy_(quarter_octaves(coordinates.double().square().mean(0)))
 
         self.neighbours = Neighbours(self.samples, frame, config.capture and not self.model.networks)
@@ -143,6 +147,10 @@ class NeuralTask:
         self.neighbour_optimizer = torch.optim.Adam(learning, fused=True)
         self.fit = self.fit_type(config, self.model, self.samples, frame, self.margin_rule)
         self.finished: NeuralVAE | None = None
+
+    def _streams(self, name: str, own_epoch: int, index: int) -> Iterator[torch.Generator]:
+        """The random numbers of this step, and then of the epoch's later ones."""
+        return (stream(self.config.seed, name, own_epoch, step) for step in itertools.count(index))
 
     def step(self, epoch: int, index: int) -> Tensor:
         phase, own_epoch = self.schedule[epoch]
@@ -152,7 +160,8 @@ class NeuralTask:
             return self.box_task.step(own_epoch, index)
         if phase.name != "neighbours":
             return self.fit.step(phase, progress, (own_epoch, index))
-        loss = self.neighbours.loss(self.model.encoder, stream(self.config.seed, "pairs", own_epoch, index))
+        streams = self._streams("pairs", own_epoch, index)
+        loss = self.neighbours.loss(self.model.encoder, next(streams), upcoming=streams)
         self.neighbour_optimizer.param_groups[0]["lr"] = NEIGHBOUR_RATE * phase.pace(progress)
         loss.backward()
         self.neighbour_optimizer.step()

@@ -1,6 +1,6 @@
 """The first phase for a user's networks: they learn as a plain autoencoder, unless they are one already."""
 
-import math
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from spectrum_core.observer import Observer
 from spectrum_vae.box.phases import Phase
 from spectrum_vae.own.fitting import BATCH, RAMP, codes_of, least_squares
 from spectrum_vae.own.model import OwnKinds, OwnVAE
+from spectrum_vae.passes import Reader, evenly_spaced
 from spectrum_vae.subspace import Frame
 
 RATE, STEP_SAMPLES = 3e-3, 128  # Adam's rate, and the samples in a step
@@ -25,7 +26,7 @@ class Pretraining:
 
     def __init__(self, model: OwnVAE, samples: Tensor, frame: Frame, observer: Observer) -> None:
         self.model, self.samples, self.frame, self.observer = model, samples, frame, observer
-        self.judged = as_float(samples[:: math.ceil(len(samples) / JUDGED_SAMPLES)])
+        self.judged, self.reader = as_float(evenly_spaced(samples, JUDGED_SAMPLES)[:]), Reader(samples)
         self.trained: bool | None = None  # until it is judged
         encoder, kinds = model.encoder, model.decoder.kinds
         self.theirs = nn.ModuleList(model.networks.values())
@@ -70,7 +71,13 @@ class Pretraining:
         )
         return True
 
-    def step(self, phase: Phase, progress: float, generator: torch.Generator) -> Tensor:
+    def _drawn(self, generator: torch.Generator) -> Tensor:
+        return torch.randint(len(self.samples), (STEP_SAMPLES,), generator=generator)
+
+    def step(
+        self, phase: Phase, progress: float, generator: torch.Generator, upcoming: Iterable[torch.Generator] = ()
+    ) -> Tensor:
+        """The generators of the `upcoming` steps tell which samples to read ahead."""
         joins_at = 0.0 if len(self.theirs) > 1 else OURS_ALONE
         if self.trained is None and progress >= joins_at:
             self.trained = self._judge()
@@ -79,11 +86,11 @@ class Pretraining:
         ours["lr"] = RATE * phase.pace(progress)
         theirs["lr"] = ours["lr"] * min(1.0, (progress - joins_at) / RAMP) if learning else 0.0
 
-        rows = torch.randint(len(self.samples), (STEP_SAMPLES,), generator=generator)
+        batch = self.reader.take(self._drawn(generator), map(self._drawn, upcoming))
         torch.manual_seed(generator.initial_seed() + 1)  # dropout draws from the global generator
         for network in self.theirs:  # a frozen network keeps its BatchNorm's statistics too
             network.train(learning and any(p.requires_grad for p in network.parameters()))
-        loss = self._squared_error(as_float(self.samples[rows.to(self.samples.device)]))
+        loss = self._squared_error(as_float(batch))
         self.theirs.eval()
         if loss.requires_grad:  # both networks may be frozen
             self.optimizer.zero_grad()

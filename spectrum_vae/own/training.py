@@ -10,7 +10,6 @@ from torch import Tensor
 from mdl_tools.errors import require
 from spectrum_core.data import Split, as_float
 from spectrum_core.observer import Observer
-from spectrum_core.seeding import stream
 from spectrum_vae.box.phases import Phase
 from spectrum_vae.neural import training
 from spectrum_vae.neural.architecture import Architecture
@@ -84,7 +83,8 @@ class OwnTask(NeuralTask):
         if phase.name != "autoencoder":
             return super().step(epoch, index)
         progress = phase.progress(own_epoch + index / self.steps_per_epoch)
-        return self.pretraining.step(phase, progress, stream(self.config.seed, phase.name, own_epoch, index))
+        streams = self._streams(phase.name, own_epoch, index)
+        return self.pretraining.step(phase, progress, next(streams), upcoming=streams)
 
     def end_epoch(self, epoch: int) -> dict[str, float]:
         phase, own_epoch = self.schedule[epoch]

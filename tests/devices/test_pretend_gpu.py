@@ -155,11 +155,21 @@ def test_features_with_absent_views(run, tmp_path):
     run("predict run --data absent.npz --out labels.csv")
 
 
-def test_a_classifier_on_data_that_stays_on_disk(run, tmp_path):
+@pytest.fixture
+def mapped(few, tmp_path):
     (tmp_path / "mapped").mkdir()
     for key, array in np.load(tmp_path / "few.npz").items():
         np.save(tmp_path / "mapped" / key, array)
-    mapped = "--data mapped --memory-limit 0"
+    return "--data mapped --memory-limit 0"
+
+
+def test_a_vae_on_data_that_stays_on_disk(run, mapped):
+    run(f"train-vae {mapped} --model neural --kinds 2 --kind-dim 2 --latent-dim 4 --patterns 2 --epochs 1 --out run")
+    run("measure run")
+    run(f"compress run {mapped} --code fixed --epsilon 6 --out few.smdl")
+
+
+def test_a_classifier_on_data_that_stays_on_disk(run, mapped):
     run(f"train-multiview {mapped} --views L+heavy,clean --encoder mlp --epochs 1 --latent-dim 3 --out run")
     run("measure run --components 1")
     run(f"encode run {mapped} --out spectra.csv")
