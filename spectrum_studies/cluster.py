@@ -154,7 +154,8 @@ class _Queue:
         """Put the runs that have ended into `result`. Returns those whose jobs died, and that get another."""
         states, died = self._states(PATIENCE), []
         for number, config in list(self.watched.items()):
-            job, state = self.submitit.SlurmJob(self.folder, number), states.get(number, GONE)
+            job: Any = self.submitit.SlurmJob(self.folder, number)
+            state = states.get(number, GONE)
             if job.paths.result_pickle.exists():
                 self._report(job, config.out, result)
             elif state not in ENDED:  # a COMPLETED job's result is on its way through the file system

@@ -61,7 +61,7 @@ def process_group(config: MultiviewConfig) -> Iterator[torch.device]:
 
 
 def _from_every_rank(own: object) -> list[Any]:
-    found = [None] * distributed.get_world_size()
+    found: list[Any] = [None] * distributed.get_world_size()
     with talking():
         distributed.all_gather_object(found, own)
     return found
@@ -99,9 +99,9 @@ def _tried_nccl(device: torch.device, timeout: float) -> tuple[Any, str]:
     """A new group, or why it failed. NCCL connects only on first use, which a container may not allow."""
     os.environ.update(NCCL_RAISES)
     try:
-        group = distributed.new_group(backend="nccl", timeout=timedelta(seconds=timeout))
+        group: Any = distributed.new_group(backend="nccl", timeout=timedelta(seconds=timeout))
         # A rank that fails at once waits for the others over gloo, so they must give up before it does.
-        trial = distributed.all_reduce(torch.ones(1, device=device), group=group, async_op=True)
+        trial: Any = distributed.all_reduce(torch.ones(1, device=device), group=group, async_op=True)
         trial.wait(timedelta(seconds=timeout / 2))
     except RuntimeError as error:
         return None, first_line(error)

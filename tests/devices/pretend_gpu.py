@@ -7,6 +7,8 @@ from torch import Tensor
 from torch._C import _functorch
 from torch.overrides import TorchFunctionMode
 
+from mdl_tools.precision import tensors_in
+
 CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
 RealGenerator = torch.Generator
 
@@ -16,16 +18,6 @@ JOINING = {"cat", "stack", "concat", "hstack", "vstack", "block_diag", "index_se
 PRODUCTS = {"matmul", "__matmul__", "__rmatmul__", "mm", "bmm", "mv", "dot", "einsum", "linear"}
 CONVOLUTIONS = {"conv1d", "conv2d", "conv_transpose2d"}
 DROPPED_BY_TF32 = 13  # of float32's 23 bits
-
-
-def tensors_in(values):
-    found = []
-    for value in values:
-        if isinstance(value, Tensor):
-            found.append(value)
-        elif isinstance(value, list | tuple):
-            found += tensors_in(value)
-    return found
 
 
 def storage_of(tensor):

@@ -8,6 +8,7 @@ import time
 
 import pytest
 import torch
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from multiview import MultiviewConfig
 from multiview.task import ClassifierTask
@@ -40,14 +41,34 @@ def neural(digits, capture):
     return task, epoch
 
 
+def step_of(task, epoch, index):
+    """A step's loss, the weights that it trains, and their gradients."""
+    gradients = {}
+
+    def note(optimizer, *_):
+        weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+        gradients.update({weight: weight.grad.clone() for weight in weights if weight.grad is not None})
+
+    with register_optimizer_step_pre_hook(note):
+        return task.step(epoch, index).item(), list(gradients), list(gradients.values())
+
+
 @pytest.mark.parametrize("make", [classifier, box, neural])
 def test_compiled_steps_are_the_eager_ones(capture_with, digits, make):
+    """Each step starts from equal weights, since Adam turns the rounding of a gradient near 0 into a whole step."""
     capture_with("inductor")
     (compiled, epoch), (eager, _) = make(digits, True), make(digits, False)
     graphs = torch._dynamo.utils.counters["stats"]["unique_graphs"]
-    losses = [[task.step(epoch, index).item() for index in range(COMPARED)] for task in (compiled, eager)]
+    for index in range(COMPARED):
+        loss, weights, gradients = step_of(compiled, epoch, index)
+        eager_loss, eager_weights, eager_gradients = step_of(eager, epoch, index)
+        assert loss == pytest.approx(eager_loss, rel=1e-4)
+        rounding = 1e-6 * max(gradient.norm() for gradient in eager_gradients)
+        for found, expected in zip(gradients, eager_gradients, strict=True):
+            assert (found - expected).norm() <= 1e-3 * expected.norm() + rounding
+        for weight, eager_weight in zip(weights, eager_weights, strict=True):
+            weight.data.copy_(eager_weight)
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"] > graphs
-    assert losses[0] == pytest.approx(losses[1], rel=1e-3)
 
     seconds = {compiled: [], eager: []}
     for index in range(TIMED):

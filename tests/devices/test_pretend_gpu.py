@@ -141,7 +141,8 @@ def test_a_vae_of_your_own_resumes(pretend_gpu, tmp_path, ctrl_c):
 )
 def test_a_classifier(run, options):
     run(f"train-multiview {FEW} --epochs 1 --latent-dim 3 --out run {options}")
-    run("measure run --components 2")
+    if "--joint-rank" not in options:  # measuring fits a prior of its own, and is the slow part
+        run("measure run --components 2")
     run(f"encode run {FEW} --out spectra.csv")
     run(f"predict run {FEW} --out labels.csv")
 
