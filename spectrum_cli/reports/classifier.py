@@ -153,7 +153,7 @@ def _shares(report: ClassifierReport, attended: Attended) -> "Figure":
                 steps = torch.cat([shares, shares[-1:]]).T  # the last edge needs a value too
                 axis.stackplot(edges.numpy(), steps.numpy(), colors=colours, step="post", linewidth=0)
         axis.set(xlim=(-0.5, len(classes) - 0.5), ylim=(0, 1), xticks=[], yticks=[0, 1])
-        axis.set_ylabel(f"γ in view {k + 1}\n{literal(view.name)}", fontsize=8)
+        axis.set_ylabel(f"γ in view {k + 1}\n({literal(view.name)})", fontsize=8)
     axes[-1].set_xticks(range(len(classes)), [literal(report.classes[label]) for label in classes], fontsize=8)
     some = f" ({len(classes)} of {len(report.classes):,})" if len(classes) < len(report.classes) else ""
     axes[-1].set_xlabel(f"samples, by class{some}")

@@ -296,3 +296,11 @@ def test_a_file_with_absent_views_is_trained_measured_and_predicted(cli, tmp_pat
     )
     spectra = encode(tmp_path / "run", tmp_path / "data.npz")["spectra"].reshape(90, 3, 4)
     assert spectra.any() and not spectra[~test.present.numpy()].any()
+
+    train, nats = splits["train"], 0
+    train = train[train.divide(model.config.validation, model.config.seed)[0]]
+    gates = model.encode(train.views, train.present)[0] >= model.config.threshold
+    for c, k in itertools.product(range(3), range(3)):
+        own = gates[(train.labels == c) & train.present[:, k], k].double()
+        nats -= own.mean(0).where(own == 1, 1 - own.mean(0)).log().sum().item()
+    assert report["patterns"]["class_code_bits"] == pytest.approx(nats / len(train) / math.log(2))

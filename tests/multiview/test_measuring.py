@@ -44,6 +44,12 @@ def test_the_bounds_say_how_much_of_the_test_set_they_are_about(cli, tmp_path, t
     assert [warning in note and note in printed for note in warnings] == ([True] if warning else [])
 
 
+def test_a_saturated_count_is_led_by_the_pattern_code_and_names_its_remedy(cli, tmp_path):
+    printed = cli("measure", trained(tmp_path, [30] * 2, [10] * 2, head="patterns", latent_dim=512, threshold=0.01)).out
+    assert re.search(r"has a pattern code of [\d.]+ bits", printed.splitlines()[0])
+    assert re.search("saturated.*--recipe patterns", printed)
+
+
 def test_printed_bounds_are_still_bounds(classifier_path, capsys):
     report = multiview.measure(classifier_path, components=1)
     print_blocks(blocks([report]))
