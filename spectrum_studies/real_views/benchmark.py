@@ -113,15 +113,15 @@ def run_benchmark(
     require_choice("benchmark", name, BENCHMARKS)
     require_positive(splits=splits, trials=trials)
     require(methods, "give at least one method")
-    for method in methods:
-        require_choice("method", method, METHODS)
-    methods, observer = [method for method in METHODS if method in methods], observer or Observer()
+    for wanted in methods:
+        require_choice("method", wanted, METHODS)
+    compared, observer = [method for key, method in METHODS.items() if key in methods], observer or Observer()
     shared = protocol.SHARED_OPTIONS | BENCHMARKS[name].options | {k.replace("-", "_"): v for k, v in options.items()}
     base = _base_config(name, out, shared)
     dataset = _whole_data(base)
 
     variants = [ON_SPECTRA] * (base.latent != "spectrum") + [TRAINED_MISSING] if "gpm" in methods else []
-    total, done = len(methods) * (trials + splits) + len(variants) * splits, 0
+    total, done = len(compared) * (trials + splits) + len(variants) * splits, 0
     require(total <= MAX_RUNS, f"{total:,} runs pass the limit of {MAX_RUNS:,}; lower --splits or --trials")
     observer.note(f"{name}: {total} runs, one after another.")
 
@@ -134,7 +134,7 @@ def run_benchmark(
 
     for_tuning = divided(divided(dataset, TEST_SHARE, 0), protocol.VALIDATION_SHARE, 0)
     tried, chosen = {}, {}
-    for method in map(METHODS.__getitem__, methods):
+    for method in compared:
         candidates = protocol.trial_options(method, trials, base, len(dataset.view_names))
         tried[method.title] = [Trial(settings, run(settings, for_tuning, 0)) for settings in candidates]
         chosen[method.title] = max(tried[method.title], key=lambda trial: trial.score).options
