@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from mdl_tools.errors import require, require_interval, require_non_negative, require_positive
 from multiview import limits
@@ -55,6 +55,16 @@ FEWEST_EPOCHS_OF_SEVERAL_VIEWS = 6  # in a tuned recipe, which learns faster: ea
 PAPER_EPOCHS = 200
 UNTIL_LOSS_STEPS = 10_000  # a run to a fixed loss gives up after as many, or after the paper's epochs if that is later
 
+# Options whose default is the recipe's. They may be given as None, and are numbers once a configuration is made.
+USUAL_LATENTS = {"latent_dim": 64, "pattern_penalty": 0.0}
+FEW_PATTERNS = {"latent_dim": 16, "pattern_penalty": 0.1}
+BY_RECIPE: Any = None
+if TYPE_CHECKING:
+    IntByRecipe = int
+    FloatByRecipe = float
+else:
+    IntByRecipe, FloatByRecipe = int | None, float | None
+
 
 @dataclass(frozen=True, kw_only=True)
 class MultiviewConfig(RunConfig):
@@ -65,8 +75,8 @@ class MultiviewConfig(RunConfig):
     beta: float | None = None
     """β, the regularizer's weight. Default: 0.3 for gpm and marginal, 0.01 for vib and l2, and otherwise 0.003."""
     latent: Literal["spectrum", "gaussian"] = "spectrum"
-    latent_dim: int = 64
-    """d, in each view."""
+    latent_dim: IntByRecipe = BY_RECIPE
+    """d, in each view. Default: 64, and 16 in the patterns recipe."""
     threshold: float = 0.5
     """a."""
     bound: float = 3.0
@@ -75,8 +85,8 @@ class MultiviewConfig(RunConfig):
     """Added to every σ. Such noise pushes μ away from a and b, so that a spectrum is sure of its value."""
     head: Literal["latents", "patterns"] = "latents"
     """patterns: the head sees only which dimensions of μ spike."""
-    pattern_penalty: float = 0.0
-    """The weight on the pattern's code length given the class, in nats."""
+    pattern_penalty: FloatByRecipe = BY_RECIPE
+    """The weight on the pattern's code length given the class, in nats. Default: 0, and 0.1 in the patterns recipe."""
     view_dropout: float = 0.0
     """The chance that a step hides each view of a sample from the head. It trains for missing views."""
     input_dropout: float = 0.0
@@ -132,6 +142,9 @@ class MultiviewConfig(RunConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        for name, value in (FEW_PATTERNS if self.recipe == "patterns" else USUAL_LATENTS).items():
+            if getattr(self, name) is None:
+                object.__setattr__(self, name, value)
         for name in self.view_names:
             parse_view(name)
         require_network("encoder", self.encoder, ENCODERS)
@@ -141,9 +154,8 @@ class MultiviewConfig(RunConfig):
         non_negative = "beta least_sigma pattern_penalty weight_decay variance_floor prior_noise"
         require_non_negative(**{name: getattr(self, name) for name in non_negative.split()})
         require(all(0 <= rate <= 1 for rate in self.rates), f"rates must be from 0 to 1, got {self.rates}")
-        for name in ("view_dropout", "input_dropout", "label_smoothing"):
+        for name in ("view_dropout", "input_dropout", "label_smoothing", "label_noise"):
             require(0 <= getattr(self, name) < 1, f"{name} must be at least 0 and under 1, got {getattr(self, name)}")
-        require(0 <= self.label_noise < 1, f"label_noise must be at least 0 and under 1, got {self.label_noise}")
         require(
             self.parallel != "views" or self.until_loss is None,
             "--until-loss needs the whole model in one process; leave out --parallel views",
@@ -156,7 +168,7 @@ class MultiviewConfig(RunConfig):
         gated = self.head == "patterns" or self.pattern_penalty > 0
         require(
             self.latent == "spectrum" or not gated,
-            "--head patterns and --pattern-penalty need --latent spectrum",
+            "--head patterns, --pattern-penalty and --recipe patterns need --latent spectrum",
         )
         require(
             self.regularizer != "spiked" or (self.latent, self.head) == ("spectrum", "latents"),

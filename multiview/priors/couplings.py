@@ -49,7 +49,7 @@ class DenseWeights(nn.Module):
     With `left` and `right` the products ∏ e[k, j_k] over each half, the sum is leftᵀ · α[c] · right.
 
     The statistics are as large as α, so that those of several processes add up. Where nobody adds them, set `summable`
-    to False. A large α on a CPU then gets each sample's `left` and `right` instead, and moves in half the time.
+    to False. A large α on a CPU then gets each sample's `left` and `right` instead, and moves faster.
     """
 
     weights: Tensor
@@ -126,7 +126,8 @@ class DenseWeights(nn.Module):
         """α ← (1 - η₃)·α + η₃·α*, where α* is the sum of the posteriors, normalized within the class."""
         if statistics[0].ndim == 2:
             labels, left, right = statistics[0].split([1, *self.weights.shape[1:]], 1)
-            return self._move_by_class(left, right, labels[:, 0].long(), rate)
+            self._move_by_class(left, right, labels[:, 0].long(), rate)
+            return
         target = (self.weights + weight_floor(self.weights.dtype)).mul_(statistics[0])
         mass = target.sum((1, 2), keepdim=True)
         step = (mass > 0).to(mass.dtype) * rate  # 0 for a class that the batch lacks

@@ -7,6 +7,7 @@ from multiview.classifier import Classifier
 from multiview.muon import Muon, orthogonalized
 from multiview.optimizers import optimizers_for
 from multiview.views import TrainingViews, shifted
+from spectrum_core.checkpoint import load_checkpoint
 
 
 def config(**options):
@@ -67,3 +68,19 @@ def test_jitter_depends_on_the_row_and_the_epoch_alone():
     assert some.equal(first[5:9])
     assert not first.equal(second)
     assert TrainingViews(config(recipe="modern"), {0: images}).batch(0, rows)[0].equal(images)
+
+
+def test_the_patterns_recipe_fills_only_what_is_not_given():
+    def latents(**options):
+        return config(**options).latent_dim, config(**options).pattern_penalty
+
+    assert (latents(), latents(recipe="patterns")) == ((64, 0), (16, 0.1))
+    assert latents(recipe="patterns", latent_dim=64, pattern_penalty=0) == (64, 0)
+
+
+def test_the_patterns_recipe_on_the_command_line(cli, tmp_path):
+    train = ["train-multiview", "--data", "digits", "--epochs", 1, "--train-size", 50, "--out", tmp_path]
+    assert cli(*train, "--recipe", "patterns", "--pattern-penalty", 0.3).code == 0
+    stored = load_checkpoint(tmp_path).config
+    assert (stored["latent_dim"], stored["pattern_penalty"]) == (16, 0.3)
+    cli(*train, "--resume").refuses("--recipe was patterns", "--latent-dim was 16")
