@@ -108,7 +108,8 @@ def examine(
         pairs = robustness.search(box, start, advance=stage(advance, 0, 0.5))
         if pairs.worst < math.inf:
             widest = robustness.widest_unbroken(box, start, pairs, tolerance, stage(advance, 0.5, 0.8))
-            lower = float(robustness.least_levels(box, tolerance, stage(advance, 0.8, 1)).log2().sum())
+            least = robustness.least_levels(box, tolerance, stage(advance, 0.8, 1), grid.levels if grid else ())
+            lower = float(least.log2().sum())
     else:
         pairs = robustness.search(box, start, robustness.FEWEST_STARTS, advance=advance)
     if widest is None:

@@ -185,16 +185,21 @@ def jacobian_half_widths(box: Box, tolerance: float) -> Tensor:
     return (tolerance / len(step) ** 0.5 / slopes).minimum(box.width)
 
 
-def least_levels(box: Box, tolerance: float, advance: Advance = silent) -> Tensor:
+def least_levels(box: Box, tolerance: float, advance: Advance = silent, certified: Sequence[int] = ()) -> Tensor:
     """For each k, a level count that every qualified grid reaches.
 
     If a step of (b - a) / 2Q in k alone breaks the tolerance, then α_k is less than that, and Q_k > Q.
+
+    No count can pass a `certified` grid's level, so a dimension that has reached it is not tried at further places.
+    The first place tries every dimension, and so can still refute the grid.
     """
     size, places, rounds = len(box.dims), 4, 8
     axes = torch.diag(box.width / 2)
     refuted = torch.zeros(size, dtype=torch.float64)
     for number, place in enumerate(_uniform(torch.Generator().manual_seed(0), places, size)):
         trial, unbroken = refuted + 1, torch.full_like(refuted, MAX_LEVEL)
+        if number and certified:
+            unbroken = trial.where(trial == trial.new_tensor(certified), unbroken)
         for _ in range(rounds):
             rows = (refuted + 1 < unbroken).nonzero()[:, 0]
             if not len(rows):

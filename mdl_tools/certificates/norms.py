@@ -16,7 +16,7 @@ DENSE_SIZE = 512  # a map with so few inputs is written out, for its exact norm
 REMEMBERED = 256  # norms that are kept, since each pattern meets the same weights
 
 
-def _remembering(norm: Callable[..., float]) -> Callable[..., float]:
+def remembering(norm: Callable[..., float]) -> Callable[..., float]:
     """Look a norm up by its weight's contents and its other arguments, before computing it."""
     known: dict[object, float] = {}
 
@@ -33,7 +33,7 @@ def _remembering(norm: Callable[..., float]) -> Callable[..., float]:
     return remembered
 
 
-@_remembering
+@remembering
 def matrix_norm(matrices: Tensor) -> float:
     """The largest singular value among matrices [..., m, n]."""
     return _largest_singular_value(matrices)
@@ -63,7 +63,7 @@ def schur_norm(absolute: Map, like: Tensor) -> float:
     return math.sqrt(float(rows.detach().max() * columns.max()))
 
 
-@_remembering
+@remembering
 def convolution_norm(
     weight: Tensor, size: Sequence[int], stride: Sequence[int], dilation: Sequence[int], groups: int
 ) -> float:

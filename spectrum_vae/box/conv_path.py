@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from mdl_tools.certificates import MaxMin, register_rule
+from mdl_tools.certificates.norms import remembering
 
 WIDTH = 32  # channels of the seed image, which two transposed convolutions each double in size
 LAST_GAIN = 0.05  # the path starts near 0, so it barely disturbs the trained box beside it
@@ -82,10 +83,11 @@ class Synthesis(nn.Module):
         return image + (coefficients - image @ self.basis) @ self.basis.T
 
 
-def _synthesis_norm(module: Synthesis, _: torch.Size) -> float:
+@remembering
+def _synthesis_norm(basis: Tensor) -> float:
     """MMᵀ = BBᵀ + (I - BBᵀ)² has the eigenvalues s + (1 - s)², with s those of BBᵀ."""
-    s = torch.linalg.eigvalsh(module.basis.T @ module.basis)
+    s = torch.linalg.eigvalsh(basis.T @ basis)
     return math.sqrt(max(1.0, float((s + (1 - s) ** 2).max())))
 
 
-register_rule(Synthesis, _synthesis_norm)
+register_rule(Synthesis, lambda module, _: _synthesis_norm(module.basis))

@@ -161,8 +161,8 @@ class SpectrumVAE(BaseVAE):
             u = u.clamp(min=self.threshold) * on_pattern
         return spike(u, self.threshold, self.bound)
 
-    def error_on(self, projection: Projection, row: int) -> Tensor:
-        """The L2 errors [N] in one box, without the cost of decoding where the decoder is affine."""
+    def error_on(self, projection: Projection, row: Tensor | int) -> Tensor:
+        """The L2 errors [N] in one box, or in one each, with no decoding where the decoder is affine."""
         decoder = self.decoder
         c = decoder.coefficients(self.onto(projection, row))
         missed = projection.missed
@@ -180,11 +180,35 @@ class SpectrumVAE(BaseVAE):
         """For each sample, the first box that passes, or else the best."""
         boxes, limit = len(self.architecture.lengths), PASSING * self.epsilon / 2
         errors = projection.missed.new_full((len(projection.missed), boxes), math.inf)
+        if self.architecture.conv and boxes > 1:
+            return self._route_with_path(projection, errors, limit)
         waiting = torch.arange(len(errors), device=errors.device)
         for box in range(boxes if boxes > 1 else 0):  # one box leaves no choice
             errors[waiting, box] = self.error_on(projection[waiting], box)
             waiting = waiting[errors[waiting, box] > limit]
         return errors.argmin(1)
+
+    def _route_with_path(self, projection: Projection, errors: Tensor, limit: float) -> Tensor:
+        """The same choice, with few runs of the path. `errors` [N, boxes] start infinite.
+
+        A box's clipping error is a floor under its error. Boxes whose floor is past ε/2 cannot pass, so they come
+        last, and one is tried only if it could still be the best.
+        """
+        floors = torch.stack([self._clipping_error(projection.coordinates, box) for box in range(errors.shape[1])], 1)
+        for boxes in (floors > self.epsilon / 2).int().argsort(dim=1, stable=True).unbind(1):
+            best = errors.amin(1)
+            could_win = (best > limit) & (floors.take_along_dim(boxes[:, None], 1)[:, 0] <= best)
+            tried = could_win.nonzero()[:, 0]
+            if len(tried):
+                errors[tried, boxes[tried]] = self.error_on(projection[tried], boxes[tried])
+        return errors.argmin(1)
+
+    def _clipping_error(self, coordinates: Tensor, row: int) -> Tensor:
+        """The distances [N] from a box of the codebook, within the basis's span."""
+        length = self.architecture.lengths[row]
+        on_pattern, off_pattern = coordinates[:, :length], coordinates[:, length:]
+        beyond = (on_pattern - self.decoder.centres[row, :length]).abs() - self.decoder.half_ranges[row, :length]
+        return beyond.relu().norm(dim=1).hypot(off_pattern.norm(dim=1))
 
     def fingerprint(self) -> bytes:
         names = FINGERPRINTED + (FINGERPRINTED_PATH if self.architecture.conv else ())

@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from mdl_tools import InputError, complexity, count_patterns, description_length, levels
+from mdl_tools import InputError, complexity, count_patterns, description_length, levels, robustness
+from mdl_tools.boxes import Box
 
 
 def affine(weight):
@@ -106,3 +107,19 @@ def test_many_patterns_share_a_sound_certificate():
     assert found.bits.lower <= found.bits.certified
     for grid in filter(lambda g: g.dims, map(found.grid, range(len(patterns)))):
         assert corner_deviation(weight[:, grid.dims], torch.tensor(grid.half_widths, dtype=torch.float64)) <= 1
+
+
+def test_a_certified_grid_shortens_the_search_for_least_levels_and_changes_none():
+    first = affine(torch.randn(12, 8) * 0.4 ** torch.arange(8))
+    decoder, decoded = nn.Sequential(first, nn.Tanh(), affine(torch.randn(5, 12))), []
+    grid = measure(decoder, range(8), 8, 1.0).certified
+    box = Box.of(decoder, range(8), 8, 1.0, 3.0)
+    box.decoder.register_forward_hook(lambda _, __, output: decoded.append(len(output)))
+
+    def least(certified):
+        decoded.clear()
+        return robustness.least_levels(box, 1.0, certified=certified), sum(decoded)
+
+    (plain, plain_work), (short, short_work) = least(()), least(grid.levels)
+    assert short.equal(plain) and plain.max() > 1 and short_work < 0.8 * plain_work
+    assert least((1,) * 8)[0].max() > 1  # a false grid is still refuted

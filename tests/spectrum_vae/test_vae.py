@@ -12,10 +12,12 @@ from mdl_tools import InputError, complexity, worst_deviation
 from spectrum_core.data import Split, as_float
 from spectrum_core.run_loop import Observer
 from spectrum_vae import VAEConfig, spike
+from spectrum_vae.box.model import Architecture, SpectrumVAE
 from spectrum_vae.box.objective import certified_bits, loss_terms
 from spectrum_vae.box.phases import plan
 from spectrum_vae.box.training import VAETask
 from spectrum_vae.subspace import principal_frame
+from spectrum_vae.tolerance import PASSING
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -180,3 +182,21 @@ def test_the_step_is_one_graph(tmp_path, digits, gates):
     arguments = torch.arange(200), torch.arange(128), torch.tensor(0.9), torch.tensor(1.0), True
     compiled = torch.compile(task.loss, fullgraph=True, backend="aot_eager")
     torch.testing.assert_close(compiled(*arguments), task.loss(*arguments))
+
+
+def test_routing_beside_a_path_skips_boxes_and_chooses_as_decoding_in_all_would():
+    model = SpectrumVAE(Architecture((1, 4, 4), 8, (2, 4, 6, 8), "codebook", True, 1.0, 3.0, 4.0))
+    model.decoder.basis.copy_(torch.linalg.qr(torch.randn(16, 8))[0])
+    model.decoder.centres.normal_(0, 0.2)
+    model.decoder.half_ranges.uniform_(0.1, 1.5)
+    model.decoder.path.last.weight.mul_(10)
+    x = torch.randn(400, 1, 4, 4) * torch.rand(400, 1, 1, 1)
+    projection, runs = model.project(x), []
+    errors = torch.stack([(model.decode(model.onto(projection, b)) - x).flatten(1).norm(dim=1) for b in range(4)], 1)
+    passes = errors <= PASSING * model.epsilon / 2
+    wanted = torch.where(passes.any(1), passes.int().argmax(1), errors.argmin(1))
+    assert all(len(wanted[placed].unique()) > 2 for placed in (passes.any(1), ~passes.any(1)))
+
+    model.decoder.path.register_forward_hook(lambda _, __, output: runs.append(len(output)))
+    assert model.route(projection).equal(wanted)
+    assert sum(runs) < torch.where(passes.any(1), wanted + 1, 4).sum()
