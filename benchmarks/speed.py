@@ -21,8 +21,13 @@ from mdl_tools import dominant_ratio
 from multiview.task import ClassifierTask
 from spectrum_core.data import Dataset, Split
 from spectrum_core.devices import pick_device
+from spectrum_core.observer import Observer
+from spectrum_vae.neural.encoder import FEATURES, mlp_trunk
+from spectrum_vae.neural.fitting import TYPICAL
+from spectrum_vae.neural.training import NeuralTask
 
 BATCH, DIM, CLASSES, COMPONENTS, RANK = 128, 64, 10, 5, 8
+VAE_DIM = 1043  # what CIFAR-10 needs at ε = 12
 EPOCH_STEPS = 391  # 50,000 samples
 COLUMNS = ["K", "step", "plain loop", "speed-up", "epoch (s)", "encoders looped", "encoders batched", "regularizer"]
 COLUMNS += ["enumerating", "regularizer's share", "regularizer (MB)", "step (MB)"]
@@ -130,6 +135,41 @@ def step_row(views: int, device: torch.device) -> str:
     return "| " + " | ".join(cells) + " |"
 
 
+def plain_autoencoder_step(images: Tensor, code: int) -> Callable[[], None]:
+    """The neural VAE's encoder trunk and a linear decoder, on the squared error: no kinds, boxes or bits."""
+    shape = tuple(images.shape[1:])
+    network = nn.Sequential(mlp_trunk(shape), nn.Linear(FEATURES, code), nn.Linear(code, images[0].numel()))
+    optimizer = torch.optim.Adam(network.to(images.device).parameters())
+
+    def step() -> None:
+        x = images / 255
+        optimizer.zero_grad()
+        nn.functional.mse_loss(network(x), x.flatten(1)).backward()
+        optimizer.step()
+
+    return step
+
+
+def neural_row(device: torch.device) -> None:
+    """A step of the phase in which the encoder and the kinds' boxes learn together, with the default options."""
+    images = torch.randint(256, (8 * TYPICAL, 3, 32, 32), dtype=torch.uint8)
+    config = spectrum_vae.VAEConfig(data="random", out=Path(), model="neural", epsilon=12, latent_dim=VAE_DIM)
+    task = NeuralTask(config, Split((images,), None), device, Observer())
+    task.fit.start(torch.arange(len(images), device=device) % config.kinds)
+    epoch = [phase.name for phase, _ in task.schedule].index("search")
+
+    def two_steps() -> None:  # every second one also restores the basis's orthonormality
+        task.step(epoch, 0)
+        task.step(epoch, 1)
+
+    both, plain = milliseconds(device, two_steps, plain_autoencoder_step(images[:TYPICAL].to(device), VAE_DIM))
+    print(
+        f"The neural VAE's step, on {TYPICAL} images with {config.kinds} kinds and {VAE_DIM:,} dimensions: "
+        f"{both / 2:.0f} ms, or {both / 2 / plain:.1f} times a plain autoencoder's {plain:.0f} ms. "
+        f"It allocates {peak_megabytes(device, two_steps):.0f} MB"
+    )
+
+
 def measure_rows(device: torch.device) -> None:
     """`measure` on 2,000 and on 20,000 training samples of 16×16, with a fifth as many held out."""
     rng, times = np.random.default_rng(0), {}
@@ -172,6 +212,7 @@ def main() -> None:
         torch.compiler.reset()
         print(step_row(views, device), flush=True)
     print()
+    neural_row(device)
     measure_rows(device)
     dominance_row()
 
