@@ -19,6 +19,7 @@ from multiview.inputs import Array, checked_samples, require_finite, view_title
 from multiview.priors import make_regularizer
 from spectrum_core.checkpoint import Checkpoint, load_checkpoint
 from spectrum_core.data import Split, ViewReader
+from spectrum_core.data.lazy import part_of
 from spectrum_core.devices import full_precision
 from spectrum_core.observer import Observer
 from spectrum_core.seeding import stream
@@ -132,7 +133,7 @@ class Classifier(nn.Module):
         """Fit our own encoders' standardization to the training `rows` that have their view, and load their start."""
         for k, (encoder, view) in enumerate(zip(self.encoders, views, strict=True)):
             if isinstance(encoder, Encoder):
-                encoder.prepare(view[scale_rows(present, k, rows)], self.config.weights)
+                encoder.prepare(part_of(view, scale_rows(present, k, rows)), self.config.weights)
 
     @property
     def alike(self) -> bool:

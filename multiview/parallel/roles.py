@@ -167,7 +167,7 @@ class Client(RoleTask):
         self.share = view
         (samples,) = self.training_views.current
         if isinstance(self.encoder, Encoder):
-            self.encoder.prepare(samples[scale_rows(present, 0, schedule.rows)], config.weights)
+            self.encoder.prepare(part_of(samples, scale_rows(present, 0, schedule.rows)), config.weights)
         link.send(torch.ones(len(source), dtype=torch.bool) if present is None else present)
         self._place_centres(part_of(samples, schedule.start_rows()), classes)
         self.encoder.train()

@@ -141,3 +141,20 @@ def test_the_scale_comes_from_the_rows_that_an_encoder_would_choose():
     whole.encoders[0].prepare(features[rows], "random")
     torch.testing.assert_close(ours.state_dict(), whole.state_dict(), rtol=0, atol=0)
     assert len(scale_rows(None, 0, rows)) <= SCALE_SAMPLES
+
+
+def test_the_scale_is_taken_a_chunk_at_a_time(monkeypatch):
+    monkeypatch.setattr("spectrum_core.data.lazy.VALUES_IN_A_CHUNK", 3 * 64)
+    features = torch.stack([torch.randn(1000), 1e6 + torch.randn(1000), torch.full((1000,), 0.1)], 1)
+    view, sizes = lazy(features), []
+
+    def read(rows):
+        sizes.append(len(rows))
+        return view.read(rows)
+
+    model = Classifier(config(), [(3,)], "ab")
+    model.prepare([replace(view, read=read)], torch.arange(1000))
+    exact = features.numpy().astype(np.float64)
+    np.testing.assert_allclose(model.encoders[0].mean, exact.mean(0), rtol=1e-6)
+    np.testing.assert_allclose(model.encoders[0].deviation, [*exact.std(0)[:2], 1], rtol=1e-6)
+    assert max(sizes) == 64
