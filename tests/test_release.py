@@ -1,6 +1,6 @@
 """What release 0.1.0 (commit ae5a7ca) offered is still there, and what it stored still opens.
 
-The files tests/fixtures/v1-* were written by that commit. They are never made again.
+The files tests/fixtures/v1-* were written by that commit, and v2-* by the one that added them. None is ever made again.
 """
 
 import dataclasses
@@ -12,6 +12,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 
 import multiview
 import spectrum_vae
@@ -127,3 +128,13 @@ def test_stored_unfinished_runs_resume_to_the_end(cli, tmp_path, name, command):
     assert (before.finished, after.finished, after.step) == (False, True, released["steps"])
     assert after.history[: len(before.history)] == before.history
     assert after.history[-1]["loss"] == pytest.approx(released["loss"], rel=0.25)
+
+
+def test_files_of_version_2_open(digits):
+    path, coded = FIXTURES / "v2-vae-neural.pt", (FIXTURES / "v2-neural-fixed.smdl").read_bytes()
+    assert (torch.load(path)["version"], coded[4]) == (2, 2)
+    report = spectrum_vae.measure(path)
+    assert (report.patterns.count, report.error.max) == (5, pytest.approx(1.5951, abs=1e-3))
+    assert report.bits.certified <= 17.215
+    decoded = spectrum_vae.decompress(spectrum_vae.load(path), coded)
+    assert (decoded.samples - digits.test.samples[:40]).flatten(1).norm(dim=1).max() <= decoded.epsilon
