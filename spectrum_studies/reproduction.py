@@ -129,7 +129,7 @@ def _notes(row: Row, config: MultiviewConfig, options: Mapping[str, Any], chose_
         notes.append(f"Set for every run: {', '.join(changed)}.")
     if row.encoder == "resnet18" and config.weights != "imagenet":
         start = Path(config.weights).name
-        notes.append(f"ResNet18 started from {start}, not from torchvision's weights as in the paper.")
+        notes.append(f"ResNet18 started from {start}. The paper starts from torchvision's weights.")
     return notes
 
 
