@@ -76,7 +76,11 @@ def _best_measure(runs: Sequence[Run], relations: dict[str, Relation]) -> str:
 
 
 def _by_the_scores(runs: Sequence[Run], relations: dict[str, Relation]) -> list[str]:
-    """With one factor, Ψ is the pooled τ again. The measure with the largest |Ψ| leads only if it is clearly not 0."""
+    """With one factor, Ψ is the pooled τ again. The measure with the largest |Ψ| leads only if it is clearly not 0.
+
+    Ψ skips an option under which the measure never changes, which flatters a measure such as β that only one moves.
+    So the measures that have a ψ for the most options are the only ones to compete.
+    """
     scored = {key: relation for key, relation in relations.items() if relation.granulated_tau.tau is not None}
     if all(len(relation.granulated_tau_by_option) < 2 for relation in scored.values()):
         return []
@@ -87,7 +91,11 @@ def _by_the_scores(runs: Sequence[Run], relations: dict[str, Relation]) -> list[
         text = f"Ψ = {shown(scored[key].granulated_tau)}"
         return text if errors.mean is None else f"{text}, and a mean sign error of {errors.mean:.2f}"
 
-    best = max(scored, key=lambda key: abs(scored[key].granulated_tau.tau or 0))
+    def options_and_strength(key: str) -> tuple[int, float]:
+        options = sum(psi.tau is not None for psi in scored[key].granulated_tau_by_option.values())
+        return options, abs(scored[key].granulated_tau.tau or 0)
+
+    best = max(scored, key=options_and_strength)
     lead = f"{labels[best].name} follows the gap best: {scores(best)}."
     if not scored[best].granulated_tau.sign:
         lead = "no measure is shown to follow the gap."

@@ -82,6 +82,14 @@ def test_factors_that_cancel_are_named():
     assert "cancel" not in " ".join(compare(planted(cause)).verdict)
 
 
+def test_a_measure_that_one_option_alone_moves_does_not_lead():
+    runs = planted(lambda p, n, s: (-p + n - abs(s - 0.3), 0.05 * (-p + n - abs(s - 0.7))))  # the count is nearly right
+    result = compare([replace(run, measures={**run.measures, "noise": run.options["label_noise"]}) for run in runs])
+    assert result.correlations["noise"].granulated_tau.tau > result.correlations["pattern_count"].granulated_tau.tau
+    (sentence,) = [sentence for sentence in result.verdict if sentence.startswith("Where one option changes")]
+    assert "pattern count follows the gap best" in sentence
+
+
 def test_the_user_names_the_intervention_and_the_measure():
     runs = planted(cause, penalty="sam_radius", key="sharpness")
     runs = [replace(run, measures={"width": 1.0, **run.measures}) for run in runs]
