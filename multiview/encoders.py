@@ -154,7 +154,7 @@ class Encoder(nn.Module):
             x = nn.functional.interpolate(x, self.input_shape[1:], mode="bilinear")
         if self.kind == "resnet18":
             x = x.expand(-1, 3, -1, -1)
-        if self.kind == "cnn4" and channels_last and folding.can_fold(x):
+        if self.kind == "cnn4" and channels_last and folding.WIDE_VECTORS and folding.can_fold(x):
             return folding.cnn4_forward(cast(nn.Sequential, self.network), x)
         if self.kind != "mlp" and channels_last:
             x = x.permute(0, 2, 3, 1).clone(memory_format=torch.contiguous_format).permute(0, 3, 1, 2)

@@ -1,8 +1,9 @@
-"""CNN4's first two convolutions on 2×2 blocks of pixels, which is the same function in half of a CPU's time.
+"""CNN4's first two convolutions on 2×2 blocks of pixels, which is the same function, and faster with AVX-512.
 
-Those layers have 8 channels, and so fill half of a CPU's vector at best. Fold each block of pixels into one pixel with
+Those layers have 8 channels, and so fill half of its vector at best. Fold each block of pixels into one pixel with
 four times the channels: a 5×5 convolution is then a 3×3 one with 32 channels, and pooling is a maximum over four groups
 of channels. That is 1.44 times the arithmetic, on full vectors. The weights stay the paper's, and are folded each call.
+Narrower vectors are full as it is, so there folding would only add arithmetic.
 """
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 PHASES = [(row, column) for row in (0, 1) for column in (0, 1)]  # a pixel's place in its block
+WIDE_VECTORS = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def can_fold(images: Tensor) -> bool:
