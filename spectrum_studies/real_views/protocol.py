@@ -27,9 +27,9 @@ class Benchmark:
 
 SHARED_OPTIONS = {"latent": "gaussian", "view_dropout": 0.5}
 BENCHMARKS = {
-    "handwritten": Benchmark("Handwritten", 2000, 10, 6, {"ECML": 0.994}, {"epochs": 40, "input_dropout": 0.1}),
-    "pie": Benchmark("PIE", 680, 68, 3, {"ECML": 0.947}, {"epochs": 150, "input_dropout": 0.2}),
-    "scene15": Benchmark("Scene15", 4485, 15, 3, {"ECML": 0.762, "NLC": 0.801}, {"epochs": 25}),
+    "handwritten": Benchmark("Handwritten", 2000, 10, 6, {"ECML": 0.994}, {"epochs": 10, "input_dropout": 0.1}),
+    "pie": Benchmark("PIE", 680, 68, 3, {"ECML": 0.947}, {"epochs": 60, "input_dropout": 0.2}),
+    "scene15": Benchmark("Scene15", 4485, 15, 3, {"ECML": 0.762, "NLC": 0.801}, {"epochs": 10}),
 }
 
 # What is tuned, each on a log scale, as (the first trial's value, the least, the most).
