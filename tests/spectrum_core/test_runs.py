@@ -140,7 +140,9 @@ def test_bad_checkpoints_say_which(tmp_path, vae_path):
             return os.mkdir, (str(tmp_path / "ran"),)
 
     path, whole = tmp_path / "ckpt.pt", vae_path.read_bytes()
-    altered = whole[:20_000] + bytes([whole[20_000] ^ 1]) + whole[20_001:]
+    largest = max(load_checkpoint(vae_path).weights.values(), key=torch.numel)
+    altered = bytearray(whole)
+    altered[whole.index(largest.numpy().tobytes("A"))] ^= 1  # a fixed offset could fall between two entries
     for data, words in (
         (b"", "empty"),
         (whole[:5000], "truncated"),
