@@ -1,3 +1,4 @@
+import gc
 import io
 import json
 import multiprocessing.forkserver
@@ -22,6 +23,23 @@ settings.load_profile("seeded")
 # The tensors are tiny, so threads only contend: here, and in the processes that tests start.
 torch.set_num_threads(1)
 os.environ["OMP_NUM_THREADS"] = "1"
+gc.set_threshold(100_000)  # at Python's default of 700, the collector takes about 8% of the suite's time
+
+
+def pytest_collection_finish():
+    gc.freeze()  # all that has been imported stays, so no collection need visit it again
+
+
+def roughen_fits(patch):
+    for name, rounds in {"EM_ROUNDS": 3, "SPIKED_ROUNDS": 1, "GRADIENT_STEPS": 2, "JOINT_ROUNDS": 2}.items():
+        patch.setattr(f"multiview.mdl.{name}", rounds)
+    patch.setattr("multiview.rivals.BISECTIONS", 2)
+
+
+@pytest.fixture
+def rough_fits(monkeypatch):
+    """Measuring a classifier takes every step, but few times. For tests that do not ask how tight its figures are."""
+    roughen_fits(monkeypatch)
 
 
 @pytest.fixture(autouse=True)
@@ -150,7 +168,10 @@ def example(once, forkserver, vae_path, classifier_path):
     def of(name):
         def make(out):
             arguments = [*map(str, commands[name](out)), "--json"]
-            (out / "result.json").write_text(json.dumps([arguments, vars(run_command(*arguments))]))
+            with pytest.MonkeyPatch.context() as patch:
+                roughen_fits(patch)
+                result = run_command(*arguments)
+            (out / "result.json").write_text(json.dumps([arguments, vars(result)]))
 
         folder = once(name, make)
         arguments, result = json.loads((folder / "result.json").read_text())

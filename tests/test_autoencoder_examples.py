@@ -37,7 +37,7 @@ def test_the_report_on_a_sparse_autoencoder_explains_its_verdict(digits):
     assert "fewer patterns" in report.remedies[0]
 
 
-def test_the_notebook_runs_from_top_to_bottom(tmp_path, neural_path, vae_path, forkserver):
+def test_the_notebook_runs_from_top_to_bottom(tmp_path, neural_path, vae_path, forkserver, rough_fits):
     """Its two VAEs are the suite's own, which it finds finished. The other tests draw the pages."""
     for name, path in {"neural": neural_path, "box": vae_path}.items():
         (tmp_path / name).mkdir()

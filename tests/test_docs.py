@@ -16,7 +16,7 @@ def blocks(text, language):
 
 
 @pytest.mark.parametrize("page", [p for p, text in PAGES.items() if blocks(text, "python")], ids=lambda p: p.name)
-def test_python_examples_run(page, tmp_path, monkeypatch, vae_path, neural_path, classifier_path):
+def test_python_examples_run(page, tmp_path, monkeypatch, vae_path, neural_path, classifier_path, rough_fits):
     monkeypatch.chdir(tmp_path)
     Path("run-digits").symlink_to(vae_path.parent)
     Path("run-neural").symlink_to(neural_path.parent)

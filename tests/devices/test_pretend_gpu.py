@@ -15,7 +15,7 @@ from spectrum_core.checkpoint import load_checkpoint
 from spectrum_core.seeding import stream
 
 pytestmark = [
-    pytest.mark.usefixtures("short_epochs"),
+    pytest.mark.usefixtures("short_epochs", "rough_fits"),
     pytest.mark.filterwarnings("error::spectrum_core.failures.FallbackWarning"),
 ]
 

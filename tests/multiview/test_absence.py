@@ -265,7 +265,7 @@ def test_attention_tells_a_divided_class_from_a_collapsed_one():
     assert found == pytest.approx([2, 1, 4, 0])
 
 
-def test_a_file_with_absent_views_is_trained_measured_and_predicted(cli, tmp_path):
+def test_a_file_with_absent_views_is_trained_measured_and_predicted(cli, tmp_path, rough_fits):
     splits = {"train": made_up(240, half_missing(240, 3), math.nan), "test": made_up(90, half_missing(90, 3), math.nan)}
     arrays = {f"y_{name}": split.labels for name, split in splits.items()}
     arrays |= {f"x_{name}_{k}": view for name, split in splits.items() for k, view in enumerate(split.views)}

@@ -67,7 +67,7 @@ def test_a_trained_classifier_predicts_and_is_measured(classifier_path, digits):
     ],
     ids=str,
 )
-def test_each_variant_learns(tmp_path, no_lossy_bounds, options):
+def test_each_variant_learns(tmp_path, no_lossy_bounds, rough_fits, options):
     path = multiview.train(config(tmp_path, encoder="mlp", epochs=5, views="L,R", **options))
     report = multiview.measure(path, components=2)
     bounds = report.bounds

@@ -59,7 +59,7 @@ def by_the_batch(monkeypatch):
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_the_memory_limit_changes_no_result(name, tmp_path, ctrl_c):
+def test_the_memory_limit_changes_no_result(name, tmp_path, ctrl_c, rough_fits):
     (folder := tmp_path / "data").mkdir()
     save_arrays(folder, name)
     options = config(data=str(folder), train_size=60, **RUNS[name])

@@ -28,7 +28,7 @@ class Notes(multiview.Observer):
 
 
 def test_a_run_ends_at_the_first_epoch_under_the_loss_and_resumes_exactly(tmp_path, ctrl_c):
-    options = config(tmp_path / "whole", until_loss=0.1, label_noise=0.2)
+    options = config(tmp_path / "whole", until_loss=0.1, label_noise=0.2, train_size=80, learning_rate=0.005)
     whole = load_checkpoint(multiview.train(options))
     *before, last = (row["train_cross_entropy"] for row in whole.history)
     assert whole.finished

@@ -178,7 +178,7 @@ def test_slow_work_shows_its_progress_and_quick_work_does_not(cli, tmp_path, mon
         assert label != "Measuring" or len(set(shares)) > 2
 
 
-def test_users_text_stays_text_and_collapse_is_named(cli, tmp_path):
+def test_users_text_stays_text_and_collapse_is_named(cli, tmp_path, rough_fits):
     names = np.array(["<b>x</b>", "=1+1", "$a_$"])
     np.savez(
         tmp_path / "a.npz",
@@ -228,7 +228,7 @@ def test_reproduce_chooses_beta_on_validation(example):
     assert result.json["notes"][1] == "Set for every run: epochs = 3, encoder = mlp."
 
 
-def test_the_demo_tells_the_whole_story(cli, forkserver, tmp_path):
+def test_the_demo_tells_the_whole_story(cli, forkserver, tmp_path, rough_fits):
     result = cli("demo", "--quick", "--out", tmp_path)
     assert result.code == 0, result.err
     assert "certified" in result.out.lower()

@@ -155,7 +155,7 @@ def test_tables_of_splits(tmp_path):
 
 
 @pytest.mark.parametrize("form", ["column", "file", "folder"])
-def test_a_checkpoint_reads_as_training_did(cli, tmp_path, monkeypatch, form):
+def test_a_checkpoint_reads_as_training_did(cli, tmp_path, monkeypatch, form, rough_fits):
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 3)), columns=["u", "v", "w"])
     kind = pd.Series(np.where(table["u"] > 0, "high", "low"), name="kind")
     for folder, columns in (("data", ["u", "v", "w"]), ("new", ["w", "u", "v"])):
