@@ -20,3 +20,12 @@ def test_every_dependency_has_a_lower_pin_and_no_other():
 )
 def test_a_version_that_lacks_what_we_use_is_shut_out(name, too_old, lacks):
     assert too_old not in PINS[name], f"{name} {too_old} has no {lacks}"
+
+
+@pytest.mark.parametrize(
+    ("machine", "has_a_build"),
+    [("x86_64", True), ("AMD64", True), ("arm64", True), ("aarch64", False), ("ARM64", False)],  # arm64 is a Mac
+)
+def test_the_range_coder_is_asked_for_only_where_it_has_a_build(machine, has_a_build):
+    (pin,) = (pin for pin in map(Requirement, PROJECT["dependencies"]) if pin.name == "constriction")
+    assert pin.marker.evaluate({"platform_machine": machine}) == has_a_build

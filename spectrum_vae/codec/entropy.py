@@ -14,8 +14,11 @@ The probabilities are integer counts, so every machine decodes the same symbols.
 import functools
 import struct
 from collections.abc import Callable, Iterator, Sequence
+from types import ModuleType
 
 import numpy as np
+
+from mdl_tools.errors import InputError
 
 DIRECT = 8  # smaller magnitudes are their own symbols
 LENGTH_OFFSET = DIRECT - DIRECT.bit_length()  # a larger one's symbol is its bit length plus this
@@ -87,10 +90,19 @@ def _walk(row_scales: np.ndarray, column_scales: np.ndarray, code: Coder) -> Ite
         yield symbols
 
 
-def _categorical(counts: np.ndarray) -> object:
-    import constriction
+def range_coder() -> ModuleType:
+    try:
+        import constriction
+    except ImportError:
+        raise InputError(
+            "coded files need the range coder of the package constriction, which is not installed. It has no build "
+            "for Linux or Windows on ARM; there, build it from its source, or write and read files on another machine"
+        ) from None
+    return constriction.stream
 
-    return constriction.stream.model.Categorical(counts.astype(np.float64), lazy=False, perfect=False)
+
+def _categorical(counts: np.ndarray) -> object:
+    return range_coder().model.Categorical(counts.astype(np.float64), lazy=False, perfect=False)
 
 
 def _raw_widths(symbols: np.ndarray) -> np.ndarray:
@@ -132,9 +144,7 @@ def encode_table(values: np.ndarray, row_scales: np.ndarray, column_scales: np.n
 
 def encode_blocks(blocks: Sequence[np.ndarray], row_scales: np.ndarray, column_scales: np.ndarray) -> bytes:
     """`encode_table`, for a table that is held as `compact` blocks of its rows. Only one column is ever whole."""
-    import constriction
-
-    encoder = constriction.stream.queue.RangeEncoder()
+    encoder = range_coder().queue.RangeEncoder()
     used = max(block.shape[1] for block in blocks)
 
     @functools.lru_cache(1)
@@ -155,11 +165,9 @@ def encode_blocks(blocks: Sequence[np.ndarray], row_scales: np.ndarray, column_s
 
 
 def decode_table(data: bytes, row_scales: np.ndarray, column_scales: np.ndarray) -> np.ndarray:
-    import constriction
-
     used, length = _SIZES.unpack_from(data)
     words = np.frombuffer(data, "<u4", length, offset=_SIZES.size)
-    decoder = constriction.stream.queue.RangeDecoder(words.astype(np.uint32))
+    decoder = range_coder().queue.RangeDecoder(words.astype(np.uint32))
     bits = np.unpackbits(np.frombuffer(data, np.uint8, offset=_SIZES.size + words.nbytes))
     values = np.zeros((len(row_scales), len(column_scales)), np.int64)
 
