@@ -1,7 +1,7 @@
 """Compressing and decompressing samples, with any `Autoencoder`."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -72,6 +72,7 @@ def compress(
     *,
     code: str = "entropy",
     layout: str = "NCHW",
+    order: Sequence[int] | None = None,
     observer: Observer | None = None,
 ) -> Compressed:
     """Code samples so that each decodes to within ε of the very values given, whatever they are.
@@ -83,6 +84,8 @@ def compress(
         epsilon: By default, the one that the model was trained for.
         code: "entropy", or "fixed" for the theory's fixed-length code.
         layout: NCHW, NHWC or NHW: how `Decompressed.array` will arrange images.
+        order: For features, which come in the model's order: your column j is the model's column order[j].
+            `decompress` then returns the columns in your order.
         observer: Hears of the progress.
     """
     require_autoencoder(model)
@@ -91,6 +94,8 @@ def compress(
     epsilon = epsilon_for(model, epsilon)
     values, rounding = _values(samples, shape_of(model))
     require(layout != "NHW" or values.ndim == 2 or values.shape[1] == 1, "the layout NHW needs images of one channel")
+    order = _column_order(order, values)
+    entropy.range_coder()  # where it is missing, say so before the search
     fidelity = _fidelity(values, rounding, epsilon)
     limits, fixed_length = fidelity.limits(rounding), code == "fixed"
     on_spectra, on_grids, on_lattice = stages(observer, 2 * fixed_length, 2 * fixed_length, 1)
@@ -104,8 +109,9 @@ def compress(
     rest = part_of(values, fixed.escaped) if fixed_length else values
     sections, plain = _write_entropy(model, rest, fidelity, limits[fixed.escaped], on_lattice)
 
-    self_described = shape_of(model) is not None and fixed.latent_dim is None and not plain
-    supplement = None if self_described else container.Supplement(tuple(values.shape[1:]), fixed.latent_dim, plain)
+    self_described = shape_of(model) is not None and fixed.latent_dim is None and not plain and order is None
+    told = container.Supplement(tuple(values.shape[1:]), fixed.latent_dim, plain, order)
+    supplement = None if self_described else told
     layout = layout if fidelity.images else "NF"
     header = container.Header(epsilon, len(values), layout, fixed_length, fidelity.eight_bit, supplement)
     data = container.pack(model, header, fixed.sections + sections)
@@ -122,6 +128,16 @@ def _values(samples: Values | Samples, shape: tuple[int, ...] | None) -> tuple[T
     require(len(values), "there are no samples to compress")
     require_size(values.numel(), "the data")  # `decompress` holds them all
     return values, torch.zeros(len(values), dtype=torch.float64) if rounding is None else rounding.cpu()
+
+
+def _column_order(order: Sequence[int] | None, values: Tensor) -> list[int] | None:
+    """None where the columns are in the model's order already."""
+    if order is None:
+        return None
+    given, own = [int(column) for column in order], list(range(values.shape[1]))
+    require(values.ndim == 2, "`order` is for the columns of features, and these samples are images")
+    require(sorted(given) == own, f"`order` must name each column from 0 to {len(own) - 1} once")
+    return None if given == own else given
 
 
 def _fidelity(values: Tensor, rounding: Tensor, epsilon: float) -> Fidelity:
@@ -209,6 +225,8 @@ def decompress(model: Autoencoder, data: bytes, *, observer: Observer | None = N
         output[escaped] = Lattice(basis, fidelity).decode(sections, int(escaped.sum()), on_lattice)
     else:
         on_lattice(1, 1)
+    if header.supplement and header.supplement.order:
+        output = output[:, header.supplement.order]
     return Decompressed(output.view(-1, *shape), header.epsilon, header.eight_bit, header.layout)
 
 

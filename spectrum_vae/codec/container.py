@@ -12,7 +12,7 @@ from spectrum_core.data.dataset import require_size
 from spectrum_vae.autoencoder import Autoencoder, shape_of
 from spectrum_vae.base import FINGERPRINT_BYTES
 
-MAGIC, VERSION = b"SMDL", 2
+MAGIC, VERSION = b"SMDL", 3
 HEADER = struct.Struct("<4sB16sdQ4s??")
 LENGTH = struct.Struct("<I")
 CHECKSUM_BYTES = 8
@@ -21,11 +21,12 @@ DAMAGED = "the coded file is cut short or altered; copy it again"
 
 @dataclass(frozen=True)
 class Supplement:
-    """What version 2 adds: the things that the model cannot tell. A file that needs none of them is of version 1."""
+    """The things that the model cannot tell. A file that needs none of them is of version 1."""
 
     shape: tuple[int, ...]  # of one sample
     latent_dim: int | None  # where the file holds the masks of the fixed-length code's patterns
     transform: bool  # whether it holds a plain transform for the entropy code
+    order: list[int] | None = None  # the user's column j is the model's column order[j]; it needs version 3
 
 
 @dataclass(frozen=True)
@@ -57,9 +58,13 @@ def _checksum(body: bytes) -> bytes:
 
 
 def pack(model: Autoencoder, header: Header, sections: Sequence[bytes]) -> bytes:
-    version = 1 if header.supplement is None else 2
+    version = 1
     if header.supplement is not None:
-        sections = [json.dumps(asdict(header.supplement)).encode(), *sections]
+        version, told = 3, asdict(header.supplement)
+        if header.supplement.order is None:
+            version = 2
+            del told["order"]
+        sections = [json.dumps(told).encode(), *sections]
     fields = header.epsilon, header.samples, header.layout.encode(), header.fixed_length, header.eight_bit
     body = HEADER.pack(MAGIC, version, fingerprint(model), *fields)
     body += b"".join(LENGTH.pack(len(section)) + section for section in sections)
@@ -78,7 +83,7 @@ def unpack(model: Autoencoder, data: bytes) -> tuple[Header, Iterator[bytes]]:
     )
     require(made_with == fingerprint(model), "the coded file was made with another checkpoint; give that one")
     sections = _sections(body)
-    supplement = Supplement(**json.loads(next(sections))) if version == 2 else None
+    supplement = Supplement(**json.loads(next(sections))) if version >= 2 else None
     header = Header(epsilon, samples, layout.rstrip(b"\0").decode(), fixed_length, eight_bit, supplement)
     require_size(samples * math.prod(sample_shape(model, header)), f"the coded file, with {samples:,} samples,")
     return header, sections

@@ -1,4 +1,5 @@
 import hashlib
+import sys
 
 import numpy as np
 import pytest
@@ -82,6 +83,27 @@ def test_other_threads_and_batches(model, digits, monkeypatch):
         torch.set_num_threads(1)
 
 
+@pytest.mark.parametrize("code", ["entropy", "fixed"])
+def test_columns_come_back_as_they_were_given(code, tmp_path):
+    table, order = torch.randn(200, 3) + torch.tensor([0.0, 10, 20]), [2, 0, 1]
+    config = spectrum_vae.VAEConfig(data="table", model="box", epsilon=1.0, epochs=1, out=tmp_path)
+    model = spectrum_vae.load(spectrum_vae.train(config, data=table))
+    data = compress(model, table, code=code, order=order).data
+    assert worst(decompress(model, data).samples, table[:, order]) <= 1
+    assert compress(model, table, code=code, order=[0, 1, 2]).data == compress(model, table, code=code).data
+    with pytest.raises(InputError, match="each column from 0 to 2 once"):
+        compress(model, table, order=[0, 0, 1])
+
+
+def test_without_the_range_coder_the_codec_says_what_it_lacks(model, vae_path, digits, monkeypatch):
+    data = compress(model, digits.test.samples[:5]).data
+    monkeypatch.setitem(sys.modules, "constriction", None)
+    for needs_it in (lambda: compress(model, digits.test.samples[:5]), lambda: decompress(model, data)):
+        with pytest.raises(InputError, match="constriction"):
+            needs_it()
+    assert spectrum_vae.measure(vae_path).compatible
+
+
 def test_damage_is_refused(model, vae_path, digits):
     data = compress(model, digits.test.samples[:5]).data
     for position in range(len(data)):
@@ -94,7 +116,7 @@ def test_damage_is_refused(model, vae_path, digits):
         decompress(other, data)
 
 
-@pytest.mark.parametrize(("field", "value", "words"), [(1, 3, "newer"), (4, 10**12, "limit")])
+@pytest.mark.parametrize(("field", "value", "words"), [(1, container.VERSION + 1, "newer"), (4, 10**12, "limit")])
 def test_claims_in_the_header(model, digits, field, value, words):
     data = compress(model, digits.test.samples[:5]).data
     fields = list(container.HEADER.unpack_from(data))
