@@ -1,7 +1,7 @@
 """The exception for a user's mistake, and the checks that every package shares."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
 
@@ -12,6 +12,13 @@ class InputError(ValueError):
 def require(condition: object, message: str) -> None:
     if not condition:
         raise InputError(message)
+
+
+def listed(names: Iterable[object], most: int = 12) -> str:
+    """Names for a message."""
+    shown = list(map(str, names))
+    more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + more or "(none)"
 
 
 def require_positive(**values: float | None) -> None:

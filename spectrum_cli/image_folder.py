@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, PngImagePlugin
 
 from mdl_tools.errors import require
-from spectrum_core.data.folders import SUFFIXES
+from spectrum_core.data.readers.folders import SUFFIXES
 from spectrum_core.files import writing
 
 CLAIM = "images"  # what a writer claims, inside the folder

@@ -78,9 +78,13 @@ class ReadingOptions(Options):
     image_size: int | None = None
     """Resize a folder's images to this many pixels a side."""
     label: str | None = None
-    """Where the labels are: a table's column, a .mat file's variable, or a file."""
+    """Where the labels are: a table's column, a .mat file's variable, a file, or FILE:COLUMN."""
     sources: tuple[str, ...] | None = None
     """The views to read, by name: files or folders inside --data, or the views of an .npz or .mat file."""
+    drop: tuple[str, ...] | None = None
+    """A table's columns to leave out, such as dates, text or an index."""
+    keep: tuple[str, ...] | None = None
+    """A table's columns that are features, though they look like an index."""
     memory_limit: float = circumstance(MEMORY_LIMIT)
     """In GB. Larger .npy files and image folders stay on disk, and are read by the batch."""
 
@@ -92,6 +96,12 @@ class ReadingOptions(Options):
             sources = [self.sources] if isinstance(self.sources, str | os.PathLike) else self.sources
             object.__setattr__(self, "sources", tuple(str(name).rstrip("/") for name in sources))
             require(0 < len(sources) == len(set(self.sources)), "--sources takes one name for each view, each once")
+        for name in ("drop", "keep"):
+            if (columns := getattr(self, name)) is not None:
+                given = [columns] if isinstance(columns, str | int) else columns
+                object.__setattr__(self, name, tuple(map(str, given)) or None)
+        both = sorted(set(self.drop or ()) & set(self.keep or ()))
+        require(not both, f"--drop and --keep both name {', '.join(both)}; give each column to one of them")
         require(self.memory_limit >= 0, f"--memory-limit takes a size in GB, got {self.memory_limit}")
         for name, choices in _choices(typing.cast(type, type(self))).items():
             if getattr(self, name) is not None:

@@ -10,7 +10,7 @@ from torch import Tensor
 from mdl_tools.errors import InputError, require, require_choice
 from spectrum_core.checkpoint import Checkpoint
 from spectrum_core.data import Data, Dataset, Split, as_dataset, load_data
-from spectrum_core.data.named import NAMES
+from spectrum_core.data.readers import NAMES
 from spectrum_core.data.selection import SplitName
 from spectrum_core.data.sources import as_in_training, remembered_options
 from spectrum_core.options import DataOptions

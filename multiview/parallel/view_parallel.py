@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import distributed
 
-from mdl_tools.errors import require
+from mdl_tools.errors import listed, require
 from multiview.config import MultiviewConfig
 from multiview.given import Encoders, for_each_view
 from multiview.label_noise import with_label_noise
@@ -20,7 +20,6 @@ from spectrum_core.data import Data, Dataset, Split, load_data
 from spectrum_core.data.arrays import from_arrays, read_npz
 from spectrum_core.data.dataset import CLASSES_SHOWN
 from spectrum_core.data.lazy import part_of
-from spectrum_core.data.request import listed
 from spectrum_core.data.values import read_views
 from spectrum_core.run_loop import Observer, data_of_run, train_task, training_data
 

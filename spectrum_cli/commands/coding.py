@@ -15,7 +15,7 @@ from spectrum_cli.progress import progress_bar
 from spectrum_cli.reports.coded import coded_blocks
 from spectrum_core.checkpoint import checkpoint_file, load_checkpoint
 from spectrum_core.data import Dataset, Split, load_data
-from spectrum_core.data.sources import files_of
+from spectrum_core.data.readers import files_of
 from spectrum_core.files import claimed, require_apart, require_outside
 from spectrum_studies.kinds import Request, loaded
 from spectrum_vae.codec import Decompressed

@@ -11,7 +11,7 @@ from spectrum_cli.progress import progress_bar
 from spectrum_cli.reports import classifier, vae
 from spectrum_cli.reports.pages import MEASURE_TITLE
 from spectrum_core.checkpoint import checkpoint_file, load_checkpoint
-from spectrum_core.data.sources import files_of
+from spectrum_core.data.readers import files_of
 from spectrum_core.files import claimed, require_apart
 from spectrum_studies.kinds import Request, kind_of
 

@@ -12,7 +12,8 @@ from spectrum_cli import output
 from spectrum_cli.options import Encode, PerSample, Predict
 from spectrum_cli.progress import progress_bar
 from spectrum_core.checkpoint import checkpoint_file, load_checkpoint
-from spectrum_core.data.sources import files_of, remembered_options
+from spectrum_core.data.readers import files_of
+from spectrum_core.data.sources import remembered_options
 from spectrum_core.files import claimed, require_apart
 from spectrum_core.observer import Observer
 from spectrum_core.options import DataOptions

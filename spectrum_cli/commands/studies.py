@@ -15,7 +15,7 @@ from spectrum_cli.progress import progress_bar
 from spectrum_cli.reports import study
 from spectrum_cli.reports.pages import COMPARE_TITLE
 from spectrum_cli.reports.real_views import benchmark_blocks
-from spectrum_core.data.sources import files_of
+from spectrum_core.data.readers import files_of
 from spectrum_core.files import claimed, require_apart
 from spectrum_core.options import flag
 from spectrum_studies import cluster, comparison, grids, reproduction, workers

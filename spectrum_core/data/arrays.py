@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 
 from mdl_tools.errors import require
-from spectrum_core.data.array_files import read_archive, require_archive_size
-from spectrum_core.data.dataset import Dataset, Split, require_size
-from spectrum_core.data.keys import KEY, WANTED
+from spectrum_core.data.dataset import Dataset, Split
 from spectrum_core.data.labels import lookalikes, read_labels, usable_labels
-from spectrum_core.data.lazy import chunks_of
+from spectrum_core.data.lazy import chunks_of, fits_in_memory, require_size
+from spectrum_core.data.readers.array_files import read_archive, require_archive_size
+from spectrum_core.data.readers.keys import KEY, WANTED
 from spectrum_core.data.rounding import side_by_side
-from spectrum_core.data.values import View, fits_in_memory, presence, read_views, require_samples
+from spectrum_core.data.values import View, presence, read_views, require_samples
 from spectrum_core.options import ReadingOptions
 
 __all__ = ["KEY", "WANTED", "from_arrays", "read_npz", "require_archive_size", "without_test_labels"]

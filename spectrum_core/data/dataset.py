@@ -11,18 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mdl_tools.errors import InputError, require
-from spectrum_core.data.lazy import CPU, LazyView, chunks_of, part_of
-from spectrum_core.data.request import listed
+from mdl_tools.errors import InputError, listed, require
+from spectrum_core.data.lazy import CPU, LazyView, chunks_of, part_of, require_size
 from spectrum_core.samples import Batch
 
-MAX_VALUES = 2**31  # in a data set that is held in memory, or a coded file: 8 GiB as float32
 TEST_SHARE = 0.2
 CLASSES_SHOWN = 100
-
-
-def require_size(values: int, what: str, remedy: str = "split the data into smaller parts") -> None:
-    require(values <= MAX_VALUES, f"{what} holds {values:,} values, past the limit of {MAX_VALUES:,}; {remedy}")
 
 
 def as_float(samples: Tensor) -> Tensor:

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from mdl_tools.errors import require
 from spectrum_core.data.dataset import Dataset, Split
-from spectrum_core.data.in_python import LastBatch, as_array
-from spectrum_core.data.lazy import StoredArray, row_chunks
+from spectrum_core.data.lazy import StoredArray, fits_in_memory, row_chunks
+from spectrum_core.data.readers.objects import LastBatch, as_array
 from spectrum_core.data.rounding import side_by_side
-from spectrum_core.data.values import fits_in_memory, presence, read_views
+from spectrum_core.data.values import presence, read_views
 from spectrum_core.options import MEMORY_LIMIT, ReadingOptions
 from spectrum_core.samples import Batch, Samples
 

@@ -9,9 +9,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mdl_tools.errors import require
+from spectrum_core.options import ReadingOptions
+
+MAX_VALUES = 2**31  # in a data set that is held in memory, or a coded file: 8 GiB as float32
 VALUES_IN_A_CHUNK = 2**22  # 16 MiB as float32, which bounds the memory of a pass over all samples
 BYTES_IN_A_GB = 10**9
 CPU = torch.device("cpu")
+
+
+def require_size(values: int, what: str, remedy: str = "split the data into smaller parts") -> None:
+    require(values <= MAX_VALUES, f"{what} holds {values:,} values, past the limit of {MAX_VALUES:,}; {remedy}")
 
 
 def row_chunks(count: int, shapes: Iterable[tuple[int, ...]]) -> list[np.ndarray]:
@@ -36,6 +44,13 @@ class StoredArray:
 
 
 Array = np.ndarray | StoredArray
+
+
+def fits_in_memory(arrays: Iterable[Array], options: ReadingOptions) -> bool:
+    """Whether to read these samples whole. A value counts 1 byte in a uint8 image, and otherwise 4."""
+    sizes = [(math.prod(a.shape), 1 if a.dtype == np.uint8 and len(a.shape) > 2 else 4) for a in arrays]
+    held_bytes = sum(values * width for values, width in sizes)
+    return held_bytes <= options.memory_limit * BYTES_IN_A_GB and sum(values for values, _ in sizes) <= MAX_VALUES
 
 
 def at_rows(numbers: np.ndarray, rows: Any) -> np.ndarray:

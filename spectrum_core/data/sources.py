@@ -1,7 +1,7 @@
 """From the user's `--data` to a `Dataset`."""
 
-import os
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
@@ -14,11 +14,8 @@ from mdl_tools.errors import require
 from spectrum_core.checkpoint import Checkpoint
 from spectrum_core.data.arrays import from_arrays, without_test_labels
 from spectrum_core.data.dataset import TEST_SHARE, Dataset
-from spectrum_core.data.formats import FORMATS, READERS, files_in, format_of, label_file
 from spectrum_core.data.given import from_samples
-from spectrum_core.data.in_python import read_object
-from spectrum_core.data.named import NAMES, downloaded_files, read_named
-from spectrum_core.data.request import Found, Request
+from spectrum_core.data.readers import NAMES, Expected, Found, read_object, read_path
 from spectrum_core.options import DataOptions, ReadingOptions
 from spectrum_core.samples import Samples
 
@@ -43,79 +40,55 @@ def load_data(
         trained: The model that will take the data, which is then read as that model's own was.
         test_alone: With it, a file may hold `x_test` alone, and keeps its labels.
     """
-    name, path = str(options.data), Path(options.data).expanduser()
-    if name in NAMES:
-        require(
-            not (options.label or options.sources), f"{name} has one view and its labels; give no --label or --sources"
-        )
-        return from_arrays(read_named(name, options.data_root), name, ReadingOptions())
-    require(path.exists(), f"there is no data at {path}; --data takes {FORMATS}")
-    path = path.absolute()
-    form = format_of(path)
-    request = Request(options, for_training, label_file(path, options.label), shapes=(shape,) if shape else ())
-    request = replace(request, test_alone=test_alone)
-    if trained:
-        request = _as_trained(request, trained.data, path, form)
-    found = READERS[form](path, request)
-    if form == "images":  # decoding has applied the options
-        request = replace(request, options=replace(_reading(request.options), channels="last", pixel_range=None))
-    dataset = _from_found(found, str(path.resolve()), request, needs_labels)
-    label = _label_to_remember(request, path)
-    reading = {"format": form, "label": label, "sources": request.options.sources, "columns": found.columns}
-    return replace(dataset, reading=reading)
+    expected = _expected(trained, takes_test_alone=test_alone or not for_training)
+    found = read_path(options, expected, needs_labels=needs_labels and for_training, shape=shape)
+    if found.scaled:
+        options = replace(options, channels="last", pixel_range=None)
+    return _from_found(found, found.source, options, expected, for_training, needs_labels, test_alone)
 
 
-def _reading(options: ReadingOptions) -> ReadingOptions:
-    return ReadingOptions.from_values(vars(options))
+def _expected(trained: Checkpoint | None, takes_test_alone: bool) -> Expected | None:
+    if trained is None:
+        return Expected("", None, (), (), ()) if takes_test_alone else None
+    record, reading = trained.data, trained.data.get("reading")
+    columns = tuple((reading or {}).get("columns") or [()] * len(record["shapes"]))
+    return Expected(record["source"], reading, tuple(record["shapes"]), columns, tuple(record["classes"]))
 
 
-def _label_to_remember(request: Request, data: Path) -> str | None:
-    """A column's name, a file's path within a folder of data, or the absolute path of any other file."""
-    if request.label_file is None:
-        return request.label
-    file = request.label_file.absolute()
-    return file.relative_to(data).as_posix() if file.is_relative_to(data) else str(file.resolve())
-
-
-def _as_trained(request: Request, record: dict[str, Any], path: Path, form: str) -> Request:
-    """For data in the format that the model was trained on, --label and --sources default to what they were then."""
-    request = replace(request, shapes=tuple(record["shapes"]), classes=tuple(record["classes"]))
-    reading, options = record.get("reading") or {}, _reading(request.options)
-    if reading.get("format") != form:
-        return request
-    request = replace(request, columns=tuple(reading["columns"]))
-    options = replace(options, sources=options.sources or reading["sources"])
-    label = reading["label"]
-    if options.label or label is None:
-        return replace(request, options=options)
-    file = label_file(path, label) if path.is_dir() else None
-    if Path(label).is_absolute():  # those labels belong to that data alone, which may have moved with them
-        is_own = path.resolve().name == Path(record["source"]).name
-        file = (label_file(path, label) or label_file(path, Path(label).name)) if is_own else None
-    elif file and not file.is_relative_to(path):
-        file = None
-    return replace(request, options=replace(options, label=label), label_file=file, label_may_lack=True)
-
-
-def _from_found(found: Found, source: str, request: Request, needs_labels: bool) -> Dataset:
-    arrays = found.arrays if request.for_training else without_test_labels(found.arrays)
+def _from_found(
+    found: Found,
+    source: str,
+    options: ReadingOptions,
+    expected: Expected | None,
+    for_training: bool,
+    needs_labels: bool,
+    test_alone: bool = False,
+) -> Dataset:
     only_test = not any(key.startswith("x_train") for key in found.arrays)
-    if only_test and request.test_alone:
+    require(not only_test or test_alone or not for_training, f"{source} has no x_train")
+    arrays = _aligned(found, expected)
+    arrays = arrays if for_training else without_test_labels(arrays)
+    if only_test and test_alone:
         arrays = {key.replace("_test", "_train", 1): array for key, array in arrays.items()}
-    dataset = from_arrays(arrays, source, request.options, needs_labels=needs_labels and request.for_training)
-    return replace(dataset, notes=(*found.notes, *dataset.notes), only_test=only_test)
+    dataset = from_arrays(arrays, source, options, needs_labels=needs_labels and for_training)
+    columns = tuple(found.columns.get(key, ()) for key in found.arrays if key.startswith("x_train"))
+    reading = {**found.reading, "columns": columns} if found.reading and found.source else None
+    return replace(dataset, notes=(*found.notes, *dataset.notes), only_test=only_test, reading=reading)
 
 
-def files_of(source: str | os.PathLike[str], data_root: str | None = None, label: str | None = None) -> Iterator[Path]:
-    """What `load_data` reads for a source, which no output may replace. A folder comes first, and then its files."""
-    if source in NAMES:
-        yield from downloaded_files(str(source), data_root)
-        return
-    yield (path := Path(source).expanduser())
-    if path.is_dir():
-        yield from files_in(path)
-    if label and (file := label_file(path, label) or label_file(path, Path(label).name)):  # it may have moved too
-        yield file
+def _aligned(found: Found, expected: Expected | None) -> dict[str, Any]:
+    """The arrays with their columns in the model's order, or else the training split's. Numbered labels are numbers."""
+    arrays, orders = dict(found.arrays), [*(expected.columns if expected else ()), *found.columns.values()]
+    for key, names in found.columns.items():
+        order = next(order for order in orders if set(order) == set(names))
+        place = {name: k for k, name in enumerate(names)}
+        arrays[key] = arrays[key][:, [place[name] for name in order]]
+    texts = [key for key in ("y_train", "y_test") if key in arrays and arrays[key].dtype.kind == "U"]
+    if not found.scaled and all(
+        re.fullmatch(r"0|-?[1-9]\d{0,17}", label) for key in texts for label in arrays[key].flat
+    ):
+        arrays |= {key: arrays[key].astype(np.int64) for key in texts}
+    return arrays
 
 
 def as_dataset(
@@ -148,8 +121,9 @@ def as_dataset(
     train, test = data if isinstance(data, tuple | list) and len(data) == 2 else (data, None)
     if isinstance(train, Samples) and isinstance(test, Samples | None):
         return from_samples(cast(Samples, train), test, name, options.memory_limit)
-    request = Request(options, for_training)
-    return _from_found(read_object(data, request), name, request, needs_labels)
+    expected = _expected(trained, takes_test_alone=not for_training)
+    found = read_object(data, options, expected, needs_labels=needs_labels and for_training)
+    return _from_found(found, name, options, expected, for_training, needs_labels)
 
 
 def reload_data(checkpoint: Checkpoint, options: Data | None = None) -> Dataset:

@@ -1,7 +1,7 @@
 """Arrays of samples, checked a chunk at a time, and brought to float32 features or to images in [0, 1]."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -9,13 +9,12 @@ import torch
 from torch import Tensor
 
 from mdl_tools.errors import require
-from spectrum_core.data.dataset import MAX_VALUES
-from spectrum_core.data.lazy import BYTES_IN_A_GB, Array, LazyView, row_chunks
+from spectrum_core.data.lazy import Array, LazyView, row_chunks
+from spectrum_core.data.readers.images import require_range
 from spectrum_core.data.rounding import feature_rounding, pixel_rounding
 from spectrum_core.options import ReadingOptions
 
 CHANNEL_COUNTS = (1, 2, 3, 4)
-OVERSHOOT = 1e-5  # the share of the range by which the user's own arithmetic may carry a pixel past black or white
 SNAP = 1e-3  # pixels that are all this near to whole grey levels were 8-bit values
 
 
@@ -27,27 +26,11 @@ def require_finite(key: str, array: np.ndarray, start: int = 0) -> None:
     )
 
 
-def require_range(what: str, low: float, high: float, black: float, white: float, other_remedy: str = "") -> None:
-    leeway = OVERSHOOT * (white - black)
-    require(
-        black - leeway <= low and high <= white + leeway,
-        f"{what} runs from {low:g} to {high:g}, outside [{black:g}, {white:g}]; "
-        f"state its black and white, as in --pixel-range 0 255 or --pixel-range -1 1{other_remedy}",
-    )
-
-
 class View(NamedTuple):
     samples: Tensor  # images [N, C, H, W], or features [N, F]
     layout: str  # of the user's array
     rounding: Tensor | None  # see `Split.rounding`
     present: Tensor | None = None  # bool [N]: which samples have this view, if any lacks it
-
-
-def fits_in_memory(arrays: Iterable[Array], options: ReadingOptions) -> bool:
-    """Whether to read these samples whole. A value counts 1 byte in a uint8 image, and otherwise 4."""
-    sizes = [(math.prod(a.shape), 1 if a.dtype == np.uint8 and len(a.shape) > 2 else 4) for a in arrays]
-    held_bytes = sum(values * width for values, width in sizes)
-    return held_bytes <= options.memory_limit * BYTES_IN_A_GB and sum(values for values, _ in sizes) <= MAX_VALUES
 
 
 def read_view(key: str, array: Array, options: ReadingOptions) -> View:

@@ -11,8 +11,7 @@ from torch import Tensor
 
 from mdl_tools.errors import require, require_choice
 from spectrum_core.data import LazyView, Split, as_dataset, as_float
-from spectrum_core.data.dataset import require_size
-from spectrum_core.data.lazy import part_of
+from spectrum_core.data.lazy import part_of, require_size
 from spectrum_core.observer import Observer
 from spectrum_core.samples import Samples
 from spectrum_vae.autoencoder import Autoencoder, epsilon_for, evaluating, in_float64, require_autoencoder, shape_of

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 
 from mdl_tools.errors import require
-from spectrum_core.data.dataset import require_size
+from spectrum_core.data.lazy import require_size
 from spectrum_vae.autoencoder import Autoencoder, shape_of
 from spectrum_vae.base import FINGERPRINT_BYTES
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from mdl_tools.errors import InputError, require
-from spectrum_core.data.array_files import needed_keys
-from spectrum_core.data.dataset import require_size
-from spectrum_core.data.keys import choose_keys, our_key
-from spectrum_core.data.request import Found, Request, listed, view_key
+from mdl_tools.errors import InputError, listed, require
+from spectrum_core.data.lazy import require_size
+from spectrum_core.data.readers.array_files import needed_keys
+from spectrum_core.data.readers.keys import choose_keys, our_key
+from spectrum_core.data.readers.request import Found, Request, view_key
 from spectrum_core.failures import reading
 
 LABEL_NAMES = ("y", "gt", "truth", "labels", "label", "gnd", "truelabel")
@@ -42,7 +42,7 @@ def _with_keys_of_npz(variables: dict[str, Variable], path: Path, request: Reque
         require(_is_numeric(variables[name]) or key[0] != "x", f"{name} in {path} must be a matrix of numbers")
     require_size(sum(math.prod(np.shape(variables[name])) for name in keys.values()), str(path))
     arrays = {key: _dense(v) if _is_numeric(v := variables[name]) else np.array(v) for key, name in keys.items()}
-    return Found({key: a if key[0] == "x" else np.atleast_1d(a.squeeze()) for key, a in arrays.items()}, notes)
+    return Found({key: a if key[0] == "x" else np.atleast_1d(a.squeeze()) for key, a in arrays.items()}, notes=notes)
 
 
 def _variables(path: Path) -> dict[str, Variable]:

@@ -13,7 +13,6 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from mdl_tools.errors import InputError, require
 from spectrum_core.data.lazy import StoredArray
-from spectrum_core.data.values import require_range
 from spectrum_core.failures import machine_failures
 from spectrum_core.options import ReadingOptions
 
@@ -24,6 +23,7 @@ MAX_PIXELS = 120_000_000  # in one file
 DEFAULT_SIDE = 64  # larger images are scaled down to this, unless a size is asked for
 GREY_MODES = ("1", "L", "LA", "F", "I", "I;16", "I;16B", "I;16L")
 RANGES = {8: (0, 255), 16: (0, 65535), 32: (0, 1)}  # by a file's depth. At 32 bits it is read as an array would be
+OVERSHOOT = 1e-5  # the share of the range by which the user's own arithmetic may carry a pixel past black or white
 
 Range = tuple[float, float]
 
@@ -34,6 +34,15 @@ class _Header(NamedTuple):
     depth: int  # the bits that Pillow gives of each value
     cut_to_8_bits: bool  # Pillow drops the low byte of 16-bit colour
     has_pages: bool
+
+
+def require_range(what: str, low: float, high: float, black: float, white: float, other_remedy: str = "") -> None:
+    leeway = OVERSHOOT * (white - black)
+    require(
+        black - leeway <= low and high <= white + leeway,
+        f"{what} runs from {low:g} to {high:g}, outside [{black:g}, {white:g}]; "
+        f"state its black and white, as in --pixel-range 0 255 or --pixel-range -1 1{other_remedy}",
+    )
 
 
 def is_image(path: Path) -> bool:

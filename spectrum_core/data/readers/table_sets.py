@@ -5,19 +5,19 @@ from pathlib import Path
 import numpy as np
 
 from mdl_tools.errors import InputError, require
-from spectrum_core.data.array_files import mapped
-from spectrum_core.data.label_files import MISSING, as_labels, read_label_table
-from spectrum_core.data.request import Found, Request, view_key
-from spectrum_core.data.tables import Table, column_names, read_table
+from spectrum_core.data.readers.array_files import mapped
+from spectrum_core.data.readers.label_files import MISSING, as_labels, read_label_table
+from spectrum_core.data.readers.request import Found, Request, view_key
+from spectrum_core.data.readers.tables import Table, column_names, read_table
 
 
 def read_tables(splits: dict[str, list[Path]], request: Request, label_files: dict[str, Path]) -> Found:
     """`splits` holds each split's files, one a view. A view may be an `.npy` file too."""
-    found = Found({}, columns=request.columns if len(request.columns) == len(splits["train"]) else ())
+    found, columns = Found({}), request.columns if len(request.columns) == len(splits["train"]) else ()
     view_names = [path.stem for path in splits["train"]]
     require(len(set(view_names)) == len(view_names), f"the views {', '.join(view_names)} need distinct names")
     for split, paths in splits.items():
-        wanted = found.columns or [()] * len(paths)
+        wanted = columns or [()] * len(paths)
         views = [_view(path, request.label, w, gaps=len(paths) > 1) for path, w in zip(paths, wanted, strict=True)]
         if request.label_may_lack and not any(wanted) and _lost_a_feature(views, request.shapes):
             views = [_view(path, None, (), gaps=len(paths) > 1) for path in paths]
@@ -27,6 +27,8 @@ def read_tables(splits: dict[str, list[Path]], request: Request, label_files: di
             assert view.features is not None
             whole = len(kept) == len(view.features)  # a mapped file then stays mapped
             found.arrays[view_key(split, name, len(views))] = view.features if whole else view.features[kept]
+            if view.columns:
+                found.columns[view_key(split, name, len(views))] = view.columns
         named = [(t, t.names[kept]) for t, kept in zip(tables, rows, strict=True) if t.names is not None]
         if (names := _agreed(named, "name")) is not None:
             found.arrays[f"names_{split}"] = names
@@ -34,10 +36,10 @@ def read_tables(splits: dict[str, list[Path]], request: Request, label_files: di
         if (labels := _labels(tables, rows, may_be_blank=not needs_them)) is not None:
             found.arrays[f"y_{split}"] = labels
         elif request.label and needs_them:
-            columns = "" if paths[0].suffix.lower() == ".npy" else f"; its columns are {column_names(paths[0])}"
-            raise InputError(f"--label {request.label} is neither a file nor a column of {paths[0]}{columns}")
+            named_so = "" if paths[0].suffix.lower() == ".npy" else f"; its columns are {column_names(paths[0])}"
+            raise InputError(f"--label {request.label} is neither a file nor a column of {paths[0]}{named_so}")
         found.notes += [note for table in tables for note in table.notes if note not in found.notes]
-        found.columns = found.columns or tuple(view.columns for view in views)
+        columns = columns or tuple(view.columns for view in views)
     return found
 
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from mdl_tools.errors import require
-from spectrum_core.data.dataset import require_size
-from spectrum_core.data.keys import choose_keys, our_key
-from spectrum_core.data.request import Found, Request, listed
+from mdl_tools.errors import listed, require
+from spectrum_core.data.lazy import require_size
+from spectrum_core.data.readers.keys import choose_keys, our_key
+from spectrum_core.data.readers.request import Found, Request
 from spectrum_core.failures import reading
 
 IDX_NAME = re.compile(r"(?P<set>.*?)(?P<split>train|t10k|test)-(?P<part>images|labels)[-.]idx\d-ubyte(\.gz)?")
@@ -39,7 +39,7 @@ def read_archive(path: Path, needed: str | tuple[str, ...], sources: tuple[str, 
             values = sum(_claimed_values(archive, members[name]) for name in keys.values())
             require_size(values, str(path), "save each array as KEY.npy in a folder, whose files are mapped")
         with np.load(path, allow_pickle=False) as arrays:
-            return Found({key: arrays[name] for key, name in keys.items()}, notes)
+            return Found({key: arrays[name] for key, name in keys.items()}, notes=notes)
 
 
 def require_archive_size(path: Path) -> None:
@@ -77,7 +77,7 @@ def npy_files(folder: Path) -> dict[str, Path]:
 def read_npy_folder(folder: Path, request: Request) -> Found:
     files = npy_files(folder)
     keys, notes = choose_keys(files, folder, needed_keys(request), request.options.sources)
-    return Found({key: mapped(files[name]) for key, name in keys.items()}, notes)
+    return Found({key: mapped(files[name]) for key, name in keys.items()}, notes=notes)
 
 
 def idx_files(folder: Path) -> list[tuple[Path, re.Match[str]]]:
@@ -90,7 +90,7 @@ def read_idx_folder(folder: Path, request: Request) -> Found:
     require(len(sets) == 1, f"{folder} holds the IDX files of several sets ({listed(sorted(sets))}); keep them apart")
     paths = {f"{match['split'].replace('t10k', 'test')}_{match['part']}": path for path, match in files}
     keys, notes = choose_keys(paths, folder, needed_keys(request), request.options.sources)
-    return Found({key: _read_idx(paths[name]) for key, name in keys.items()}, notes)
+    return Found({key: _read_idx(paths[name]) for key, name in keys.items()}, notes=notes)
 
 
 def _read_idx(path: Path) -> np.ndarray:

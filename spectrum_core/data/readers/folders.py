@@ -7,11 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mdl_tools.errors import InputError, require
-from spectrum_core.data.images import DEFAULT_SIDE, GREY_MODES, MAX_PIXELS, SUFFIXES, image_array, is_image
-from spectrum_core.data.label_files import labels_of_files
-from spectrum_core.data.layouts import TEST_NAMES, TRAIN_NAMES, files_under, named_like, splits_among, subfolders
-from spectrum_core.data.request import Found, Request, listed, view_key
+from mdl_tools.errors import InputError, listed, require
+from spectrum_core.data.readers.images import DEFAULT_SIDE, GREY_MODES, MAX_PIXELS, SUFFIXES, image_array, is_image
+from spectrum_core.data.readers.label_files import labels_of_files
+from spectrum_core.data.readers.layouts import (
+    TEST_NAMES,
+    TRAIN_NAMES,
+    files_under,
+    named_like,
+    splits_among,
+    subfolders,
+)
+from spectrum_core.data.readers.request import Found, Request, view_key
 from spectrum_core.options import ReadingOptions
 
 __all__ = [
@@ -78,7 +85,7 @@ def read_images(root: Path, request: Request) -> Found:
             labels = np.array(listing.labels) if listing.labels else None
         if labels is not None:
             arrays[f"y_{split}"] = labels
-    return Found(arrays, list(dict.fromkeys(notes)))
+    return Found(arrays, notes=list(dict.fromkeys(notes)), scaled=True)
 
 
 def _views(root: Path, request: Request, notes: list[str]) -> dict[str, dict[str, _Listing]]:

@@ -12,11 +12,10 @@ from torch.utils.data import Dataset as TorchDataset
 from torch.utils.data import IterableDataset
 
 from mdl_tools.errors import require
-from spectrum_core.data.array_files import needed_keys
-from spectrum_core.data.keys import choose_keys
-from spectrum_core.data.lazy import StoredArray, row_chunks
-from spectrum_core.data.request import Found, Request, view_key
-from spectrum_core.data.values import fits_in_memory
+from spectrum_core.data.lazy import StoredArray, fits_in_memory, row_chunks
+from spectrum_core.data.readers.array_files import needed_keys
+from spectrum_core.data.readers.keys import choose_keys
+from spectrum_core.data.readers.request import Expected, Found, Request, view_key
 from spectrum_core.options import ReadingOptions
 
 FORMS = (
@@ -50,11 +49,14 @@ def as_array(values: Any) -> np.ndarray:
     return values if isinstance(values, np.memmap) else np.asarray(values)
 
 
-def read_object(data: Any, request: Request) -> Found:
+def read_object(
+    data: Any, options: ReadingOptions, expected: Expected | None = None, *, needs_labels: bool = True
+) -> Found:
     """A tuple is (x, y) or (train, test), and a list of arrays is the views of the same samples."""
+    request = Request(options, needs_labels or expected is None, test_alone=expected is not None)
     if isinstance(data, Mapping):
         keys, notes = choose_keys(map(str, data), "the data", needed_keys(request), request.options.sources)
-        return Found({key: _text_as_str(as_array(data[name])) for key, name in keys.items()}, notes)
+        return Found({key: _text_as_str(as_array(data[name])) for key, name in keys.items()}, notes=notes)
     is_pair = isinstance(data, tuple | list) and len(data) == 2 and not _is_labelled(data) and not _is_views(data)
     arrays: dict[str, Any] = {}
     for split, given in zip(("train", "test"), data if is_pair else (data, None), strict=True):

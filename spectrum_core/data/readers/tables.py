@@ -7,9 +7,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from mdl_tools.errors import InputError, require
-from spectrum_core.data.cells import NUMBER, Cells, read_cells
-from spectrum_core.data.request import listed
+from mdl_tools.errors import InputError, listed, require
+from spectrum_core.data.readers.cells import NUMBER, Cells, read_cells
 
 INDEX_NAME = re.compile(r"unnamed: \d+|#|idx|index|row|sample|name|file|file_?name|path|(.*[ _.])?id", re.IGNORECASE)
 LABEL_NAMES = ("label", "labels", "class", "target", "category", "y", "gt", "truth")

@@ -14,7 +14,7 @@ import pandas as pd
 from pandas.errors import EmptyDataError, ParserError, ParserWarning
 
 from mdl_tools.errors import InputError, require
-from spectrum_core.data.dataset import require_size
+from spectrum_core.data.lazy import require_size
 from spectrum_core.failures import machine_failures
 
 SEPARATORS = "\t;|,"  # the comma is last, since it may be a decimal mark between any of the others

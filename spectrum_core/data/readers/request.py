@@ -8,6 +8,17 @@ from spectrum_core.options import ReadingOptions
 
 
 @dataclass(frozen=True)
+class Expected:
+    """What a trained model tells a reader."""
+
+    source: str  # where its training data was
+    reading: dict[str, Any] | None  # the `Found.reading` of that data, of this release or an earlier one
+    shapes: tuple[tuple[int, ...], ...]  # each view's
+    columns: tuple[tuple[str, ...], ...]  # each view's feature names, or () where they have none
+    classes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Request:
     options: ReadingOptions
     for_training: bool = True  # false where a model is only applied, which needs no training split
@@ -27,17 +38,15 @@ class Request:
 
 @dataclass
 class Found:
-    arrays: dict[str, Any]  # under the keys that `from_arrays` takes
+    """What a reader gives. It never reorders columns or views for a model, splits, or numbers the labels."""
+
+    arrays: dict[str, Any]  # x_train[_VIEW], x_test[_VIEW], y_train, y_test, names_train, names_test, classes
+    columns: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by an x's key, in that array's own order
     notes: list[str] = field(default_factory=list)
-    columns: tuple[tuple[str, ...], ...] = ()  # each table's features, or () for one with no header
+    source: str = ""  # a set's name or an absolute path; "" for a program's object
+    reading: dict[str, Any] | None = None  # plain values that a checkpoint stores, to read other data like this
+    scaled: bool = False  # whether --pixel-range is applied already, and the channels lie last
 
 
 def view_key(split: str, name: str, views: int) -> str:
     return f"x_{split}_{name}" if views > 1 else f"x_{split}"
-
-
-def listed(names: Any, most: int = 12) -> str:
-    """Names for a message."""
-    names = list(map(str, names))
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more or "(none)"

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from mdl_tools.errors import require
-from spectrum_core.data.request import listed, view_key
+from mdl_tools.errors import listed, require
+from spectrum_core.data.readers.request import view_key
 
 WANTED = "x_train, and optionally y_train, x_test and y_test; or x_train_NAME and x_test_NAME for each view"
 KEY = re.compile(r"x_(train|test|val)(_.+)?|y_(train|test|val)|classes", re.IGNORECASE)

@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mdl_tools.errors import require
-from spectrum_core.data.array_files import mapped
+from spectrum_core.data.readers.array_files import mapped
 
 if TYPE_CHECKING:  # pandas takes a while to import, so only a table does
-    from spectrum_core.data.tables import Table
+    from spectrum_core.data.readers.tables import Table
 
 MISSING = ("", "nan", "NaN")
 
 
 def read_label_table(path: Path) -> "Table":
     """One column of labels, which may follow one that names the rows."""
-    from spectrum_core.data.cells import read_cells
-    from spectrum_core.data.tables import LABEL_NAMES, Table
+    from spectrum_core.data.readers.cells import read_cells
+    from spectrum_core.data.readers.tables import LABEL_NAMES, Table
 
     if path.suffix.lower() == ".npy":
         array = np.atleast_1d(mapped(path).squeeze())

@@ -1,18 +1,21 @@
 """Which format a path is in, and the reader for each."""
 
+import os
 import shlex
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
-from mdl_tools.errors import InputError, require
-from spectrum_core.data import array_files
-from spectrum_core.data.folders import images_under, read_images
-from spectrum_core.data.images import is_image
-from spectrum_core.data.label_files import labels_in_order
-from spectrum_core.data.layouts import files_under, splits_among, subfolders, visible
-from spectrum_core.data.matlab import read_mat
-from spectrum_core.data.named import NAMES
-from spectrum_core.data.request import Found, Request, listed
+from mdl_tools.errors import InputError, listed, require
+from spectrum_core.data.readers import array_files
+from spectrum_core.data.readers.folders import images_under, read_images
+from spectrum_core.data.readers.images import is_image
+from spectrum_core.data.readers.label_files import labels_in_order
+from spectrum_core.data.readers.layouts import files_under, splits_among, subfolders, visible
+from spectrum_core.data.readers.matlab import read_mat
+from spectrum_core.data.readers.named import NAMES, downloaded_files, read_named
+from spectrum_core.data.readers.request import Expected, Found, Request
+from spectrum_core.options import DataOptions, ReadingOptions
 
 TABLE_SUFFIXES = (".csv", ".tsv")
 VIEW_SUFFIXES = (*TABLE_SUFFIXES, ".npy", ".txt")  # of files in a folder, which --sources and --label may leave out
@@ -22,6 +25,71 @@ FORMATS = (
 )
 # A file by which we know each of these, the folder that torchvision wants it in, and the set's name.
 PICKLED_SETS = (("data_batch_1", "cifar-10-batches-py", "cifar10"), ("meta", "cifar-100-python", "cifar100"))
+
+
+def read_path(
+    options: DataOptions,
+    expected: Expected | None = None,
+    *,
+    needs_labels: bool = True,
+    shape: tuple[int, ...] | None = None,
+) -> Found:
+    """A named set, a file or a folder. `shape` is a (C, H, W) to which a folder's images are brought."""
+    name, path = str(options.data), Path(options.data).expanduser()
+    if name in NAMES:
+        require(
+            not (options.label or options.sources), f"{name} has one view and its labels; give no --label or --sources"
+        )
+        return Found(read_named(name, options.data_root), source=name, scaled=True)
+    require(path.exists(), f"there is no data at {path}; --data takes {FORMATS}")
+    path = path.absolute()
+    form = format_of(path)
+    for_training = needs_labels or expected is None
+    request = Request(options, for_training, label_file(path, options.label), shapes=(shape,) if shape else ())
+    if expected:
+        request = _as_trained(request, expected, path, form)
+    reading = {"format": form, "label": _label_to_remember(request, path), "sources": request.options.sources}
+    return replace(READERS[form](path, request), source=str(path.resolve()), reading=reading)
+
+
+def _label_to_remember(request: Request, data: Path) -> str | None:
+    """A column's name, a file's path within a folder of data, or the absolute path of any other file."""
+    if request.label_file is None:
+        return request.label
+    file = request.label_file.absolute()
+    return file.relative_to(data).as_posix() if file.is_relative_to(data) else str(file.resolve())
+
+
+def _as_trained(request: Request, expected: Expected, path: Path, form: str) -> Request:
+    """For data in the format that the model was trained on, --label and --sources default to what they were then."""
+    request = replace(request, shapes=expected.shapes, classes=expected.classes, test_alone=True)
+    reading, options = expected.reading or {}, ReadingOptions.from_values(vars(request.options))
+    if reading.get("format") != form:
+        return request
+    request = replace(request, columns=expected.columns)
+    options = replace(options, sources=options.sources or reading["sources"])
+    label = reading["label"]
+    if options.label or label is None:
+        return replace(request, options=options)
+    file = label_file(path, label) if path.is_dir() else None
+    if Path(label).is_absolute():  # those labels belong to that data alone, which may have moved with them
+        is_own = path.resolve().name == Path(expected.source).name
+        file = (label_file(path, label) or label_file(path, Path(label).name)) if is_own else None
+    elif file and not file.is_relative_to(path):
+        file = None
+    return replace(request, options=replace(options, label=label), label_file=file, label_may_lack=True)
+
+
+def files_of(source: str | os.PathLike[str], data_root: str | None = None, label: str | None = None) -> Iterator[Path]:
+    """What `load_data` reads for a source, which no output may replace. A folder comes first, and then its files."""
+    if source in NAMES:
+        yield from downloaded_files(str(source), data_root)
+        return
+    yield (path := Path(source).expanduser())
+    if path.is_dir():
+        yield from files_in(path)
+    if label and (file := label_file(path, label) or label_file(path, Path(label).name)):  # it may have moved too
+        yield file
 
 
 def format_of(path: Path) -> str:
@@ -85,7 +153,7 @@ def label_file(data: Path, label: str | None) -> Path | None:
 
 
 def _table(path: Path, request: Request) -> Found:
-    from spectrum_core.data.table_sets import read_tables
+    from spectrum_core.data.readers.table_sets import read_tables
 
     _refuse_sources(path, request)
     return read_tables({"train": [path]}, request, {"train": request.label_file} if request.label_file else {})
@@ -93,7 +161,7 @@ def _table(path: Path, request: Request) -> Found:
 
 def _tables(folder: Path, request: Request) -> Found:
     """A table for each view, perhaps within train/ and test/; or train.csv and test.csv."""
-    from spectrum_core.data.table_sets import read_tables
+    from spectrum_core.data.readers.table_sets import read_tables
 
     labels = {"train": request.label_file} if request.label_file else {}
     homes = splits_among(subfolders(folder)) or {"train": folder}
