@@ -18,10 +18,10 @@ from torch import Tensor, nn
 import multiview
 import spectrum_vae
 from mdl_tools import dominant_ratio
+from mdl_tools.observer import Observer
 from multiview.task import ClassifierTask
 from spectrum_core.data import Dataset, Split
 from spectrum_core.devices import pick_device
-from spectrum_core.observer import Observer
 from spectrum_vae.neural.encoder import FEATURES, mlp_trunk
 from spectrum_vae.neural.fitting import TYPICAL
 from spectrum_vae.neural.training import NeuralTask

@@ -16,10 +16,10 @@ from mdl_tools.errors import InputError, require, require_positive
 from mdl_tools.grids import Grid
 from mdl_tools.intervals import Ends, as_tensor, require_inside
 from mdl_tools.levels import total_bits
+from mdl_tools.observer import Callback, Observer, Progress
 from mdl_tools.pattern_complexity import Complexity, examine
 from mdl_tools.patterns import Patterns
 from mdl_tools.precision import measuring
-from mdl_tools.progress import Advance, Progress, nth, reporter, stage
 from mdl_tools.sharing import SharedGrids, prove_on_hull
 
 SEPARATE_PATTERNS = 64  # more than these share one certificate, where the decoder allows it
@@ -102,13 +102,13 @@ def description_length(
     """
     require_positive(tolerance=tolerance)
     whole = _union_box(decoder, patterns, threshold, bound)
-    advance = reporter(progress)
-    proving = stage(advance, 0, 0.6 if search else 1)
+    observer = Callback(progress)
+    proving, searching = observer.parts(6, 4 if search else 0)
     found = _certify_shared(whole, patterns, tolerance, proving)
     if found is None:
         found = _certify_each(whole, patterns, tolerance, search, proving)
-    estimate = _search(whole, patterns, tolerance, found, stage(advance, 0.6, 1)) if search else None
-    advance(1)
+    estimate = _search(whole, patterns, tolerance, found, searching) if search else None
+    observer.advance(1, 1, {})
 
     lower = total_bits(found.lower) if search or found.shared else None
     if estimate is not None and lower is not None:
@@ -142,16 +142,16 @@ def certified_curve(
     for tolerance in tolerances:
         require_positive(tolerance=tolerance)
     whole = _union_box(decoder, patterns, threshold, bound)
-    advance = reporter(progress)
+    observer = Callback(progress)
     try:
-        if hull := _hull_proof(whole, patterns, advance):
+        if hull := _hull_proof(whole, patterns, observer):
             return _at_each(tolerances, lambda t: total_bits(SharedGrids.of(hull, patterns, t).bits))
-        by_pattern = [_at_each(tolerances, proof.bits) for _, proof in _proofs(whole, patterns, advance)]
+        by_pattern = [_at_each(tolerances, proof.bits) for _, proof in _proofs(whole, patterns, observer)]
         return [None if None in bits else total_bits(bits) for bits in zip(*by_pattern, strict=True)]
     except RefusalError:
         return [None] * len(tolerances)
     finally:
-        advance(1)
+        observer.advance(1, 1, {})
 
 
 def _at_each(tolerances: Sequence[float], bits_at: Callable[[float], float]) -> list[float | None]:
@@ -175,25 +175,26 @@ def _union_box(decoder: nn.Module, patterns: Patterns, threshold: Ends, bound: E
     return whole
 
 
-def _hull_proof(whole: Box, patterns: Patterns, advance: Advance) -> Proof | None:
+def _hull_proof(whole: Box, patterns: Patterns, observer: Observer) -> Proof | None:
     if len(patterns) <= SEPARATE_PATTERNS:
         return None
     try:
-        return prove_on_hull(whole, patterns, stage(advance, 0, 0.1))
+        on_hull, _ = observer.parts(1, 9)  # if it fails, each pattern is still to prove
+        return prove_on_hull(whole, patterns, on_hull)
     except (RefusalError, InputError):
         return None  # a decoder that reads the pattern has a certificate on each box, but none on all
 
 
-def _proofs(whole: Box, patterns: Patterns, advance: Advance) -> Iterator[tuple[int, Proof]]:
+def _proofs(whole: Box, patterns: Patterns, observer: Observer) -> Iterator[tuple[int, Proof]]:
     """Each row and its proof, one at a time, since G is large. The patterns share the effort of tuning equally."""
     effort = min(BOX_EFFORT, TOTAL_EFFORT / len(patterns))
-    for row in range(len(patterns)):
+    for row, part in enumerate(observer.parts(*[1] * len(patterns))):
         box = replace(whole, dims=patterns.dims(row))
-        yield row, prove(box, effort=effort, advance=nth(advance, row, len(patterns)))
+        yield row, prove(box, effort=effort, observer=part)
 
 
-def _certify_shared(whole: Box, patterns: Patterns, tolerance: float, advance: Advance) -> _Findings | None:
-    hull = _hull_proof(whole, patterns, advance)
+def _certify_shared(whole: Box, patterns: Patterns, tolerance: float, observer: Observer) -> _Findings | None:
+    hull = _hull_proof(whole, patterns, observer)
     if hull is None:
         return None
     try:
@@ -203,12 +204,12 @@ def _certify_shared(whole: Box, patterns: Patterns, tolerance: float, advance: A
     return _Findings(grids.lower_bits(hull, tolerance), grids.bits, grids.grid, shared=True)
 
 
-def _certify_each(whole: Box, patterns: Patterns, tolerance: float, search: bool, advance: Advance) -> _Findings:
+def _certify_each(whole: Box, patterns: Patterns, tolerance: float, search: bool, observer: Observer) -> _Findings:
     """A grid for each pattern, up to the first refusal. An affine one is searched here, while its G is at hand."""
     found = _Findings(torch.zeros(len(patterns), dtype=torch.float64))
     grids = []
     try:
-        for row, proof in _proofs(whole, patterns, advance):
+        for row, proof in _proofs(whole, patterns, observer):
             grids.append(proof.grid(tolerance))
             if search and proof.exact:
                 found.searched[row] = examine(proof.box, tolerance, grids[row], proof)
@@ -218,12 +219,13 @@ def _certify_each(whole: Box, patterns: Patterns, tolerance: float, search: bool
     return replace(found, certified=certified, grid=grids.__getitem__)
 
 
-def _search(whole: Box, patterns: Patterns, tolerance: float, found: _Findings, advance: Advance) -> float:
+def _search(whole: Box, patterns: Patterns, tolerance: float, found: _Findings, observer: Observer) -> float:
     """Search the patterns that matter, note the results in `found`, and give the estimate of log₂ Σ_m |P_m|_t."""
     # Without a certificate, a pattern's dimensions stand in for its bits.
     size = patterns.masks.sum(1).double() if found.certified is None else found.certified
     waiting = [row for row in size.argsort(descending=True, stable=True).tolist() if row not in found.searched]
     stands_for = _sample(waiting)
+    parts = observer.parts(*[1] * len(stands_for))
     for number, row in enumerate(stands_for):
         box = replace(whole, dims=patterns.dims(row))
         thorough = number < THOROUGH_PATTERNS and bool(size[row] >= size.max() - THOROUGH_BITS)
@@ -232,7 +234,7 @@ def _search(whole: Box, patterns: Patterns, tolerance: float, found: _Findings, 
         if found.shared:  # on its own box the decoder may be affine, which makes the search cheap
             with contextlib.suppress(RefusalError):
                 proof = prove(box, effort=0)
-        found.searched[row] = examine(box, tolerance, grid, proof, thorough, nth(advance, number, len(stands_for)))
+        found.searched[row] = examine(box, tolerance, grid, proof, thorough, parts[number])
     terms = []
     for row, result in found.searched.items():
         found.lower[row] = max(float(found.lower[row]), result.lower_bits)

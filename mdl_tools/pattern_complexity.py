@@ -19,8 +19,8 @@ from mdl_tools.certificates.proofs import MARGIN, Proof, prove
 from mdl_tools.errors import require_positive
 from mdl_tools.grids import Grid, grid_bits
 from mdl_tools.intervals import Ends
+from mdl_tools.observer import SILENT, Callback, Observer, Progress
 from mdl_tools.precision import measuring
-from mdl_tools.progress import Advance, Progress, reporter, silent, stage
 
 __all__ = ["MARGIN", "Complexity", "box_complexity", "budget_gram", "certify", "complexity", "examine"]
 
@@ -63,20 +63,20 @@ def complexity(
     """
     require_positive(tolerance=tolerance)
     box = Box.of(decoder, pattern, latent_dim, threshold, bound)
-    advance = reporter(progress)
-    found = box_complexity(box, tolerance, advance)
-    advance(1)
+    observer = Callback(progress)
+    found = box_complexity(box, tolerance, observer)
+    observer.advance(1, 1, {})
     return found
 
 
-def box_complexity(box: Box, tolerance: float, advance: Advance = silent) -> Complexity:
-    searching = stage(advance, 0.4, 1)
+def box_complexity(box: Box, tolerance: float, observer: Observer = SILENT) -> Complexity:
+    proving, searching = observer.parts(4, 6)
     try:
-        proof = prove(box, advance=stage(advance, 0, 0.4))
+        proof = prove(box, observer=proving)
         grid = proof.grid(tolerance)
     except RefusalError as error:
-        return replace(examine(box, tolerance, None, advance=searching), refusal=str(error))
-    return examine(box, tolerance, grid, proof, advance=searching)
+        return replace(examine(box, tolerance, None, observer=searching), refusal=str(error))
+    return examine(box, tolerance, grid, proof, observer=searching)
 
 
 def examine(
@@ -85,7 +85,7 @@ def examine(
     grid: Grid | None,
     proof: Proof | None = None,
     thorough: bool = True,
-    advance: Advance = silent,
+    observer: Observer = SILENT,
 ) -> Complexity:
     """Search the real decoder, for the estimate, the lower bound and the slack. A refuted grid is withdrawn.
 
@@ -105,13 +105,14 @@ def examine(
     if proof is not None and proof.exact:
         pairs, lower = robustness.search_affine(box, start, proof.grams[0]), proof.lower_bits(tolerance)
     elif thorough:
-        pairs = robustness.search(box, start, advance=stage(advance, 0, 0.5))
+        searching, widening, bounding = observer.parts(5, 3, 2)
+        pairs = robustness.search(box, start, observer=searching)
         if pairs.worst < math.inf:
-            widest = robustness.widest_unbroken(box, start, pairs, tolerance, stage(advance, 0.5, 0.8))
-            least = robustness.least_levels(box, tolerance, stage(advance, 0.8, 1), grid.levels if grid else ())
+            widest = robustness.widest_unbroken(box, start, pairs, tolerance, widening)
+            least = robustness.least_levels(box, tolerance, bounding, grid.levels if grid else ())
             lower = float(least.log2().sum())
     else:
-        pairs = robustness.search(box, start, robustness.FEWEST_STARTS, advance=advance)
+        pairs = robustness.search(box, start, robustness.FEWEST_STARTS, observer=observer)
     if widest is None:
         widest = start * robustness.proportional_scale(pairs.worst, tolerance)
     lower = lower or 0.0

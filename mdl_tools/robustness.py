@@ -12,8 +12,8 @@ from mdl_tools.boxes import Box
 from mdl_tools.errors import InputError, require
 from mdl_tools.intervals import Ends, as_tensor
 from mdl_tools.levels import MAX_LEVEL
+from mdl_tools.observer import SILENT, Observer
 from mdl_tools.precision import measuring
-from mdl_tools.progress import Advance, nth, silent
 
 FEWEST_STARTS, MOST_STARTS = 12, 128
 FINALISTS = 2  # pairs that reach the last round, at least
@@ -67,24 +67,21 @@ def search_deviation(box: Box, half_widths: Tensor, starts: int | None = None, s
 
 
 def search(
-    box: Box, half_widths: Tensor, starts: int | None = None, steps: int = STEPS, advance: Advance = silent
+    box: Box, half_widths: Tensor, starts: int | None = None, steps: int = STEPS, observer: Observer = SILENT
 ) -> Pairs:
     """Rounds of ascent from seeded random corners. Each goes on with the best pairs, in smaller steps."""
     starts = starts or max(min(START_DIMS // len(box.dims), box.batch_size, MOST_STARTS), FEWEST_STARTS)
     coordinates = _uniform(torch.Generator().manual_seed(0), 2, starts, len(box.dims))
     coordinates[1] = coordinates[1].sign()
     # Some pairs skip the blurred rounds, which would average a narrow peak away.
-    unblurred, rounds = coordinates[:, : starts // 4], len(BLURRED_ROUNDS) + 2
-    for number, (blur, rate) in enumerate(BLURRED_ROUNDS):
+    unblurred = coordinates[:, : starts // 4]
+    *on_blurred, on_sharp, on_finalists = observer.parts(*[1] * (len(BLURRED_ROUNDS) + 2))
+    for (blur, rate), part in zip(BLURRED_ROUNDS, on_blurred, strict=True):
         blurred = half_widths.maximum((blur * half_widths).minimum(box.width / 2))
-        pairs = _ascend(box, blurred, coordinates, (steps + 1) // 2, rate, nth(advance, number, rounds))
+        pairs = _ascend(box, blurred, coordinates, (steps + 1) // 2, rate, part)
         coordinates = pairs.best(max(len(pairs.deviations) // 2, FINALISTS))
-    pairs = _ascend(
-        box, half_widths, torch.cat([coordinates, unblurred], 1), steps, 0.25, nth(advance, rounds - 2, rounds)
-    )
-    return _ascend(
-        box, half_widths, pairs.best(max(starts // 8, FINALISTS)), steps, 0.06, nth(advance, rounds - 1, rounds)
-    )
+    pairs = _ascend(box, half_widths, torch.cat([coordinates, unblurred], 1), steps, 0.25, on_sharp)
+    return _ascend(box, half_widths, pairs.best(max(starts // 8, FINALISTS)), steps, 0.06, on_finalists)
 
 
 def search_affine(box: Box, half_widths: Tensor, gram: Tensor) -> Pairs:
@@ -101,7 +98,7 @@ def search_affine(box: Box, half_widths: Tensor, gram: Tensor) -> Pairs:
     return Pairs(torch.stack([places, corners]), _deviations(box, places, corners * reach))
 
 
-def _ascend(box: Box, half_widths: Tensor, coordinates: Tensor, steps: int, rate: float, advance: Advance) -> Pairs:
+def _ascend(box: Box, half_widths: Tensor, coordinates: Tensor, steps: int, rate: float, observer: Observer) -> Pairs:
     """Projected ascent along the gradient's sign. Each pair's best position is kept."""
     reach, seeded = half_widths.minimum(box.width), torch.Generator().manual_seed(1)
     best = Pairs(coordinates, coordinates.new_full(coordinates.shape[1:2], -1.0))
@@ -122,7 +119,7 @@ def _ascend(box: Box, half_widths: Tensor, coordinates: Tensor, steps: int, rate
         else:  # try a random move from each pair's best position, in about two coordinates of each half
             moves = _uniform(seeded, *coordinates.shape)
             coordinates = (best.coordinates + 2 * rates * moves.sign() * (moves.abs() * len(reach) < 2)).clamp(-1, 1)
-        advance((step + 1) / steps)
+        observer.advance(step + 1, steps, {})
     return best
 
 
@@ -160,10 +157,12 @@ def proportional_scale(found: float, tolerance: float) -> float:
     return (1 - CLOSE / 5) * tolerance / max(found, 1e-300)
 
 
-def widest_unbroken(box: Box, half_widths: Tensor, pairs: Pairs, tolerance: float, advance: Advance = silent) -> Tensor:
+def widest_unbroken(
+    box: Box, half_widths: Tensor, pairs: Pairs, tolerance: float, observer: Observer = SILENT
+) -> Tensor:
     """Scale half-widths, at which a search found `pairs`, until a search from those just breaks the tolerance."""
     passing, failing, scale, rounds = 0.0, math.inf, 1.0, 12
-    for number in range(rounds):
+    for part in observer.parts(*[1] * rounds):
         if pairs.worst <= tolerance:
             passing = scale
             if pairs.worst > (1 - CLOSE) * tolerance or (scale * half_widths > box.width / 2).all():
@@ -174,7 +173,7 @@ def widest_unbroken(box: Box, half_widths: Tensor, pairs: Pairs, tolerance: floa
             break
         guess = scale * min(proportional_scale(pairs.worst, tolerance), 1e3)
         scale = guess if passing < guess < failing else (passing + failing) / 2
-        pairs = _ascend(box, half_widths * scale, pairs.coordinates, STEPS, 0.2, nth(advance, number, rounds))
+        pairs = _ascend(box, half_widths * scale, pairs.coordinates, STEPS, 0.2, part)
     return half_widths * (passing or scale)
 
 
@@ -185,7 +184,7 @@ def jacobian_half_widths(box: Box, tolerance: float) -> Tensor:
     return (tolerance / len(step) ** 0.5 / slopes).minimum(box.width)
 
 
-def least_levels(box: Box, tolerance: float, advance: Advance = silent, certified: Sequence[int] = ()) -> Tensor:
+def least_levels(box: Box, tolerance: float, observer: Observer = SILENT, certified: Sequence[int] = ()) -> Tensor:
     """For each k, a level count that every qualified grid reaches.
 
     If a step of (b - a) / 2Q in k alone breaks the tolerance, then α_k is less than that, and Q_k > Q.
@@ -209,5 +208,5 @@ def least_levels(box: Box, tolerance: float, advance: Advance = silent, certifie
             unbroken[rows] = unbroken[rows].where(excess > 1, trial[rows])
             # The next trial is the last Q that would break it, if the deviation were proportional to the step.
             trial[rows] = (trial[rows] * excess).floor().clamp(refuted[rows] + 1, unbroken[rows] - 1)
-        advance((number + 1) / places)
+        observer.advance(number + 1, places, {})
     return refuted + 1

@@ -13,11 +13,11 @@ from mdl_tools import levels
 from mdl_tools.boxes import Box
 from mdl_tools.certificates.proofs import BOX_EFFORT, Proof, prove
 from mdl_tools.grids import Grid
+from mdl_tools.observer import Observer
 from mdl_tools.patterns import BATCH, Patterns
-from mdl_tools.progress import Advance
 
 
-def prove_on_hull(whole: Box, patterns: Patterns, advance: Advance) -> Proof:
+def prove_on_hull(whole: Box, patterns: Patterns, observer: Observer) -> Proof:
     """The hull reaches down to 0 in each dimension that some pattern lacks.
 
     A decoder that is affine on the largest box bends only between the boxes, and is not tuned.
@@ -25,7 +25,7 @@ def prove_on_hull(whole: Box, patterns: Patterns, advance: Advance) -> Proof:
     largest = replace(whole, dims=patterns.dims(int(patterns.masks.sum(1).argmax())))
     effort = 0 if prove(largest, effort=0).exact else BOX_EFFORT
     always_spiking = patterns.masks[:, list(whole.dims)].all(0)
-    return prove(whole, whole.low * always_spiking, effort, advance)
+    return prove(whole, whole.low * always_spiking, effort, observer)
 
 
 @dataclass(frozen=True)

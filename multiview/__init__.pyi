@@ -2,8 +2,7 @@ from .classifier import Classifier, load
 from .config import MultiviewConfig
 from .measurement import measure
 from .priors import GPMPrior
-from .progress import Observer
-from .training import train
+from .training import Observer, train
 from .views import draw_views
 
 __all__ = ["Classifier", "GPMPrior", "MultiviewConfig", "Observer", "draw_views", "load", "measure", "train"]

@@ -13,11 +13,11 @@ from torch import Tensor
 
 from mdl_tools.errors import require
 from mdl_tools.generalization import GapBounds, gap_bounds, is_vacuous
+from mdl_tools.observer import Observer
 from mdl_tools.patterns import count_patterns, entropy_given_class_bits
 from multiview.absence import present_at
 from multiview.classifier import ENCODING_BATCH, Classifier
 from multiview.mdl import MDL, fit_mdl, shuffled_within_class
-from spectrum_core.observer import Observer
 from spectrum_core.seeding import stream
 
 MOST_SAMPLES = 10_000  # in each subsample

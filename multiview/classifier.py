@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from mdl_tools.errors import InputError, require
+from mdl_tools.observer import Observer
 from multiview.absence import head_input, present_at, rows_with_view, silenced
 from multiview.config import MultiviewConfig
 from multiview.draws import noises_by_run, whole_noises
@@ -21,7 +22,6 @@ from spectrum_core.checkpoint import Checkpoint, load_checkpoint
 from spectrum_core.data import Split, ViewReader
 from spectrum_core.data.lazy import part_of
 from spectrum_core.devices import full_precision
-from spectrum_core.observer import Observer
 from spectrum_core.seeding import stream
 from spectrum_vae.spiking import spike
 

@@ -16,10 +16,10 @@ import torch
 from torch import Tensor
 
 from mdl_tools.divergence import log_atoms, spiked_moments
+from mdl_tools.observer import Observer
 from multiview.absence import present_at, silenced
 from multiview.priors.couplings import Coupling, DenseWeights, LowRankWeights
 from multiview.priors.gaussians import NEGLIGIBLE_WEIGHT, Gaussians, chooser, harmless
-from spectrum_core.observer import Observer
 from spectrum_core.seeding import stream
 
 # More of any of these can tighten the bound, and none bears on whether it holds.

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from mdl_tools.errors import require, require_positive, require_probability
+from mdl_tools.observer import SILENT, Observer
 from mdl_tools.patterns import Patterns, PatternSummary, count_patterns, summarize_patterns
 from multiview import limits
 from multiview.attention import Attended, Attention, attend
@@ -17,13 +18,11 @@ from multiview.config import MultiviewConfig
 from multiview.given import Encoders
 from multiview.label_noise import label_noise_notes, with_label_noise
 from multiview.mdl import MDL
-from multiview.progress import parts
 from multiview.rivals import weight_norm
 from multiview.views import views_of
 from spectrum_core.checkpoint import Checkpoint, load_checkpoint
 from spectrum_core.data import Data, Split, as_float, reload_data
 from spectrum_core.devices import full_precision, pick_device
-from spectrum_core.observer import Observer
 from spectrum_core.pages import HasPage
 
 EXAMPLES = 8  # samples whose views the page shows
@@ -118,7 +117,7 @@ class EncodedRun:
         self.checkpoint, place = load_checkpoint(path, "classifier"), pick_device(device)
         self.model = model = Classifier.from_checkpoint(self.checkpoint, encoders).to(place)
         self.dataset = dataset = reload_data(self.checkpoint, data)
-        config, (on_train, on_test) = model.config, parts(observer, 2)
+        config, (on_train, on_test) = model.config, (observer or SILENT).parts(1, 1)
         values = (len(dataset.train) + len(dataset.held_out)) * len(model.shapes) * config.latent_dim
         limits.require_values(values, "the latents (N·K·d)", "measure a part of the data", limits.MAX_LATENT_VALUES)
         model_labels = _labels_of(dataset.classes, model).to(place)
@@ -180,7 +179,7 @@ def measure(
     """
     require_probability(p0)
     require_prior_fits(load_checkpoint(path, "classifier"), components)
-    encoding, counting, fitting, bounding = parts(observer, 4)
+    encoding, counting, fitting, bounding = (observer or SILENT).parts(1, 1, 1, 1)
     run = EncodedRun(path, data, device, encoding, encoders)
     model, config, labels = run.model, run.model.config, run.train.labels.cpu()
 

@@ -3,14 +3,13 @@
 import torch
 from torch import Tensor
 
+from mdl_tools.observer import Observer
 from mdl_tools.patterns import count_patterns
 from multiview.absence import present_at
 from multiview.classifier import ENCODING_BATCH, Classifier
-from multiview.progress import parts
 from multiview.views import drawn_views
 from spectrum_core.data import Split
 from spectrum_core.data.selection import Selection
-from spectrum_core.observer import Observer
 from spectrum_vae.spiking import spike
 
 
@@ -19,7 +18,7 @@ def encode_samples(model: Classifier, selection: Selection, observer: Observer) 
 
     `pattern` is the joint one, and needs the training split.
     """
-    on_samples, on_training = parts(observer, 2)
+    on_samples, on_training = observer.parts(1, 1)
     spectra = _spectra(model, selection.samples, selection.is_training_split, on_samples)
     columns = {"spectra": spectra}
     if selection.training is not None:

@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 from mdl_tools.errors import require
+from mdl_tools.observer import Observer
 from multiview.classifier import Classifier
 from multiview.config import ENCODERS, MultiviewConfig
 from multiview.given import Encoders
@@ -18,7 +19,7 @@ from multiview.task import ClassifierTask
 from spectrum_core.data import Data, Dataset, load_data
 from spectrum_core.devices import pick_device
 from spectrum_core.options import OWN, is_factory
-from spectrum_core.run_loop import Observer, Store, run, training_data
+from spectrum_core.run_loop import Store, run, training_data
 
 TIMED_STEPS = 8  # their median is past the first, slow ones
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from rich import progress
 from rich.console import Console
 
-from spectrum_core.observer import Observer
+from mdl_tools.observer import Observer
 
 QUIET_SECONDS = 3  # a log hears nothing of quicker work, but for its last figures
 LOG_SECONDS = 10  # between later lines

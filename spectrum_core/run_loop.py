@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 
 from mdl_tools.errors import InputError
+from mdl_tools.observer import Observer
 from spectrum_core.checkpoint import Checkpoint
 from spectrum_core.curves import tensorboard_curves
 from spectrum_core.data import Data, Dataset, as_dataset, load_data
-from spectrum_core.observer import Observer
 from spectrum_core.options import DataOptions, RunConfig, defaults_of
 from spectrum_core.store import Store
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from mdl_tools.errors import require
+from mdl_tools.observer import Observer
 from spectrum_core.checkpoint import FILE_NAME, Checkpoint, load_checkpoint, plain, save_checkpoint
 from spectrum_core.data.readers import files_of
 from spectrum_core.files import claimed, require_apart
-from spectrum_core.observer import Observer
 from spectrum_core.options import RunConfig, defaults_of, flag, settings_of, without_code
 
 Config = TypeVar("Config", bound=RunConfig)

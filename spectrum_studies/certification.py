@@ -9,12 +9,11 @@ from torch import Tensor
 from mdl_tools.cells import NO_CELL, TableCertificate, certify_table
 from mdl_tools.error_bounds import certify_predictions, require_delta
 from mdl_tools.errors import InputError
-from multiview.progress import parts
+from mdl_tools.observer import SILENT, Observer
 from spectrum_core.checkpoint import Checkpoint, load_checkpoint
 from spectrum_core.data import Split
 from spectrum_core.data.selection import Selection, SplitName
 from spectrum_core.factories import ModuleSource
-from spectrum_core.observer import Observer
 from spectrum_core.options import OWN
 from spectrum_core.pages import HasPage
 from spectrum_studies.kinds import Request, kind_of
@@ -96,7 +95,7 @@ def certify(
         raise InputError(f"{path} holds a {checkpoint.kind}, which `certify` does not take")
     given, training = (None if source is None else as_data(source) for source in (data, training_data))
     unseen = unseen_samples(checkpoint, given, split, training)
-    on_training, on_samples, on_head = map(_ProgressOnly, parts(observer, 3))
+    on_training, on_samples, on_head = map(_ProgressOnly, (observer or SILENT).parts(1, 1, 1))
 
     def spiking(samples: Split, is_training_split: bool, progress: Observer) -> Tensor:
         selection = Selection(samples, is_training_split, None, ())

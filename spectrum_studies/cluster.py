@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from mdl_tools.errors import InputError, require, require_positive
+from mdl_tools.observer import Observer
 from spectrum_core.data import load_data
 from spectrum_core.failures import first_line, warn_of_fallback
 from spectrum_core.files import claimed, replacing
-from spectrum_core.observer import Observer
 from spectrum_core.options import RunConfig
 from spectrum_studies.cluster_job import Job
 from spectrum_studies.workers import SweepResult, unfinished

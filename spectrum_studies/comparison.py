@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from mdl_tools.errors import InputError, require
+from mdl_tools.observer import Observer
 from spectrum_core.checkpoint import FILE_NAME, load_checkpoint
 from spectrum_core.factories import ModuleSource
-from spectrum_core.observer import Observer
 from spectrum_core.pages import HasPage
 from spectrum_studies import record_files, tables
 from spectrum_studies.causal_verdicts import causal_verdict, factors_that_cancel, no_intervention

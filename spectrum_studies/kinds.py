@@ -13,7 +13,7 @@ import multiview
 import spectrum_vae
 from mdl_tools.criteria import Criteria
 from mdl_tools.errors import require_choice
-from spectrum_core.observer import Observer
+from mdl_tools.observer import Observer
 from spectrum_core.options import NETWORKS, OWN, RunConfig
 
 if TYPE_CHECKING:

@@ -9,11 +9,11 @@ import numpy as np
 from torch import Tensor
 
 from mdl_tools.errors import InputError
+from mdl_tools.observer import Observer
 from spectrum_core.checkpoint import load_checkpoint
 from spectrum_core.data import Data
 from spectrum_core.data.selection import Selection, SplitName, select
 from spectrum_core.factories import ModuleSource
-from spectrum_core.observer import Observer
 from spectrum_core.options import DataOptions
 from spectrum_studies.kinds import Request, kind_of
 

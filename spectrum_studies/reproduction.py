@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any, cast
 
 from mdl_tools.errors import InputError, require
+from mdl_tools.observer import Observer
 from multiview.config import DEFAULT_BETAS, MultiviewConfig
 from multiview.measurement import measure_accuracy
 from multiview.training import estimate_seconds
 from spectrum_core.checkpoint import load_checkpoint
-from spectrum_core.observer import Observer
 from spectrum_core.options import circumstances
 from spectrum_core.pages import HasPage
 from spectrum_studies.grids import Study, plan

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mdl_tools.errors import require
-from spectrum_core.observer import Observer
+from mdl_tools.observer import Observer
 from spectrum_studies import cluster, grids, workers
 from spectrum_studies.workers import SweepResult
 

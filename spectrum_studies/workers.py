@@ -15,9 +15,9 @@ from typing import Any
 import torch
 
 from mdl_tools.errors import InputError, require_positive
+from mdl_tools.observer import Observer
 from spectrum_core.devices import fault_of, pick_device
 from spectrum_core.failures import fallbacks_told, warn_of_fallback
-from spectrum_core.observer import Observer
 from spectrum_core.options import RunConfig
 from spectrum_core.run_loop import finished_before, read_for_any_run
 from spectrum_core.store import Store

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from mdl_tools.description import Description, certified_curve
+from mdl_tools.observer import Observer, as_progress
 from mdl_tools.patterns import Patterns
 from spectrum_core.data import Dataset, as_float
 from spectrum_vae.autoencoder import Autoencoder, on_remainder
 from spectrum_vae.portraits import Portrait, mean_samples, portray
-from spectrum_vae.progress import Progress
 from spectrum_vae.reconstruction import decode
 
 CURVE_FACTORS = (0.5, 0.75, 0.9, 1.0, 1.1, 1.25, 1.5, 2.0, 3.0)  # of ε; close near 1, where the held-out share moves
@@ -57,7 +57,7 @@ def gather(
     description: Description,
     epsilon: float,
     history: Sequence[dict[str, float]],
-    progress: Progress,
+    observer: Observer,
 ) -> Evidence:
     def shown(spectra: Tensor) -> Tensor:
         return decode(model.decoder, spectra).cpu().float().unflatten(1, train.samples.shape[1:])
@@ -79,7 +79,7 @@ def gather(
         originals=as_float(train.samples[rows]),
         reconstructed=shown(train.spectra[rows]),
         quantized=quantized,
-        bits_by_epsilon=_bits_by_epsilon(model, patterns, description, epsilon, progress),
+        bits_by_epsilon=_bits_by_epsilon(model, patterns, description, epsilon, observer),
         held_out_errors=held_out.errors,
         means=means,
         remainder=tuple(remainder.tolist()),
@@ -103,10 +103,10 @@ def _by_class(patterns: Patterns, dataset: Dataset, count: int) -> Tensor | None
 
 
 def _bits_by_epsilon(
-    model: Autoencoder, patterns: Patterns, description: Description, epsilon: float, progress: Progress
+    model: Autoencoder, patterns: Patterns, description: Description, epsilon: float, observer: Observer
 ) -> dict[float, float | None]:
     if description.grid is None:
-        progress(1, 1)
+        observer.advance(1, 1, {})
         return {factor * epsilon: None for factor in CURVE_FACTORS}
     others = [factor * epsilon for factor in CURVE_FACTORS if factor != 1]
     curve = certified_curve(
@@ -115,6 +115,6 @@ def _bits_by_epsilon(
         threshold=model.threshold,
         bound=model.bound,
         tolerances=[other / 2 for other in others],
-        progress=progress,
+        progress=as_progress(observer),
     )
     return dict(sorted([(epsilon, description.bits.certified), *zip(others, curve, strict=True)]))

@@ -5,12 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from mdl_tools.errors import require
+from mdl_tools.observer import Observer
 from spectrum_core.checkpoint import Checkpoint, load_checkpoint
 from spectrum_core.data import Data, Dataset
 from spectrum_core.devices import full_precision, pick_device
 from spectrum_core.factories import ModuleSource
 from spectrum_core.options import NETWORKS, OWN, is_factory
-from spectrum_core.run_loop import Observer, Store, Task, run
+from spectrum_core.run_loop import Store, Task, run
 from spectrum_vae.box.model import SpectrumVAE
 from spectrum_vae.box.training import VAETask
 from spectrum_vae.neural.model import NeuralVAE

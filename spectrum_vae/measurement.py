@@ -15,20 +15,19 @@ from mdl_tools.compatibility import check_compatibility, share_interval
 from mdl_tools.criteria import Criteria
 from mdl_tools.description import Bits, Description
 from mdl_tools.errors import require
+from mdl_tools.observer import SILENT, Observer
 from mdl_tools.patterns import Patterns, PatternSummary, count_patterns, summarize_patterns
 from spectrum_core.checkpoint import load_checkpoint
 from spectrum_core.data import Data, Split, as_dataset, reload_data
 from spectrum_core.devices import pick_device
 from spectrum_core.factories import ModuleSource
 from spectrum_core.files import replacing
-from spectrum_core.observer import Observer
 from spectrum_core.pages import HasPage
 from spectrum_core.strict_json import to_json
 from spectrum_vae import families
 from spectrum_vae.autoencoder import Autoencoder, epsilon_for, evaluating, in_float64, on_remainder, require_autoencoder
 from spectrum_vae.evidence import CURVE_FACTORS, EXAMPLES, Encoded, Evidence, gather
 from spectrum_vae.passes import in_batches, joined
-from spectrum_vae.progress import Progress, stages
 from spectrum_vae.reconstruction import BATCH, decoding_errors, describe, errors_by_batch, reconstruct
 from spectrum_vae.remedies import remedies
 from spectrum_vae.tolerance import RESOLUTION, largest_rounding, rounding_notes, triviality_notes
@@ -173,7 +172,7 @@ def measure_autoencoder(
     require_autoencoder(model)
     epsilon, criteria = epsilon_for(model, epsilon), criteria or Criteria()
     dataset = as_dataset(data, needs_labels=False).with_test_split()
-    on_train, on_test, on_bits, on_page = stages(observer, 4, 1, 4, 3 if evidence else 0)
+    on_train, on_test, on_bits, on_page = (observer or SILENT).parts(4, 1, 4, 3 if evidence else 0)
     with evaluating(model):
         decoder = faithful_decoder(model, dataset.train.samples, epsilon)
         train = encoded(model, decoder, dataset.train, on_train)
@@ -181,7 +180,7 @@ def measure_autoencoder(
     patterns = count_patterns(train.spectra)
     summary = summarize_patterns(patterns, dataset.train.labels, criteria.p0)
     verdict = check_compatibility(train.errors, summary.dominant_ratio, epsilon, criteria)
-    description = describe(model, patterns, epsilon, progress=on_bits)
+    description = describe(model, patterns, epsilon, observer=on_bits)
     in_remainder = on_remainder(model, patterns.masks)
     test_in_remainder = joined((on_remainder(model, z) for z in test.spectra.split(BATCH)), len(test.spectra))
     with evaluating(model):
@@ -228,9 +227,9 @@ def _against_given(errors: Tensor, split: Split) -> Tensor:
     return errors.double() if split.rounding is None else errors + split.rounding
 
 
-def encoded(model: Autoencoder, decoder: nn.Module, split: Split, progress: Progress) -> Encoded:
+def encoded(model: Autoencoder, decoder: nn.Module, split: Split, observer: Observer) -> Encoded:
     samples = split.samples
-    spectra, errors = reconstruct(model, samples, decoder, progress)
+    spectra, errors = reconstruct(model, samples, decoder, observer)
     require(not errors.isnan().any(), f"the model gives NaN for sample {int(errors.isnan().int().argmax())}")
     return Encoded(samples, spectra, _against_given(errors, split))
 

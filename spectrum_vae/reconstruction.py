@@ -8,12 +8,12 @@ from torch import Tensor, nn
 
 from mdl_tools.description import Description, description_length
 from mdl_tools.errors import require
+from mdl_tools.observer import SILENT, Observer, as_progress
 from mdl_tools.patterns import Patterns
 from mdl_tools.precision import Widening
 from spectrum_core.data import as_float
 from spectrum_vae.autoencoder import Autoencoder, placement
 from spectrum_vae.passes import in_batches, joined, table_beside
-from spectrum_vae.progress import Progress, silent
 
 BATCH = 1024
 
@@ -57,7 +57,7 @@ def decoding_errors(model: Autoencoder, spectra: Tensor, samples: Tensor) -> Ten
 
 @torch.no_grad()
 def reconstruct(
-    model: Autoencoder, samples: Tensor, decoder: nn.Module | None = None, progress: Progress = silent
+    model: Autoencoder, samples: Tensor, decoder: nn.Module | None = None, observer: Observer = SILENT
 ) -> tuple[Tensor, Tensor]:
     """The spectra [N, d] and the L2 errors [N], on the CPU. `decoder` may be a more precise copy of the model's."""
     device, dtype = placement(model.decoder)
@@ -73,12 +73,12 @@ def reconstruct(
         if not start:  # the spectra can be the largest thing in memory, so they are never joined from parts
             spectra, errors = table_beside(samples, z.shape[1], z.dtype), found.new_empty(len(samples))
         spectra[start : start + BATCH], errors[start : start + BATCH] = z, found
-        progress(start + len(batch), len(samples))
+        observer.advance(start + len(batch), len(samples), {})
     return spectra, errors
 
 
 def describe(
-    model: Autoencoder, patterns: Patterns, epsilon: float, search: bool = True, progress: Progress = silent
+    model: Autoencoder, patterns: Patterns, epsilon: float, search: bool = True, observer: Observer = SILENT
 ) -> Description:
     """The description length at a total error ε: each box is quantized to a tolerance of ε/2."""
     return description_length(
@@ -88,5 +88,5 @@ def describe(
         bound=model.bound,
         tolerance=epsilon / 2,
         search=search,
-        progress=progress,
+        progress=as_progress(observer),
     )

@@ -1,7 +1,7 @@
 """The names of spectrum_core that this package exports. Lazy exports must come from inside a package."""
 
+from mdl_tools.observer import Observer
 from spectrum_core import data
-from spectrum_core.observer import Observer
 from spectrum_core.options import DataOptions
 
 __all__ = ["DataOptions", "Observer", "load_data"]

@@ -5,8 +5,8 @@ import math
 from torch import Tensor
 
 from mdl_tools.errors import require
+from mdl_tools.observer import Observer
 from spectrum_core.data import Split
-from spectrum_core.observer import Observer
 from spectrum_vae.subspace import Spread, farthest_from_mean, spread_of
 
 DEFAULT_SHARE = 0.75  # of the samples' RMS distance from their mean: ε is then well under what the mean alone gives

@@ -7,9 +7,9 @@ import torch
 
 import multiview
 import spectrum_vae
+from mdl_tools.observer import Observer
 from multiview.task import ClassifierTask
 from spectrum_core.checkpoint import load_checkpoint
-from spectrum_core.observer import Observer
 from spectrum_vae.families import TASKS
 
 pytestmark = [

@@ -19,7 +19,7 @@ import torch
 from torch import Tensor
 
 from mdl_tools.certificates.network import Network
-from mdl_tools.progress import Advance, silent
+from mdl_tools.observer import SILENT, Observer
 
 CLEARANCE = 1e-8  # Λ must exceed K_ee by this share of itself, which is far more than rounding
 GAP = 0.002  # the tuning stops within about this share of the least squared deviation
@@ -82,7 +82,7 @@ def _is_output(output_gram: Tensor, variables: slice) -> bool:
     return bool(output_gram.count_nonzero() == output_gram.diagonal()[variables].count_nonzero())
 
 
-def tune(sectors: Sectors, most_steps: int = MAX_STEPS, advance: Advance = silent) -> Tensor | None:
+def tune(sectors: Sectors, most_steps: int = MAX_STEPS, observer: Observer = SILENT) -> Tensor | None:
     """G for tuned multipliers, or None where float64 cannot find any.
 
     A diagonal D ⪰ G exists exactly when N = diag(D, Λ) - K ⪰ 0. So we solve the semidefinite program
@@ -105,7 +105,7 @@ def tune(sectors: Sectors, most_steps: int = MAX_STEPS, advance: Advance = silen
             best = min(best, diagonal, key=lambda d: float(_floored(d[:n]).log().sum()))
             if (sectors.slack(diagonal) * dual).sum() < GAP:
                 break
-            advance((step + 1) / steps)
+            observer.advance(step + 1, steps, {})
     return None if best is None else sectors.gram(best[n:])
 
 

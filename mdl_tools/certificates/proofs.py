@@ -14,7 +14,7 @@ from mdl_tools.certificates.enclosure import RefusalError
 from mdl_tools.certificates.network import as_network
 from mdl_tools.certificates.tracing import Trace, trace
 from mdl_tools.grids import Grid
-from mdl_tools.progress import Advance, silent, stage
+from mdl_tools.observer import SILENT, Observer
 
 MARGIN = 1e-6  # outward, on the deviation: covers float64 rounding, and the half-widths' hair
 # A decoder's own cast to float32 is charged at this many times the effect that it was seen to have,
@@ -81,21 +81,22 @@ class Proof:
         return float(levels.lower_bits(self.column_weights(tolerance))) if self.box.dims else 0.0
 
 
-def prove(box: Box, low: Tensor | None = None, effort: float = BOX_EFFORT, advance: Advance = silent) -> Proof:
+def prove(box: Box, low: Tensor | None = None, effort: float = BOX_EFFORT, observer: Observer = SILENT) -> Proof:
     """The enclosure's G and, where that can help within `effort`, a tuned one. `low` lowers the box's floor."""
     if not box.dims:
         return Proof(box, (), exact=True)
-    traced = trace(box, low, stage(advance, 0, 0.3))
+    tracing, tuning = observer.parts(3, 7)
+    traced = trace(box, low, tracing)
     proof = Proof(box, (traced.output.gram(),), traced.output.exact, traced.rounding)
-    tuned = None if proof.exact else _tuned_gram(traced, effort, stage(advance, 0.3, 1))
+    tuned = None if proof.exact else _tuned_gram(traced, effort, tuning)
     return proof if tuned is None else replace(proof, grams=(*proof.grams, tuned))
 
 
-def _tuned_gram(traced: Trace, effort: float, advance: Advance) -> Tensor | None:
+def _tuned_gram(traced: Trace, effort: float, observer: Observer) -> Tensor | None:
     cube = effort / SETUP_STEPS - STEP_OVERHEAD
     network = as_network(traced, most_variables=int(cube ** (1 / 3))) if cube > 0 else None
     if network is None:
         return None
     sectors = multipliers.Sectors.of(network)
     steps = int(effort / (len(sectors.inputs) ** 3 + STEP_OVERHEAD)) - SETUP_STEPS
-    return multipliers.tune(sectors, steps, advance)
+    return multipliers.tune(sectors, steps, observer)

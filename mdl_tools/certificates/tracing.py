@@ -16,8 +16,8 @@ from mdl_tools.certificates.program import Program, Step
 from mdl_tools.certificates.recording import Recorder
 from mdl_tools.certificates.registry import MaxMin, register_rule
 from mdl_tools.certificates.rules import RULES
+from mdl_tools.observer import SILENT, Observer
 from mdl_tools.precision import measuring
-from mdl_tools.progress import Advance, silent
 
 __all__ = ["MaxMin", "Trace", "apply_rule", "enclose", "register_rule", "trace"]
 
@@ -34,7 +34,7 @@ class Trace:
     rounding: float  # how far casts to float32 were seen to move the output
 
 
-def trace(box: Box, low: Tensor | None = None, advance: Advance = silent) -> Trace:
+def trace(box: Box, low: Tensor | None = None, observer: Observer = SILENT) -> Trace:
     """Record the decoder on a batch, and then on one spectrum. `low` [|P|] lowers the box's floor from a."""
     floor = box.low if low is None else low.double()
     points, spectrum = checks.probe_points(box, floor), _spectrum(box, floor)
@@ -43,7 +43,7 @@ def trace(box: Box, low: Tensor | None = None, advance: Advance = silent) -> Tra
         batch_program, batch_output = first.record(box, batch)
         checks.require_separate_rows(batch_program, batch)
         program, _ = Recorder(earlier=first).record(box, points[:1])
-    output = _carry(spectrum, program, advance)
+    output = _carry(spectrum, program, observer)
     with _refusing_failures(box, batch):
         checks.require_same_constants(batch_program, program)
         checks.require_agreement(box, program, points, batch_output.reshape(FIRST_BATCH, -1))
@@ -69,12 +69,12 @@ def _spectrum(box: Box, floor: Tensor) -> Enclosure:
     return Enclosure((lowest + highest) / 2, lowest, highest, axes, (box.high - floor) / 2)
 
 
-def _carry(spectrum: Enclosure, program: Program, advance: Advance) -> Enclosure:
+def _carry(spectrum: Enclosure, program: Program, observer: Observer) -> Enclosure:
     """The enclosure of the output. It also proves that each test, such as z > 0, has one answer on the box."""
     done = itertools.count()
 
     def evaluate(step: Step, args: Sequence[Any], kwargs: dict[str, Any]) -> Enclosure | None:
-        advance(next(done) / len(program.steps))
+        observer.advance(next(done), len(program.steps), {})
         return apply_rule(step, args, kwargs)
 
     output = program.run(spectrum, evaluate)

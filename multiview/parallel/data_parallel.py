@@ -7,13 +7,14 @@ import torch
 from torch import Tensor, distributed
 
 from mdl_tools.errors import require
+from mdl_tools.observer import Observer
 from multiview.config import MultiviewConfig
 from multiview.given import Encoders
 from multiview.parallel.group import process_group, summing_group, talking
 from multiview.task import Alone, ClassifierTask
 from spectrum_core.checkpoint import Checkpoint
 from spectrum_core.data import Data
-from spectrum_core.run_loop import Observer, Store, run
+from spectrum_core.run_loop import Store, run
 
 
 class Ranks(Alone):

@@ -8,6 +8,7 @@ import torch
 from torch import distributed
 
 from mdl_tools.errors import listed, require
+from mdl_tools.observer import Observer
 from multiview.config import MultiviewConfig
 from multiview.given import Encoders, for_each_view
 from multiview.label_noise import with_label_noise
@@ -21,7 +22,7 @@ from spectrum_core.data.arrays import from_arrays, read_npz
 from spectrum_core.data.dataset import CLASSES_SHOWN
 from spectrum_core.data.lazy import part_of
 from spectrum_core.data.values import read_views
-from spectrum_core.run_loop import Observer, data_of_run, train_task, training_data
+from spectrum_core.run_loop import data_of_run, train_task, training_data
 
 OWN_FILE = "{rank}"  # in --data: each process reads a file of its own
 

@@ -8,6 +8,7 @@ from itertools import chain
 import numpy as np
 
 from mdl_tools.errors import require
+from mdl_tools.observer import Observer
 from spectrum_cli import output
 from spectrum_cli.options import Encode, PerSample, Predict
 from spectrum_cli.progress import progress_bar
@@ -15,7 +16,6 @@ from spectrum_core.checkpoint import checkpoint_file, load_checkpoint
 from spectrum_core.data.readers import files_of
 from spectrum_core.data.sources import remembered_options
 from spectrum_core.files import claimed, require_apart
-from spectrum_core.observer import Observer
 from spectrum_core.options import DataOptions
 from spectrum_studies import per_sample
 from spectrum_studies.per_sample import SampleTable

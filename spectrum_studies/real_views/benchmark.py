@@ -10,9 +10,9 @@ from typing import Any, cast
 from scipy import stats
 
 from mdl_tools.errors import require, require_choice, require_positive
+from mdl_tools.observer import Observer
 from multiview.config import MultiviewConfig
 from spectrum_core.data import Dataset, load_data
-from spectrum_core.observer import Observer
 from spectrum_core.options import circumstances
 from spectrum_core.pages import HasPage
 from spectrum_studies.grids import MAX_RUNS, Study, plan

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from mdl_tools.errors import require
+from mdl_tools.observer import Observer
 from mdl_tools.patterns import count_patterns
 from spectrum_core.data import Split
 from spectrum_core.data.batching import BATCHES_AHEAD
 from spectrum_core.devices import captured
-from spectrum_core.observer import Observer
 from spectrum_vae.box import codebook
 from spectrum_vae.box.conv_path import ConvPath, PathNorm
 from spectrum_vae.box.model import Architecture, SpectrumVAE

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from mdl_tools.errors import require, require_choice
+from mdl_tools.observer import SILENT, Observer
 from spectrum_core.data import LazyView, Split, as_dataset, as_float
 from spectrum_core.data.lazy import part_of, require_size
-from spectrum_core.observer import Observer
 from spectrum_core.samples import Samples
 from spectrum_vae.autoencoder import Autoencoder, epsilon_for, evaluating, in_float64, require_autoencoder, shape_of
 from spectrum_vae.codec import container, entropy
@@ -21,7 +21,6 @@ from spectrum_vae.codec.fidelity import MARGIN, Fidelity, as_eight_bit
 from spectrum_vae.codec.fixed import FixedCode
 from spectrum_vae.codec.lattice import BATCH, Lattice
 from spectrum_vae.inputs import Values, as_samples, as_unread_samples
-from spectrum_vae.progress import Progress, stages
 from spectrum_vae.reconstruction import decode, reconstruct
 from spectrum_vae.subspace import flat_batches
 from spectrum_vae.tolerance import ROUNDING_REMEDY
@@ -97,12 +96,12 @@ def compress(
     entropy.range_coder()  # where it is missing, say so before the search
     fidelity = _fidelity(values, rounding, epsilon)
     limits, fixed_length = fidelity.limits(rounding), code == "fixed"
-    on_spectra, on_grids, on_lattice = stages(observer, 2 * fixed_length, 2 * fixed_length, 1)
+    on_spectra, on_grids, on_lattice = (observer or SILENT).parts(2 * fixed_length, 2 * fixed_length, 1)
 
     fixed = _FixedPart([], torch.ones(len(values), dtype=torch.bool), None, None)
     if fixed_length:
         with evaluating(model):
-            spectra, errors = reconstruct(model, values, progress=on_spectra)
+            spectra, errors = reconstruct(model, values, observer=on_spectra)
         grids = FixedCode.certified(model, epsilon, spectra, on_grids)
         fixed = _write_fixed(grids, values, spectra, errors <= epsilon / 2, fidelity, limits)
     rest = part_of(values, fixed.escaped) if fixed_length else values
@@ -188,15 +187,15 @@ def _write_fixed(
 
 
 def _write_entropy(
-    model: Autoencoder, values: Tensor, fidelity: Fidelity, limits: Tensor, progress: Progress
+    model: Autoencoder, values: Tensor, fidelity: Fidelity, limits: Tensor, observer: Observer
 ) -> tuple[list[bytes], bool]:
     """The sections, and whether they begin with a plain transform."""
     if not len(values):
-        progress(1, 1)
+        observer.advance(1, 1, {})
         return [], False
     own = Basis.of(model)
     basis = own or Basis.plain(values)
-    sections = Lattice(basis, fidelity).encode(values, limits, progress)
+    sections = Lattice(basis, fidelity).encode(values, limits, observer)
     return (sections, False) if own else ([basis.pack(), *sections], True)
 
 
@@ -211,7 +210,7 @@ def decompress(model: Autoencoder, data: bytes, *, observer: Observer | None = N
     header, sections = container.unpack(model, data)
     shape = container.sample_shape(model, header)
     fidelity = Fidelity(header.epsilon, len(shape) == 3, header.eight_bit)
-    on_fixed, on_lattice = stages(observer, 4 * header.fixed_length, 1)
+    on_fixed, on_lattice = (observer or SILENT).parts(4 * header.fixed_length, 1)
     output = torch.empty(header.samples, math.prod(shape))
     escaped = torch.ones(header.samples, dtype=torch.bool)
     if header.fixed_length:
@@ -223,7 +222,7 @@ def decompress(model: Autoencoder, data: bytes, *, observer: Observer | None = N
         assert basis
         output[escaped] = Lattice(basis, fidelity).decode(sections, int(escaped.sum()), on_lattice)
     else:
-        on_lattice(1, 1)
+        on_lattice.advance(1, 1, {})
     if header.supplement and header.supplement.order:
         output = output[:, header.supplement.order]
     return Decompressed(output.view(-1, *shape), header.epsilon, header.eight_bit, header.layout)
@@ -235,7 +234,7 @@ def _read_fixed(
     sections: Iterator[bytes],
     fidelity: Fidelity,
     output: Tensor,
-    progress: Progress,
+    observer: Observer,
 ) -> Tensor:
     """Write the samples of the fixed-length code into `output`, and return which others escaped."""
     table, masked_dims = next(sections), header.supplement.latent_dim if header.supplement else None
@@ -246,5 +245,5 @@ def _read_fixed(
     for rows in _batches(~escaped):
         output[rows] = fidelity.output(decode(decoder, fixed.spectra(indices[done : done + len(rows)]))).cpu()
         done += len(rows)
-        progress(done, len(indices))
+        observer.advance(done, len(indices), {})
     return escaped

@@ -21,9 +21,9 @@ from torch import Tensor
 
 from mdl_tools.errors import require
 from mdl_tools.grids import Grid
+from mdl_tools.observer import SILENT, Observer
 from mdl_tools.patterns import count_patterns
 from spectrum_vae.autoencoder import Autoencoder, masks_of
-from spectrum_vae.progress import Progress, silent
 from spectrum_vae.reconstruction import BATCH, describe
 
 BLOCK = 256  # indices that share one number, so that a fraction of a bit is not rounded up for each
@@ -49,7 +49,7 @@ class FixedCode:
 
     @classmethod
     def certified(
-        cls, model: Autoencoder, epsilon: float, spectra: Tensor | None = None, progress: Progress = silent
+        cls, model: Autoencoder, epsilon: float, spectra: Tensor | None = None, observer: Observer = SILENT
     ) -> "FixedCode":
         """The code on the model's own patterns or, where it lists none, on those of `spectra`."""
         masks = masks_of(model)
@@ -57,7 +57,7 @@ class FixedCode:
         require(given is not None, "the model lists no patterns, so the fixed-length code needs spectra")
         assert given is not None
         patterns = count_patterns(given)
-        description = describe(model, patterns, epsilon, search=False, progress=progress)
+        description = describe(model, patterns, epsilon, search=False, observer=observer)
         require(description.grid, f"no fixed-length code, since there is no certificate: {description.refusal}")
         assert description.grid
         order = patterns.masks.sum(1).argsort(stable=True)

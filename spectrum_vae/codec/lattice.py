@@ -16,12 +16,12 @@ import torch
 from torch import Tensor
 
 from mdl_tools.errors import require
+from mdl_tools.observer import SILENT, Observer
 from spectrum_core.data import as_float
 from spectrum_vae.codec import entropy
 from spectrum_vae.codec.basis import Basis
 from spectrum_vae.codec.fidelity import Fidelity
 from spectrum_vae.passes import in_batches
-from spectrum_vae.progress import Progress, silent
 
 BATCH = 1024
 COARSEST_STEP = 4  # in units of ε: the step of grid 0, which no sample needs
@@ -60,7 +60,7 @@ class Lattice:
     def reconstruct(self, cells: Cells) -> Tensor:
         return self.basis.join(cells.values[:, : _used_columns(cells.values)] * self.steps(cells.grids))
 
-    def encode(self, samples: Tensor, limits: Tensor, progress: Progress = silent) -> list[bytes]:
+    def encode(self, samples: Tensor, limits: Tensor, observer: Observer = SILENT) -> list[bytes]:
         """Four sections: the grids and the cells, then those of the residuals. `limits` [N] are on squared errors."""
         grids, residual_grids = np.empty((2, len(samples)), np.int64)
         values, residual_values = [], []
@@ -73,7 +73,7 @@ class Lattice:
             grids[rows], residual_grids[rows] = cells.grids.cpu().numpy(), residual.grids.cpu().numpy()
             values.append(entropy.compact(cells.values.cpu().numpy()))
             residual_values.append(entropy.compact(residual.values.cpu().numpy()))
-            progress(rows.start + len(x), len(samples))
+            observer.advance(rows.start + len(x), len(samples), {})
         return [
             entropy.encode_list(grids),
             entropy.encode_blocks(values, grids, self.scales),
@@ -81,7 +81,7 @@ class Lattice:
             entropy.encode_blocks(residual_values, *self._residual_scales(residual_grids)),
         ]
 
-    def decode(self, sections: Iterator[bytes], count: int, progress: Progress = silent) -> Tensor:
+    def decode(self, sections: Iterator[bytes], count: int, observer: Observer = SILENT) -> Tensor:
         """The output [N, D], on the CPU."""
         output = torch.empty(count, len(self.mean))
         grids = entropy.decode_list(next(sections), count)
@@ -100,7 +100,7 @@ class Lattice:
             own_residuals, residuals = np.split(residuals, [int(needy.sum())])
             flat[needy] += tensor(own_residuals) * self.steps(own_grids[needy])
             output[rows] = self.fidelity.output(flat)
-            progress(start + len(flat), count)
+            observer.advance(start + len(flat), count, {})
         return output
 
     def _residual_scales(self, grids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from mdl_tools.errors import require
+from mdl_tools.observer import Observer
 from spectrum_core.data import Split
-from spectrum_core.run_loop import Observer
 from spectrum_core.seeding import derived_seed, stream
 from spectrum_vae.box import model as box
 from spectrum_vae.box.phases import SEARCH_SHARE, Phase

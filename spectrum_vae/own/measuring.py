@@ -9,15 +9,14 @@ from torch import Tensor, nn
 from mdl_tools.criteria import Criteria
 from mdl_tools.errors import InputError, require, require_interval
 from mdl_tools.intervals import Ends, plain_ends, require_inside, require_latent_dim
+from mdl_tools.observer import SILENT, Observer
 from mdl_tools.patterns import count_patterns
 from spectrum_core.data import Split, as_float
-from spectrum_core.observer import Observer
 from spectrum_vae.autoencoder import evaluating, placement
 from spectrum_vae.measurement import VAEReport, encoded, measure_autoencoder
 from spectrum_vae.options import require_epsilon
 from spectrum_vae.own.networks import TRIAL_SAMPLES, batch_of, checked_outputs, run_checked
 from spectrum_vae.own.samples import Given, as_own_dataset
-from spectrum_vae.progress import silent
 from spectrum_vae.tolerance import epsilon_covering
 
 Function = Callable[[Tensor], Tensor]
@@ -69,7 +68,7 @@ class _Pair:
 
     def worst_error(self, split: Split, name: str) -> float:
         """Of this split. Bits for [a, b] would say nothing of a spectrum outside it, so that is refused."""
-        found = encoded(self, self.decoder, split, silent)
+        found = encoded(self, self.decoder, split, SILENT)
         try:
             patterns = count_patterns(found.spectra)
             assert patterns.least is not None and patterns.most is not None

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from mdl_tools.observer import Observer
 from spectrum_core.data import as_float
-from spectrum_core.observer import Observer
 from spectrum_vae.box.phases import Phase
 from spectrum_vae.own.fitting import BATCH, RAMP, codes_of, least_squares
 from spectrum_vae.own.model import OwnKinds, OwnVAE

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from mdl_tools.errors import require
+from mdl_tools.observer import Observer
 from spectrum_core.data import Split, as_float
-from spectrum_core.observer import Observer
 from spectrum_vae.box.phases import Phase
 from spectrum_vae.neural import training
 from spectrum_vae.neural.architecture import Architecture

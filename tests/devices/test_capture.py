@@ -10,11 +10,11 @@ from torch._dynamo.backends.common import aot_autograd
 
 import multiview
 import spectrum_vae
+from mdl_tools.observer import Observer
 from spectrum_core.checkpoint import load_checkpoint
 from spectrum_core.data import Split
 from spectrum_core.devices import captured
 from spectrum_core.failures import FallbackWarning
-from spectrum_core.observer import Observer
 from spectrum_vae.neural.training import NeuralTask
 
 pytestmark = [

@@ -10,9 +10,9 @@ import pytest
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
+from mdl_tools.observer import Observer
 from multiview import MultiviewConfig
 from multiview.task import ClassifierTask
-from spectrum_core.observer import Observer
 from spectrum_vae import VAEConfig
 from spectrum_vae.box.training import VAETask
 from spectrum_vae.neural.training import NeuralTask

@@ -5,10 +5,10 @@ import torch
 
 import multiview
 from mdl_tools import InputError
+from mdl_tools.observer import Observer
 from multiview import MultiviewConfig
 from spectrum_cli.output import to_page
 from spectrum_cli.reports.classifier import blocks
-from spectrum_core.observer import Observer
 from spectrum_core.samples import Batch
 
 

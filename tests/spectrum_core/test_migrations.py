@@ -10,10 +10,10 @@ import torch
 import multiview
 import spectrum_vae
 from mdl_tools import InputError
+from mdl_tools.observer import Observer
 from spectrum_core.checkpoint import load_checkpoint, save_checkpoint
 from spectrum_core.migrations import VERSION_1_DEFAULTS
 from spectrum_core.options import circumstances
-from spectrum_core.run_loop import Observer
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 

@@ -9,9 +9,9 @@ from torch import nn
 
 import spectrum_vae
 from mdl_tools import InputError
+from mdl_tools.observer import Observer
 from spectrum_cli import output
 from spectrum_cli.reports import vae
-from spectrum_core.observer import Observer
 from spectrum_core.samples import Batch
 from spectrum_vae import Autoencoder, blend_spectra, compress, decompress, measure_autoencoder, sample_spectra, spike
 

@@ -8,9 +8,9 @@ import torch
 
 import spectrum_vae
 from mdl_tools import Criteria, InputError, count_patterns, dominant_ratio, worst_deviation
+from mdl_tools.observer import Observer
 from spectrum_core.checkpoint import load_checkpoint
 from spectrum_core.data import Split
-from spectrum_core.observer import Observer
 from spectrum_vae import VAEConfig, spike
 from spectrum_vae.neural import finishing, objective, routing
 from spectrum_vae.neural.architecture import Architecture

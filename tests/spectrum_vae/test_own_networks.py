@@ -11,8 +11,8 @@ from torch import nn
 
 import spectrum_vae
 from mdl_tools import InputError, count_patterns, worst_deviation
+from mdl_tools.observer import Observer
 from spectrum_core.checkpoint import load_checkpoint
-from spectrum_core.observer import Observer
 from spectrum_vae import VAEConfig
 from spectrum_vae.box.training import VAETask
 from spectrum_vae.neural import first_kinds

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import spectrum_vae
 from mdl_tools import InputError, complexity, worst_deviation
+from mdl_tools.observer import Observer
 from spectrum_core.data import Split, as_float
-from spectrum_core.run_loop import Observer
 from spectrum_vae import VAEConfig, spike
 from spectrum_vae.box.model import Architecture, SpectrumVAE
 from spectrum_vae.box.objective import certified_bits, loss_terms
