@@ -117,10 +117,6 @@ def write_page(path: Path, title: str, blocks: Sequence[Block]) -> None:
     write_bytes(path, to_page(title, blocks))
 
 
-def write_csv(path: Path, rows: Sequence[dict[str, Any]]) -> None:
-    write_bytes(path, to_csv(rows))
-
-
 def to_page(title: str, blocks: Sequence[Block], whole: bool = True) -> bytes:
     """One self-contained HTML page, in which every text is escaped. If not `whole`, it is a part for another page."""
     source = resources.files(__package__).joinpath("page.html").read_text("utf-8")

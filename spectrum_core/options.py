@@ -153,7 +153,3 @@ class RunConfig(DataOptions):
         require(0 <= self.seed < 2**31, f"seed must be from 0 to {2**31 - 1}, got {self.seed}")
         require(0 <= self.validation < 1, f"validation must be at least 0 and under 1, got {self.validation}")
         require(not (self.resume and self.overwrite), "give --resume or --overwrite, not both")
-
-
-# For programs that import it. `circumstances(config)` also knows each trainer's own.
-CIRCUMSTANCES = circumstances(RunConfig) | {"timeout"}

@@ -2,9 +2,5 @@
 
 import lazy_loader
 
-from spectrum_core import moved
-
-moved.install()
-
 # The names in __init__.pyi load on first use, so that `--help` need not wait for torch.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

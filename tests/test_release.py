@@ -1,12 +1,10 @@
-"""What release 0.1.0 (commit ae5a7ca) offered is still there, and what it stored still opens.
+"""What the user docs of a release showed is still there, and what it stored still opens.
 
 The files tests/fixtures/v1-* were written by that commit, and v2-* by the one that added them. None is ever made again.
 """
 
-import dataclasses
-import importlib
-import inspect
 import json
+import pkgutil
 import re
 import shutil
 from pathlib import Path
@@ -19,27 +17,25 @@ import spectrum_vae
 from spectrum_core.checkpoint import load_checkpoint
 
 FIXTURES = Path(__file__).parent / "fixtures"
-RELEASED = json.loads((FIXTURES / "v1-surface.json").read_text("utf-8"))
-
-
-def parameters(function):
-    """Each parameter's kind, and whether it may be left out."""
-    found = inspect.signature(function).parameters.values()
-    return {p.name: [p.kind.name, p.default is not p.empty or p.kind.name.startswith("VAR")] for p in found}
-
-
-def assert_takes_the_same_calls(function, released):
-    now = parameters(function)
-    positional = [name for name, (kind, _) in released.items() if kind == "POSITIONAL_OR_KEYWORD"]
-    assert [name for name, (kind, _) in now.items() if kind == "POSITIONAL_OR_KEYWORD"][: len(positional)] == positional
-    assert set(released) <= set(now)
-    required = {name for name, (_, optional) in now.items() if not optional}
-    assert required <= {name for name, (_, optional) in released.items() if not optional}
-
-
-def has_member(kind, name):
-    fields = [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
-    return hasattr(kind, name) or name in fields or any(name in inspect.get_annotations(c) for c in kind.__mro__)
+RELEASED = json.loads((FIXTURES / "v1-outputs.json").read_text("utf-8"))
+# Each name in the reference, the other user docs and the examples of commit b664386, by its module.
+DOCUMENTED = {
+    "mdl_tools": """Criteria Grid InputError MaxMin RefusalError certify_predictions certify_table
+        check_compatibility complexity count_patterns description_length dominant_ratio gap_bounds
+        register_rule share_interval spiked_kl summarize_patterns worst_deviation""",
+    "mdl_tools.description": "certified_curve",
+    "multiview": "Classifier GPMPrior MultiviewConfig Observer draw_views load measure train",
+    "spectrum_cli.reports.vae": "patterns_picture",
+    "spectrum_core.data": "as_float batches load_data",
+    "spectrum_core.failures": "FallbackWarning",
+    "spectrum_core.options": "DataOptions",
+    "spectrum_core.samples": "Batch Samples",
+    "spectrum_studies": """Activity Certificate Comparison Label Observer Outcomes Run RunRecord SampleTable SweepResult
+        certify compare encode load_record predict read_table record_of run_record save_record sweep""",
+    "spectrum_vae": """Autoencoder DataOptions Gates NeuralVAE Observer SpectrumVAE VAEConfig blend_spectra compress
+        decompress differentiable_bits load load_data load_report measure measure_autoencoder
+        measure_model rank sample_spectra spike train worst_sample_loss""",
+}
 
 
 def key_paths(value, start=""):
@@ -55,23 +51,11 @@ def flags(help_text):
     return set(re.findall(r"--[a-z][a-z0-9-]*[a-z0-9]", help_text))
 
 
-def test_every_module_imports():
-    for name in RELEASED["modules"]:
-        importlib.import_module(name)
-
-
-@pytest.mark.parametrize("package", RELEASED["exports"])
-def test_every_export_takes_the_same_calls(package):
-    module = importlib.import_module(package)
-    for name, released in RELEASED["exports"][package].items():
-        assert name in module.__all__
-        export = getattr(module, name)
-        if released["parameters"] is not None:
-            assert_takes_the_same_calls(export, released["parameters"])
-        for member, taken in released["members"].items():
-            assert has_member(export, member), f"{name}.{member}"
-            if taken is not None:
-                assert_takes_the_same_calls(getattr(export, member), taken)
+@pytest.mark.parametrize("module", DOCUMENTED)
+def test_every_documented_name_imports(module):
+    """tests/test_docs.py runs the examples that use them."""
+    for name in DOCUMENTED[module].split():
+        assert callable(pkgutil.resolve_name(f"{module}:{name}"))
 
 
 @pytest.mark.parametrize("command", RELEASED["flags"])

@@ -12,11 +12,6 @@ from multiview.priors.gaussians import Gaussians, chooser, harmless
 CDVIB_RATE = 0.05  # a component averages its members over about twenty batches
 
 
-def _if_given(present: Tensor | None) -> tuple[Tensor, ...]:
-    """A subclass that is only for complete data need not take `present`."""
-    return () if present is None else (present,)
-
-
 class Regularizer(nn.Module):
     """A penalty [B] on μ and σ [B, K, d], given labels [B]. This one is 0.
 
@@ -36,7 +31,7 @@ class Regularizer(nn.Module):
         self, mu: Tensor, sigma: Tensor, labels: Tensor, present: Tensor | None = None
     ) -> tuple[Tensor, list[Tensor]]:
         """The penalty and the batch's statistics, in one pass. Statistics add up over parts of a batch."""
-        return self(mu, sigma, labels, *_if_given(present)), []
+        return self(mu, sigma, labels, present), []
 
     def move(self, statistics: Sequence[Tensor]) -> None:
         """Move the prior toward the batch that gave these statistics."""
@@ -44,7 +39,7 @@ class Regularizer(nn.Module):
     @torch.no_grad()
     def update(self, mu: Tensor, sigma: Tensor, labels: Tensor, present: Tensor | None = None) -> None:
         """Move the prior toward this batch. Call it after each step of the optimizer."""
-        self.move(self.assess(mu, sigma, labels, *_if_given(present))[1])
+        self.move(self.assess(mu, sigma, labels, present)[1])
 
     def expect_whole_batches(self) -> None:
         """Promise that `move` gets statistics just as `assess` gave them, and never a sum. They may then be smaller."""

@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 from spectrum_cli.options import COMMANDS
-from spectrum_cli.output import write_csv
+from spectrum_cli.output import to_csv
 
 ROOT = Path(__file__).parents[2]
 
@@ -194,8 +194,7 @@ def test_users_text_stays_text_and_collapse_is_named(cli, tmp_path, rough_fits):
     assert cli("compare", run, "--out", tmp_path).code == 0
     for page in ((tmp_path / name).read_text() for name in ("r.html", "index.html")):
         assert ("<b>" in page, "&lt;b&gt;" in page) == (False, True)
-    write_csv(tmp_path / "a.csv", [{"name": "=1+1", "gap": -0.5}])
-    assert (tmp_path / "a.csv").read_text("utf-8-sig").splitlines()[1] == "'=1+1,-0.5"
+    assert to_csv([{"name": "=1+1", "gap": -0.5}]).decode("utf-8-sig").splitlines()[1] == "'=1+1,-0.5"
 
 
 def test_a_sweep_goes_on_past_failures_and_skips_finished_runs(cli, example):
