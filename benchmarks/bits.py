@@ -19,8 +19,8 @@ from scipy import stats
 from torch import Tensor
 
 import spectrum_vae
-from spectrum_cli.reports.drawing import panels
 from spectrum_core.data import as_float
+from spectrum_core.pages.drawing import panels
 from spectrum_vae.subspace import principal_frame
 
 STEPS = 32  # PCA's, a quarter of an octave apart

@@ -16,9 +16,9 @@ from matplotlib import colormaps
 
 import spectrum_vae
 from mdl_tools import check_compatibility, count_patterns, summarize_patterns
-from spectrum_cli.reports.drawing import GREY, panels
 from spectrum_core.checkpoint import FILE_NAME, load_checkpoint
 from spectrum_core.data import reload_data
+from spectrum_core.pages.drawing import GREY, panels
 from spectrum_vae.reconstruction import reconstruct
 
 GAMMA_2 = 10

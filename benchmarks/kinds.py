@@ -20,8 +20,8 @@ from torch import Tensor
 import spectrum_vae
 from mdl_tools import count_patterns, summarize_patterns
 from mdl_tools.observer import Observer
-from spectrum_cli.reports.drawing import literal, panels
 from spectrum_core.data import Dataset
+from spectrum_core.pages.drawing import literal, panels
 from spectrum_core.run_loop import run, training_data
 from spectrum_core.seeding import stream
 from spectrum_core.store import Store

@@ -1,29 +1,33 @@
 """Everything that `measure` reports on a classifier."""
 
 import os
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
+from typing import Self
 
 import torch
 from torch import Tensor
 
 from mdl_tools.errors import require, require_positive, require_probability
 from mdl_tools.observer import SILENT, Observer
-from mdl_tools.patterns import Patterns, PatternSummary, count_patterns, summarize_patterns
+from mdl_tools.patterns import PatternSummary, count_patterns, summarize_patterns
 from multiview import limits
-from multiview.attention import Attended, Attention, attend
-from multiview.bounds import Bounds, Encoded, coverage_warnings, latent_mdl, matched_pool, measure_bounds
+from multiview.attention import attend
+from multiview.bounds import Encoded, coverage_warnings, latent_mdl, matched_pool, measure_bounds
 from multiview.classifier import Classifier, spiking_of
 from multiview.config import MultiviewConfig
 from multiview.given import Encoders
 from multiview.label_noise import label_noise_notes, with_label_noise
-from multiview.mdl import MDL
+from multiview.page import ranking_blocks, report_blocks
+from multiview.results import Accuracy, ClassifierResult, Evidence, ViewReport
 from multiview.rivals import weight_norm
 from multiview.views import views_of
 from spectrum_core.checkpoint import Checkpoint, load_checkpoint
 from spectrum_core.data import Data, Split, as_float, reload_data
 from spectrum_core.devices import full_precision, pick_device
-from spectrum_core.pages import HasPage
+from spectrum_core.pages import Block
+from spectrum_core.pages.ranking import Report
 
 EXAMPLES = 8  # samples whose views the page shows
 SATURATED_REMEDY = (
@@ -32,75 +36,21 @@ SATURATED_REMEDY = (
 )
 
 
-@dataclass(frozen=True)
-class Accuracy:
-    train: float
-    test: float
-    validation: float | None
-
-
-@dataclass(frozen=True)
-class ViewReport:
-    """The two accuracies are on the test set, from the same head. Each is None where no sample is left for it."""
-
-    name: str
-    patterns: PatternSummary  # of the training samples that have the view
-    accuracy_without: float | None = None  # over the samples that have another view
-    accuracy_alone: float | None = None  # over the samples that have this view
-    train_absent: float = 0.0  # the share of the samples that lack it
-    test_absent: float = 0.0
-    attention: Attention | None = None  # under gpm and marginal
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """What the pages draw on. It is no part of the JSON."""
-
-    spiking: Tensor  # bool [N, K, d], of μ on the training set. An absent view does not spike
-    labels: Tensor
-    examples: list[Tensor]  # for each view
-    history: list[dict[str, float]]
-    attended: Attended | None = None
-
+class ClassifierReport(ClassifierResult, Report):
     @property
-    def joint(self) -> Patterns:
-        return count_patterns(self.spiking.flatten(1))
+    def sort_key(self) -> tuple[float, ...]:
+        return (self.nats_a_sample,)
 
+    @classmethod
+    def ranking_blocks(cls, reports: Sequence[Self]) -> list[Block]:
+        return ranking_blocks(reports)
 
-@dataclass(frozen=True)
-class ClassifierReport(HasPage):
-    path: str
-    samples: int
-    classes: tuple[str, ...]  # their names
-    accuracy: Accuracy
-    gap: float  # the training accuracy less the test accuracy
-    patterns: PatternSummary
-    views: list[ViewReport]
-    mdl_nats: MDL  # over the 2n samples of `bounds`
-    bounds: Bounds
-    distinct_components: float | None  # of the prior in training, for each class and view
-    latent_norm: float  # the mean of ‖μ‖ over the training samples
-    weight_norm: float  # of the encoders and the head
-    notes: tuple[str, ...]
-    evidence: Evidence = field(repr=False, metadata={"json": False})
-    kind: str = "classifier"
-    version: int = 1
-    test_samples: int | None = None
-    own_encoders: tuple[str, ...] = ()  # what the user's were given as, one for each view that has one
+    def blocks(self) -> list[Block]:
+        return report_blocks(self)
 
     def __repr__(self) -> str:
         figures = f"test accuracy {self.accuracy.test:.4f}, gap {self.gap:.4f}, {self.patterns.count:,} patterns"
         return f"ClassifierReport({self.path}: {figures})"
-
-    @property
-    def spiking(self) -> Tensor:
-        """bool [N, K, d]: which dimensions of μ spike, for each sample that was trained on."""
-        return self.evidence.spiking
-
-    @property
-    def labels(self) -> Tensor:
-        """[N]: those samples' indices into `classes`."""
-        return self.evidence.labels
 
 
 class EncodedRun:

@@ -1,87 +1,19 @@
-"""A report is a list of blocks, from which the terminal's tables and the page are both made."""
+"""What a command gives out: tables or JSON on stdout, and CSV files."""
 
-import base64
 import csv
-import dataclasses
-import decimal
-import functools
 import io
-import math
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from importlib import resources
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import jinja2
 import numpy as np
 from rich import box, table
 from rich.console import Console
 
 from spectrum_core.files import replacing
+from spectrum_core.pages import Block, Table, Text
 from spectrum_core.strict_json import to_json
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-
-@dataclass(frozen=True)
-class Text:
-    text: str
-    strong: bool = False
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-
-
-@dataclass(frozen=True)
-class Plot:
-    """Drawn only when a page or a file needs it, and then once."""
-
-    name: str
-    caption: str
-    draw: Callable[[], "Figure"]
-    _rendered: dict[str, bytes] = dataclasses.field(default_factory=dict, init=False, repr=False, compare=False)
-
-    @functools.cached_property
-    def _figure(self) -> "Figure":
-        return self.draw()
-
-    def render(self, kind: str) -> bytes:
-        if kind not in self._rendered:
-            buffer = io.BytesIO()
-            self._figure.savefig(buffer, format=kind, dpi=150)
-            self._rendered[kind] = buffer.getvalue()
-        return self._rendered[kind]
-
-
-Block = Text | Table | Plot
-
-
-def number(value: float | None, spec: str = ",.2f") -> str:
-    return "none" if value is None else format(value, spec)
-
-
-def upper(bound: float | None, decimals: int = 2) -> str:
-    """An upper bound, rounded up, so that what is printed is still a bound."""
-    return _rounded(bound, decimals, decimal.ROUND_CEILING)
-
-
-def lower(bound: float | None, decimals: int = 2) -> str:
-    """A lower bound, rounded down."""
-    return _rounded(bound, decimals, decimal.ROUND_FLOOR)
-
-
-def _rounded(bound: float | None, decimals: int, direction: str) -> str:
-    if bound is None or not math.isfinite(bound):
-        return number(bound)
-    with decimal.localcontext(rounding=direction):
-        return f"{decimal.Decimal(str(bound)):z,.{decimals}f}"
 
 
 def print_blocks(blocks: Sequence[Block]) -> None:
@@ -111,22 +43,6 @@ def show(as_json: bool, result: Any, blocks: Sequence[Block]) -> None:
 def write_bytes(path: Path, data: bytes) -> None:
     with replacing(path) as file:
         file.write(data)
-
-
-def write_page(path: Path, title: str, blocks: Sequence[Block]) -> None:
-    write_bytes(path, to_page(title, blocks))
-
-
-def to_page(title: str, blocks: Sequence[Block], whole: bool = True) -> bytes:
-    """One self-contained HTML page, in which every text is escaped. If not `whole`, it is a part for another page."""
-    source = resources.files(__package__).joinpath("page.html").read_text("utf-8")
-    page = jinja2.Environment(autoescape=True).from_string(source)
-    shown = [(type(block).__name__, block) for block in blocks]
-    return page.render(title=title, blocks=shown, whole=whole, base64=_base64).encode()
-
-
-def _base64(data: bytes) -> str:
-    return base64.b64encode(data).decode()
 
 
 def to_csv(rows: Sequence[dict[str, Any]]) -> bytes:

@@ -1,5 +1,6 @@
 from .activations import run_record
-from .certification import Certificate, certify
+from .certificate import Certificate
+from .certification import certify
 from .comparison import Comparison, compare, record_of
 from .per_sample import SampleTable, encode, predict
 from .record_files import load_record, save_record

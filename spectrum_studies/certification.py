@@ -1,12 +1,11 @@
 """`certify`: a bound on the true error from the pattern count, for a checkpoint of any kind."""
 
 import os
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from torch import Tensor
 
-from mdl_tools.cells import NO_CELL, TableCertificate, certify_table
+from mdl_tools.cells import NO_CELL, certify_table
 from mdl_tools.error_bounds import certify_predictions, require_delta
 from mdl_tools.errors import InputError
 from mdl_tools.observer import SILENT, Observer
@@ -15,41 +14,10 @@ from spectrum_core.data import Split
 from spectrum_core.data.selection import Selection, SplitName
 from spectrum_core.factories import ModuleSource
 from spectrum_core.options import OWN
-from spectrum_core.pages import HasPage
+from spectrum_studies.certificate import Cell, Certificate, Head
 from spectrum_studies.kinds import Request, kind_of
 from spectrum_studies.per_sample import Source, as_data
 from spectrum_studies.unseen import Unseen, unseen_samples
-
-
-@dataclass(frozen=True)
-class Head:
-    """A classifier's own prediction, as `predict` makes it, on the same n samples. It is not the table."""
-
-    error: float
-    bound: float  # Clopper-Pearson. It has a δ of its own
-
-
-@dataclass(frozen=True)
-class Cell:
-    dims: tuple[int, ...]  # those that spike, in the columns of `encode`'s spectra
-    label: str
-
-
-@dataclass(frozen=True, kw_only=True)
-class Certificate(TableCertificate, HasPage):
-    """`bound` is about the table: the model's encoder, then the nearest of `cells`, then that cell's label."""
-
-    path: str
-    model: str  # the checkpoint's kind
-    origin: str  # of the n samples, in words
-    training_samples: int  # they fixed the cells
-    repeats: int  # those of the n that are copies, and count as errors
-    head: Head | None
-    class_names: tuple[str, ...] = field(repr=False)  # of the numbers that `predict` gives
-    cells: tuple[Cell, ...] = field(repr=False)
-    notes: tuple[str, ...] = field(repr=False)
-    kind: str = "certificate"
-    version: int = 1
 
 
 class _ProgressOnly(Observer):

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,42 +10,33 @@ from mdl_tools.errors import InputError, require
 from mdl_tools.observer import Observer
 from spectrum_core.checkpoint import FILE_NAME, load_checkpoint
 from spectrum_core.factories import ModuleSource
-from spectrum_core.pages import HasPage
+from spectrum_core.pages import Block, HasPage
 from spectrum_studies import record_files, tables
 from spectrum_studies.causal_verdicts import causal_verdict, factors_that_cancel, no_intervention
-from spectrum_studies.contrasts import Contrast, contrasts_of
+from spectrum_studies.contrasts import contrasts_of
 from spectrum_studies.factors import Layout
 from spectrum_studies.figure_cache import FigureCache
-from spectrum_studies.interventions import Intervention, chosen_factor, chosen_measure, intervene
+from spectrum_studies.interventions import chosen_factor, chosen_measure, intervene
 from spectrum_studies.kinds import Request, kind_of
 from spectrum_studies.measures import VIEW_COUNT, labels_of, with_pattern_measures
 from spectrum_studies.own_records import ClassifierRun, VAERun, classifier_run
+from spectrum_studies.page.tables import comparison_blocks
 from spectrum_studies.per_sample import Source, as_data
-from spectrum_studies.records import Label, Run, RunRecord
-from spectrum_studies.relations import Relation, relate
+from spectrum_studies.records import Run, RunRecord
+from spectrum_studies.relations import relate
+from spectrum_studies.results import ComparisonResult
 from spectrum_studies.verdicts import verdict
 
-VERSION = 1
 ERROR_PER_BIT = 0.02  # in choosing the run to draw, a bit of pattern entropy counts as this much test error
 
 Compared = str | os.PathLike[str] | RunRecord | VAERun
 
 
-@dataclass(frozen=True)
-class Comparison(HasPage):
-    verdict: list[str]
-    samples_counted: int  # patterns are counted on this many training samples in every run that gives its activity
-    runs: list[Run]
-    correlations: dict[str, Relation]  # by each measure's key
-    vae_runs: list[VAERun]
-    left_out: dict[str, str]  # why, by each checkpoint's path
-    example: Run | None = field(repr=False, metadata={"json": False})  # the run whose patterns are drawn as a graph
-    version: int = VERSION
-    labels: dict[str, Label] = field(default_factory=dict)  # by each measure's key
-    measure: str | None = None  # the key of the one that the verdict is about
-    effects: list[Contrast] = field(default_factory=list)
-    intervention: Intervention | None = None
-    unfitted_runs: list[Run] = field(default_factory=list)  # they did not reach their fixed loss, and are in `left_out`
+class Comparison(ComparisonResult, HasPage):
+    page_title = "Patterns and generalization"
+
+    def blocks(self) -> list[Block]:
+        return comparison_blocks(self)
 
     def __repr__(self) -> str:
         left_out = f", {len(self.left_out)} left out" if self.left_out else ""

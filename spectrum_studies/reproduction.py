@@ -13,8 +13,9 @@ from multiview.measurement import measure_accuracy
 from multiview.training import estimate_seconds
 from spectrum_core.checkpoint import load_checkpoint
 from spectrum_core.options import circumstances
-from spectrum_core.pages import HasPage
+from spectrum_core.pages import Block, HasPage, Table, Text, number
 from spectrum_studies.grids import Study, plan
+from spectrum_studies.page.tables import spread
 from spectrum_studies.published import ROWS, Row
 from spectrum_studies.workers import sweep
 
@@ -44,6 +45,28 @@ class Reproduction(HasPage):
     arms: list[Arm]
     notes: list[str]
     version: int = VERSION
+
+    page_title = "A published row"
+
+    def blocks(self) -> list[Block]:
+        rows = [
+            [
+                a.latent,
+                a.regularizer,
+                f"{a.beta:g}",
+                str(len(a.accuracies)),
+                spread(a.accuracies, 4),
+                f"{a.gap:.4f}",
+                number(a.gain, "+.4f"),
+                number(a.published, ".3f"),
+            ]
+            for a in self.arms
+        ]
+        header = ["latent", "regularizer", "β", "seeds", "test accuracy", "gap", "gain over none", "published"]
+        return [
+            Table(f"{self.row}: {self.data}, with the views {self.views}", header, rows),
+            *map(Text, self.notes),
+        ]
 
     def __repr__(self) -> str:
         return f"Reproduction({self.row}: {len(self.arms)} arms on {self.data})"

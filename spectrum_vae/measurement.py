@@ -3,105 +3,54 @@
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated
+from typing import Self
 
-import pydantic
 import torch
 from torch import Tensor, nn
 
 from mdl_tools.compatibility import check_compatibility, share_interval
 from mdl_tools.criteria import Criteria
-from mdl_tools.description import Bits, Description
+from mdl_tools.description import Description
 from mdl_tools.errors import require
 from mdl_tools.observer import SILENT, Observer
-from mdl_tools.patterns import Patterns, PatternSummary, count_patterns, summarize_patterns
+from mdl_tools.patterns import Patterns, count_patterns, summarize_patterns
 from spectrum_core.checkpoint import load_checkpoint
 from spectrum_core.data import Data, Split, as_dataset, reload_data
 from spectrum_core.devices import pick_device
 from spectrum_core.factories import ModuleSource
 from spectrum_core.files import replacing
-from spectrum_core.pages import HasPage
+from spectrum_core.pages import Block
+from spectrum_core.pages.ranking import Report
 from spectrum_core.strict_json import to_json
 from spectrum_vae import families
 from spectrum_vae.autoencoder import Autoencoder, epsilon_for, evaluating, in_float64, on_remainder, require_autoencoder
-from spectrum_vae.evidence import CURVE_FACTORS, EXAMPLES, Encoded, Evidence, gather
+from spectrum_vae.evidence import CURVE_FACTORS, EXAMPLES, Encoded, gather
+from spectrum_vae.page.tables import ranking_blocks, report_blocks
 from spectrum_vae.passes import in_batches, joined
 from spectrum_vae.reconstruction import BATCH, decoding_errors, describe, errors_by_batch, reconstruct
 from spectrum_vae.remedies import remedies
+from spectrum_vae.results import Errors, GridEntry, HeldOut, Remainder, VAEResult
 from spectrum_vae.tolerance import RESOLUTION, largest_rounding, rounding_notes, triviality_notes
 
 _RELEASED_HERE = CURVE_FACTORS, EXAMPLES, decoding_errors  # programs may still import these from this module
 
 LISTED_GRIDS = 1000
-NOT_READ = pydantic.PlainValidator(lambda value: None)  # for a field that no JSON holds
 NEGLIGIBLE = 1e-5  # of ε/2: a decoder whose float32 output may be off by more is run in float64
 
 
-@dataclass(frozen=True)
-class Errors:
-    mean: float
-    max: float
-    rounding: float = 0.0  # the most that float32 moved a sample. Errors include it, and are then upper bounds
+class VAEReport(VAEResult, Report):
+    @property
+    def sort_key(self) -> tuple[float, ...]:
+        """Bits compare only at one ε, so ε comes first; then compatible models, by certified bits."""
+        return self.epsilon, not self.compatible, math.inf if self.bits.certified is None else self.bits.certified
 
+    @classmethod
+    def ranking_blocks(cls, reports: Sequence[Self]) -> list[Block]:
+        return ranking_blocks(reports)
 
-@dataclass(frozen=True)
-class HeldOut:
-    """Estimates, from the test samples. The shares have 95% Clopper-Pearson intervals.
-
-    The first share is the subject of the paper's Hypothesis 1, and the second of its Hypothesis 2.
-    """
-
-    samples: int
-    within_half_epsilon: float
-    known_pattern: float
-    within_epsilon_quantized: float | None  # on a known pattern, and within ε on its grid
-    intervals: dict[str, tuple[float, float]]
-    # The mean of log₂ |P_m| - log₂(N_m / N), with certified |P_m| and the training samples' N_m, over the test samples
-    # that are within ε/2 on a known pattern. None where there is no such sample, or no certificate.
-    mean_code: float | None = None
-
-
-@dataclass(frozen=True)
-class Remainder:
-    """The shares of samples that go to the model's remainder. Both are 0 where it has none."""
-
-    train: float = 0.0
-    held_out: float = 0.0
-
-
-@dataclass(frozen=True)
-class GridEntry:
-    dims: tuple[int, ...]
-    count: int
-    half_widths: tuple[float, ...]
-    levels: tuple[int, ...]
-    bits: float
-    remainder: bool = False
-
-
-@dataclass(frozen=True)
-class VAEReport(HasPage):
-    path: str
-    epsilon: float
-    samples: int
-    compatible: bool
-    failed_conditions: tuple[str, ...]
-    smallest_epsilon: float | None  # None where no ε would make the model compatible
-    error: Errors
-    patterns: PatternSummary
-    bits: Bits  # a description length only if the model is compatible
-    slack: float | None
-    refusal: str | None
-    held_out: HeldOut
-    grids: list[GridEntry]
-    notes: tuple[str, ...]
-    evidence: Annotated[Evidence | None, NOT_READ] = field(default=None, repr=False, metadata={"json": False})
-    kind: str = "vae"
-    version: int = 1
-    remainder: Remainder = Remainder()
-    remedies: tuple[str, ...] = ()  # what would mend each of the failed conditions
+    def blocks(self) -> list[Block]:
+        return report_blocks(self)
 
     def __repr__(self) -> str:
         verdict = f"{'compatible' if self.compatible else 'not compatible'} at ε = {self.epsilon:.15g}"

@@ -1,46 +1,24 @@
 """Reports side by side, whether they were just measured or saved as JSON."""
 
-import math
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 
 import pydantic
 
 from mdl_tools.errors import InputError, require
-from spectrum_core.pages import HasPage
+from spectrum_core.pages.ranking import Ranking
 from spectrum_vae.measurement import VAEReport
 
 
-def ranked(reports: Iterable[VAEReport]) -> list[VAEReport]:
-    """Bits compare only at one ε, so ε comes first; then compatible models, by certified bits."""
-
-    def place(report: VAEReport) -> tuple[float, bool, float]:
-        bits = math.inf if report.bits.certified is None else report.bits.certified
-        return report.epsilon, not report.compatible, bits
-
-    return sorted(reports, key=place)
-
-
-@dataclass(frozen=True)
-class Ranking(HasPage):
-    """Its page is that of `spectrum-mdl measure` on several checkpoints."""
-
-    reports: list[VAEReport]  # the best first, at each ε
-
-    def __repr__(self) -> str:
-        return "\n".join(f"{place}. {report!r}" for place, report in enumerate(self.reports, 1))
-
-
-def rank(reports: Iterable[VAEReport]) -> Ranking:
+def rank(reports: Iterable[VAEReport]) -> Ranking[VAEReport]:
     """Rank what `measure`, `measure_model` and `load_report` return. They should be about the same data."""
     given = list(reports)
     require(
         given and all(isinstance(report, VAEReport) for report in given),
         "`rank` takes a list of reports, from `measure`, `measure_model` or `load_report`",
     )
-    return Ranking(ranked(given))
+    return Ranking.of(given)
 
 
 def load_report(path: str | os.PathLike[str]) -> VAEReport:

@@ -9,8 +9,8 @@ from safetensors.torch import save_file
 from torchvision import models
 
 import spectrum_studies
-from spectrum_cli.output import to_json
 from spectrum_core.checkpoint import load_checkpoint
+from spectrum_core.strict_json import to_json
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 

@@ -6,12 +6,12 @@ from mdl_tools.errors import require
 from spectrum_cli import output
 from spectrum_cli.options import Certify
 from spectrum_cli.progress import progress_bar
-from spectrum_cli.reports.certificate import TITLE, certificate_blocks
 from spectrum_core.checkpoint import checkpoint_file, load_checkpoint
 from spectrum_core.data.readers import files_of
 from spectrum_core.data.sources import remembered_options
 from spectrum_core.files import claimed, require_apart
 from spectrum_studies import certification
+from spectrum_studies.certificate import Certificate
 
 
 def certify(options: Certify) -> None:
@@ -23,10 +23,10 @@ def certify(options: Certify) -> None:
     data_files = (files_of(source, options.data_root, options.label) for source in sources if source)
     require_apart(page, chain([checkpoint_file(options.checkpoint)], *data_files))
     with claimed(page):
-        output.write_page(page, TITLE, _certify_and_show(options))
+        _certify_and_show(options).write_page(page)
 
 
-def _certify_and_show(options: Certify) -> list[output.Block]:
+def _certify_and_show(options: Certify) -> Certificate:
     training_data = None
     if options.training_data is not None:
         training_data = remembered_options(load_checkpoint(options.checkpoint), options.training_data)
@@ -43,6 +43,5 @@ def _certify_and_show(options: Certify) -> list[output.Block]:
             decoder=options.decoder,
             observer=observer,
         )
-    blocks = certificate_blocks(certificate)
-    output.show(options.json, certificate, blocks)
-    return blocks
+    output.show(options.json, certificate, certificate.blocks())
+    return certificate

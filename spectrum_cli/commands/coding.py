@@ -12,13 +12,13 @@ from mdl_tools.errors import require
 from spectrum_cli import image_folder, output
 from spectrum_cli.options import Compress, Decompress
 from spectrum_cli.progress import progress_bar
-from spectrum_cli.reports.coded import coded_blocks
 from spectrum_core.checkpoint import checkpoint_file, load_checkpoint
 from spectrum_core.data import Dataset, Split, load_data
 from spectrum_core.data.readers import files_of
 from spectrum_core.files import claimed, require_apart, require_outside
 from spectrum_studies.kinds import Request, loaded
 from spectrum_vae.codec import Decompressed
+from spectrum_vae.codec.summary import coded_blocks
 from spectrum_vae.options import require_epsilon
 
 MOST_PNG_CHANNELS = 4

@@ -8,15 +8,12 @@ from mdl_tools.errors import require
 from spectrum_cli import output
 from spectrum_cli.options import Measure
 from spectrum_cli.progress import progress_bar
-from spectrum_cli.reports import classifier, vae
-from spectrum_cli.reports.pages import MEASURE_TITLE
 from spectrum_core.checkpoint import checkpoint_file, load_checkpoint
 from spectrum_core.data.readers import files_of
 from spectrum_core.files import claimed, require_apart
-from spectrum_studies.kinds import Request, kind_of
-
-# For each kind of checkpoint, in the order shown: the module that ranks its reports, and makes blocks of them.
-PRESENTERS: dict[str, Any] = {"vae": vae, "classifier": classifier}
+from spectrum_core.pages import Block, write_page
+from spectrum_core.pages.ranking import Ranking
+from spectrum_studies.kinds import KINDS, Request, kind_of
 
 
 def measure(options: Measure) -> None:
@@ -30,16 +27,16 @@ def measure(options: Measure) -> None:
         "--report takes a file that ends in .html",
     )
     with claimed(options.report):
-        output.write_page(options.report, MEASURE_TITLE, _measure_and_show(options))
+        write_page(options.report, Ranking.page_title, _measure_and_show(options))
 
 
-def _measure_and_show(options: Measure) -> list[output.Block]:
+def _measure_and_show(options: Measure) -> list[Block]:
     reports: list[Any] = []
-    blocks: list[output.Block] = []
-    for kind, found in _reports_by_kind(options).items():
-        ranked = PRESENTERS[kind].ranked(found)
-        reports += ranked
-        blocks += PRESENTERS[kind].blocks(ranked)
+    blocks: list[Block] = []
+    for found in _reports_by_kind(options).values():
+        ranking = Ranking.of(found)
+        reports += ranking.reports
+        blocks += ranking.blocks()
     output.show(options.json, reports if len(reports) > 1 else reports[0], blocks)
     return blocks
 
@@ -64,7 +61,7 @@ def _reports_by_kind(options: Measure) -> dict[str, list[Any]]:
         encoder=options.encoder,
         decoder=options.decoder,
     )
-    reports: dict[str, list[Any]] = {kind: [] for kind in PRESENTERS}
+    reports: dict[str, list[Any]] = {kind: [] for kind in KINDS}
     for number, path in enumerate(options.checkpoints, 1):
         if path.suffix.lower() == ".json":
             reports["vae"].append(_saved_report(path, options))

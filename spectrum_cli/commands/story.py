@@ -6,7 +6,8 @@ from spectrum_cli.commands.measuring import measure
 from spectrum_cli.commands.studies import compare, sweep
 from spectrum_cli.commands.training import train_vae
 from spectrum_cli.options import Compare, Demo, Measure, Sweep, TrainVAE
-from spectrum_cli.output import Text, print_blocks
+from spectrum_cli.output import print_blocks
+from spectrum_core.pages import Text
 
 GRID = [["views", "L+light,R+light"], ["beta", "0", "0.3", "1"]]
 FULL_SIZES = [["epochs", "15"], ["latent-dim", "4", "8", "16"]]

@@ -10,17 +10,16 @@ import torch
 from mdl_tools.errors import InputError, require, require_positive
 from spectrum_cli import output
 from spectrum_cli.options import Compare, ManyRuns, Reproduce, Sweep
-from spectrum_cli.output import Block, Plot, Text
 from spectrum_cli.progress import progress_bar
-from spectrum_cli.reports import study
-from spectrum_cli.reports.pages import COMPARE_TITLE
-from spectrum_cli.reports.real_views import benchmark_blocks
 from spectrum_core.data.readers import files_of
 from spectrum_core.files import claimed, require_apart
 from spectrum_core.options import flag
+from spectrum_core.pages import Block, Plot, Text, to_page
+from spectrum_core.strict_json import to_json
 from spectrum_studies import cluster, comparison, grids, reproduction, workers
 from spectrum_studies.real_views.benchmark import run_benchmark
 from spectrum_studies.real_views.protocol import BENCHMARKS
+from spectrum_studies.runs_csv import csv_rows
 
 RESULT, TABLE, PAGE = "comparison.json", "runs.csv", "index.html"  # what `compare` writes, beside its figures
 
@@ -66,7 +65,7 @@ def compare(options: Compare) -> None:
                 bounds=options.bounds,
                 cache=options.cache,
             )
-        blocks = study.comparison_blocks(result)
+        blocks = result.blocks()
         files = _comparison_files(result, blocks)
         _require_no_input(options, files)  # now that the figures' names are known
         for name, content in files.items():
@@ -84,10 +83,10 @@ def _require_no_input(options: Compare, names: Iterable[str]) -> None:
 def _comparison_files(result: comparison.Comparison, blocks: list[Block]) -> dict[str, bytes]:
     plots = [block for block in blocks if isinstance(block, Plot)]
     return {
-        RESULT: output.to_json(result).encode(),
-        TABLE: output.to_csv(study.csv_rows(result)),
+        RESULT: to_json(result).encode(),
+        TABLE: output.to_csv(csv_rows(result)),
         **{f"{plot.name}.{kind}": plot.render(kind) for plot in plots for kind in ("pdf", "png")},
-        PAGE: output.to_page(COMPARE_TITLE, blocks),
+        PAGE: to_page(result.page_title, blocks),
     }
 
 
@@ -115,8 +114,8 @@ def _published_row(options: Reproduce) -> None:
             threads=options.threads,
             observer=observer,
         )
-        output.write_bytes(result_file, output.to_json(result).encode())
-    output.show(options.json, result, study.reproduction_blocks(result))
+        output.write_bytes(result_file, to_json(result).encode())
+    output.show(options.json, result, result.blocks())
 
 
 def _benchmark(options: Reproduce) -> None:
@@ -134,8 +133,8 @@ def _benchmark(options: Reproduce) -> None:
             methods=options.methods,
             observer=observer,
         )
-        output.write_bytes(result_file, output.to_json(result).encode())
-    output.show(options.json, result, benchmark_blocks(result))
+        output.write_bytes(result_file, to_json(result).encode())
+    output.show(options.json, result, result.blocks())
 
 
 def _require_defaults(options: Reproduce, *names: str) -> None:

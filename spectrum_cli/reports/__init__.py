@@ -1,1 +1,1 @@
-"""Each result as blocks of text, tables and plots."""
+"""The path from which the docs of release 0.1 import `patterns_picture`."""

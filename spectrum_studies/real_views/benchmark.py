@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean, stdev, variance
 from typing import Any, cast
@@ -14,67 +14,15 @@ from mdl_tools.observer import Observer
 from multiview.config import MultiviewConfig
 from spectrum_core.data import Dataset, load_data
 from spectrum_core.options import circumstances
-from spectrum_core.pages import HasPage
 from spectrum_studies.grids import MAX_RUNS, Study, plan
 from spectrum_studies.real_views import protocol
 from spectrum_studies.real_views.protocol import BENCHMARKS, METHODS, MISSING_DRAWS, MISSING_RATES, TEST_SHARE
+from spectrum_studies.real_views.report import BenchmarkResult, Difference, Line, Trial
 from spectrum_studies.real_views.runs import Outcome, divided, held_out_cells, outcome_of, with_missing_training
 
-VERSION = 1
 CONFIDENCE = 0.95
 # Two more lines of the result. They take GPM-MDL's chosen settings, and have no trials of their own.
 ON_SPECTRA, TRAINED_MISSING = "GPM-MDL, on spectra", "GPM-MDL, half missing in training too"
-
-
-@dataclass(frozen=True)
-class Trial:
-    options: dict[str, Any]
-    validation: Outcome
-
-    @property
-    def score(self) -> float:
-        """What settings are chosen by: the mean accuracy over the missing rates."""
-        return fmean(self.validation.accuracies)
-
-
-@dataclass(frozen=True)
-class Difference:
-    """A mean over paired splits, and its 95% interval, which needs two of them."""
-
-    mean: float
-    low: float | None
-    high: float | None
-
-
-@dataclass(frozen=True)
-class Line:
-    """One method, over all splits. Its figures are estimates, and each list of them follows the missing rates."""
-
-    method: str
-    options: dict[str, Any]  # the chosen ones
-    trials: list[Trial]
-    splits: list[Outcome]
-    means: list[float]
-    deviations: list[float] | None  # between the splits
-    distinct_components: float | None
-    attention_bits: float | None
-    gpm_gains: list[Difference] | None  # GPM-MDL's accuracy less this method's
-
-
-@dataclass(frozen=True)
-class BenchmarkResult(HasPage):
-    benchmark: str
-    data: str
-    options: dict[str, Any]  # of every run
-    missing_rates: tuple[float, ...]
-    absent_shares: list[float]  # of the test cells, at each rate. Every sample keeps a view, so they are lower
-    lines: list[Line]
-    published: dict[str, float]  # with every view
-    notes: list[str]
-    version: int = VERSION
-
-    def __repr__(self) -> str:
-        return f"BenchmarkResult({self.benchmark}: {len(self.lines)} methods on {self.data})"
 
 
 def paired_difference(first: Sequence[float], second: Sequence[float]) -> Difference:

@@ -7,8 +7,6 @@ import multiview
 from mdl_tools import InputError
 from mdl_tools.observer import Observer
 from multiview import MultiviewConfig
-from spectrum_cli.output import to_page
-from spectrum_cli.reports.classifier import blocks
 from spectrum_core.samples import Batch
 
 
@@ -53,7 +51,7 @@ def test_a_toy_source_is_trained_on_measured_and_reported(tmp_path):
     assert not any("differs" in note for note in report.notes)
     assert listener.shares == sorted(listener.shares)
     assert (len(set(listener.shares)) > 20, listener.shares[-1]) == (True, 1)
-    page = to_page("waves", blocks([report])).decode()
+    page = report._repr_html_()
     assert ("test accuracy of 1.0000" in page, page.count("data:image/png")) == (True, 4)
     with pytest.raises(InputError, match="differs"):
         multiview.train(config(tmp_path, epochs=4, batch_size=16, resume=True), data=Waves(1, 150))

@@ -13,7 +13,6 @@ import multiview
 from mdl_tools import InputError
 from multiview import MultiviewConfig
 from spectrum_cli.output import print_blocks
-from spectrum_cli.reports.classifier import blocks
 
 
 def trained(folder, train_counts, test_counts, **options):
@@ -52,7 +51,7 @@ def test_a_saturated_count_is_led_by_the_pattern_code_and_names_its_remedy(cli, 
 
 def test_printed_bounds_are_still_bounds(classifier_path, capsys):
     report = multiview.measure(classifier_path, components=1)
-    print_blocks(blocks([report]))
+    print_blocks(report.blocks())
     printed, bounds, mdl = capsys.readouterr().out, asdict(report.bounds), asdict(report.mdl_nats)
     exact = {
         "Joint MDL": mdl["joint"],

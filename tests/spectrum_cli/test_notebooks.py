@@ -10,8 +10,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import multiview
 import spectrum_vae
-from spectrum_cli.output import Plot
 from spectrum_core.checkpoint import load_checkpoint
+from spectrum_core.pages import Plot
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 

@@ -9,9 +9,12 @@ import numpy as np
 import pytest
 
 from mdl_tools import InputError
-from spectrum_cli.output import Plot, Table, to_csv, to_json
-from spectrum_cli.reports.study import comparison_blocks, csv_rows
+from spectrum_cli.output import to_csv
+from spectrum_core.pages import Plot, Table
+from spectrum_core.strict_json import to_json
 from spectrum_studies import Run, compare, load_record, read_table, save_record
+from spectrum_studies.page.tables import comparison_blocks
+from spectrum_studies.runs_csv import csv_rows
 
 
 def planted(truth, seed=0, seeds=4, noise=0.004, penalty="pattern_penalty", key="pattern_count"):

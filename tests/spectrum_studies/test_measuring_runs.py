@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 import multiview
-from spectrum_cli.output import to_csv, to_json
-from spectrum_cli.reports.study import csv_rows
+from spectrum_cli.output import to_csv
 from spectrum_core.checkpoint import load_checkpoint
+from spectrum_core.strict_json import to_json
 from spectrum_studies import compare, figure_cache, record_of
 from spectrum_studies.own_records import classifier_record
+from spectrum_studies.runs_csv import csv_rows
 
 RIVALS = {"inverse_margin", "noise_flatness", "noise_pac_bayes", "path_norm_over_margin"}
 

@@ -11,7 +11,7 @@ from scipy import stats
 
 import spectrum_studies
 from mdl_tools import InputError
-from spectrum_cli.output import Plot
+from spectrum_core.pages import Plot
 from spectrum_studies import Label, compare, load_record, read_table, run_record, save_record
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

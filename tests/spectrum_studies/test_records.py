@@ -11,12 +11,14 @@ import torch
 from scipy import stats
 
 from mdl_tools import InputError
-from spectrum_cli.output import Plot, Table, Text, to_json, to_page
-from spectrum_cli.reports.study import comparison_blocks, csv_rows
 from spectrum_core.checkpoint import load_checkpoint
+from spectrum_core.pages import Plot, Table, Text, to_page
+from spectrum_core.strict_json import to_json
 from spectrum_studies.comparison import compare_records, record_of
 from spectrum_studies.kinds import KINDS, kind_of, kind_trained_by
+from spectrum_studies.page.tables import comparison_blocks
 from spectrum_studies.records import Activity, Label, Outcomes
+from spectrum_studies.runs_csv import csv_rows
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 

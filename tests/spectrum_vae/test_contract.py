@@ -10,9 +10,8 @@ from torch import nn
 import spectrum_vae
 from mdl_tools import InputError
 from mdl_tools.observer import Observer
-from spectrum_cli import output
-from spectrum_cli.reports import vae
 from spectrum_core.samples import Batch
+from spectrum_core.strict_json import to_json
 from spectrum_vae import Autoencoder, blend_spectra, compress, decompress, measure_autoencoder, sample_spectra, spike
 
 EPSILON = 0.2
@@ -105,10 +104,10 @@ def test_the_remainder_is_counted_and_marked():
     assert [grid.remainder for grid in report.grids] == [False, True]
     assert report.evidence.by_class.tolist() == [[900, 0], [0, 300]]
     torch.testing.assert_close(report.evidence.means[1], Planes(1200).points[::4].mean(0))
-    page = output.to_page("", vae.blocks([report])).decode()
+    page = report._repr_html_()
     assert "&lt;b&gt;toy&lt;/b&gt; is compatible" in page
     assert ("1 (remainder)" in page, page.count("data:image/png")) == (True, 6)
-    assert '"remainder": {"train": 0.25, "held_out": 0.325}' in output.to_json(report)
+    assert '"remainder": {"train": 0.25, "held_out": 0.325}' in to_json(report)
 
 
 def test_no_held_out_sample_has_a_code():

@@ -7,10 +7,12 @@ import torch
 from torch import nn
 
 from mdl_tools import InputError
-from spectrum_cli.output import Plot, Text
-from spectrum_cli.reports import vae, vae_curves
 from spectrum_core.data import Dataset, Split
+from spectrum_core.pages import Plot, Text
+from spectrum_core.pages.ranking import Ranking
 from spectrum_vae import measure_autoencoder, spike
+from spectrum_vae.page.curves import training_curves
+from spectrum_vae.page.patterns import patterns_picture
 
 
 class Scaled:
@@ -39,7 +41,7 @@ def measured(masks, labels=None, classes=(), **options):
 
 
 def figures(reports):
-    return {block.name: block for block in vae.blocks(reports) if isinstance(block, Plot)}
+    return {block.name: block for block in Ranking(reports).blocks() if isinstance(block, Plot)}
 
 
 @pytest.fixture(scope="module")
@@ -73,9 +75,9 @@ def test_the_table_by_class_and_the_map(ladder):
     dots = [tuple(dot.get_offsets()[0]) for dot in pattern_map.collections]
     arrows = {(dots.index(tuple(t.xyann)), dots.index(tuple(t.xy))) for t in pattern_map.texts if not t.get_text()}
     assert arrows == {(2, 1), (1, 0)}
-    assert len(vae.patterns_picture(ladder[0]).axes[0].images) == 3 * 6
+    assert len(patterns_picture(ladder[0]).axes[0].images) == 3 * 6
     with pytest.raises(InputError, match="evidence=True"):
-        vae.patterns_picture(replace(ladder[0], evidence=None))
+        patterns_picture(replace(ladder[0], evidence=None))
 
 
 def test_the_share_is_drawn_against_the_bits(ladder):
@@ -101,7 +103,7 @@ def test_one_pattern_and_very_many_without_labels(count):
 
 def test_curves_have_gaps_where_a_phase_records_nothing():
     history = [{"epoch": 1, "a": 3.0, "seconds": 1}, {"epoch": 2, "b": 1.0}, {"epoch": 3, "a": 2.0, "b": 0.0}]
-    curves = {axis.get_title(): axis.lines[0].get_ydata().tolist() for axis in vae_curves.training_curves(history).axes}
+    curves = {axis.get_title(): axis.lines[0].get_ydata().tolist() for axis in training_curves(history).axes}
     assert str(curves) == "{'a': [3.0, nan, 2.0], 'b': [nan, 1.0, 0.0]}"
 
 
@@ -114,7 +116,7 @@ def test_a_ranking_says_when_shares_differ(ladder):
         return replace(report, path=f"runs/{name}/ckpt.pt", epsilon=epsilon, compatible=True, **changes)
 
     def said(*reports):
-        return " ".join(block.text for block in vae.blocks(vae.ranked(reports)) if isinstance(block, Text))
+        return " ".join(block.text for block in spectrum_vae.rank(reports).blocks() if isinstance(block, Text))
 
     assert "differ" not in said(model("a", 30, 0.99), model("b", 40, 0.99), model("c", 9, 0.9, epsilon=1))
     apart = said(model("a", 40, 0.995), model("b", 30, 0.98))

@@ -7,12 +7,12 @@ import numpy as np
 
 from mdl_tools.effects import Effect
 from mdl_tools.scores import SignError
-from spectrum_cli.output import Block, Plot, Table, Text, number
-from spectrum_cli.reports.drawing import BLUE, GREY, INK, ORANGE, literal, panels
+from spectrum_core.pages import Block, Plot, Table, Text, number
+from spectrum_core.pages.drawing import BLUE, GREY, INK, ORANGE, literal, panels
 from spectrum_studies.causal_verdicts import POINTS, in_own_units, in_points
-from spectrum_studies.comparison import Comparison
 from spectrum_studies.contrasts import IN_BITS, Contrast
 from spectrum_studies.measures import PATTERN_CODE, PATTERN_COUNT
+from spectrum_studies.results import ComparisonResult
 from spectrum_studies.verdicts import shown
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ LARGEST_DRAWN_RATIO = 1e100  # an axis that reached much further would overflow
 COIN = 0.5  # the sign error of a measure that tells nothing
 
 
-def effect_blocks(result: Comparison) -> list[Block]:
+def effect_blocks(result: ComparisonResult) -> list[Block]:
     """The intervention's rows come first."""
     if not result.effects:
         return []
@@ -105,7 +105,7 @@ def plain_log_ticks(axis: Any, form: str) -> None:
     axis.xaxis.set_minor_locator(ticker.NullLocator())
 
 
-def score_blocks(result: Comparison) -> list[Block]:
+def score_blocks(result: ComparisonResult) -> list[Block]:
     scored = {key: found for key, found in result.correlations.items() if found.granulated_tau.tau is not None}
     if not scored:
         return []
@@ -136,7 +136,7 @@ def score_blocks(result: Comparison) -> list[Block]:
     return blocks
 
 
-def _why_no_sign_error(result: Comparison) -> str:
+def _why_no_sign_error(result: ComparisonResult) -> str:
     if all(run.test_samples is None for run in result.runs):
         return "There is no sign error: it needs each run's test_samples."
     return (

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mdl_tools.compatibility import share_interval
-from spectrum_cli.reports.drawing import BLUE, GREY, literal, panels
+from spectrum_core.pages.drawing import BLUE, GREY, literal, panels
 from spectrum_vae.evidence import Evidence
-from spectrum_vae.measurement import VAEReport
+from spectrum_vae.results import VAEResult
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -50,7 +50,7 @@ def training_curves(history: Sequence[dict[str, float]]) -> "Figure":
     return figure
 
 
-def across_epsilon(report: VAEReport, evidence: Evidence) -> "Figure":
+def across_epsilon(report: VAEResult, evidence: Evidence) -> "Figure":
     """One model at several ε: its certified bits, and those bits against the held-out share."""
     figure, (by_epsilon, by_share) = panels(2, size=(4.6, 3.3))
     curve = {epsilon: bits for epsilon, bits in evidence.bits_by_epsilon.items() if bits is not None}
@@ -71,7 +71,7 @@ def across_epsilon(report: VAEReport, evidence: Evidence) -> "Figure":
     return figure
 
 
-def across_models(reports: Sequence[VAEReport]) -> "Figure":
+def across_models(reports: Sequence[VAEResult]) -> "Figure":
     """A panel for each ε, with a point for each model that has a certificate, numbered by its place in `reports`."""
     names = _distinct_parts([report.path for report in reports])
     certified = {rank: report for rank, report in enumerate(reports, 1) if report.bits.certified is not None}

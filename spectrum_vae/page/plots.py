@@ -3,11 +3,11 @@
 import math
 from functools import partial
 
-from spectrum_cli.output import Plot, upper
-from spectrum_cli.reports import vae_curves, vae_patterns
-from spectrum_cli.reports.drawing import TILE_FEATURES
+from spectrum_core.pages import Plot, upper
+from spectrum_core.pages.drawing import TILE_FEATURES
 from spectrum_vae.evidence import Evidence
-from spectrum_vae.measurement import VAEReport
+from spectrum_vae.page import curves, patterns
+from spectrum_vae.results import VAEResult
 
 PORTRAITS_A_FIGURE = 18  # as many as fit a printed page
 
@@ -36,20 +36,20 @@ BITS = (
 TRAINING = "Training, by epoch. A dotted line marks a new phase. These bits are the loss's own, and no certificate."
 
 
-def plots(report: VAEReport, evidence: Evidence) -> list[Plot]:
+def plots(report: VAEResult, evidence: Evidence) -> list[Plot]:
     found = _portraits(report, evidence)
     if evidence.by_class is not None:
         caption = CLASSES + _which(len(evidence.by_class), evidence)
-        found.append(Plot("classes", caption, partial(vae_patterns.class_table, evidence)))
+        found.append(Plot("classes", caption, partial(patterns.class_table, evidence)))
     if len(evidence.patterns) > 1:
-        caption = MAP + _which(vae_patterns.MAPPED, evidence)
-        found.append(Plot("map", caption, partial(vae_patterns.pattern_map, evidence)))
-    found.append(Plot("frequencies", FREQUENCIES, partial(vae_patterns.shares_and_bits, report, evidence)))
-    found.append(Plot("samples", SAMPLES, partial(vae_patterns.reconstructions, evidence)))
+        caption = MAP + _which(patterns.MAPPED, evidence)
+        found.append(Plot("map", caption, partial(patterns.pattern_map, evidence)))
+    found.append(Plot("frequencies", FREQUENCIES, partial(patterns.shares_and_bits, report, evidence)))
+    found.append(Plot("samples", SAMPLES, partial(patterns.reconstructions, evidence)))
     if report.bits.certified is not None:
-        found.append(Plot("bits", BITS, partial(vae_curves.across_epsilon, report, evidence)))
-    if any(name not in vae_curves.NOT_CURVES for row in evidence.history for name in row):
-        found.append(Plot("training", TRAINING, partial(vae_curves.training_curves, evidence.history)))
+        found.append(Plot("bits", BITS, partial(curves.across_epsilon, report, evidence)))
+    if any(name not in curves.NOT_CURVES for row in evidence.history for name in row):
+        found.append(Plot("training", TRAINING, partial(curves.training_curves, evidence.history)))
     return found
 
 
@@ -58,8 +58,8 @@ def _which(shown: int, evidence: Evidence) -> str:
     return f" Only {shown} of the {count:,} patterns are shown." if shown < count else ""
 
 
-def _portraits(report: VAEReport, evidence: Evidence) -> list[Plot]:
-    order = vae_patterns.display_order(evidence, evidence.portraits)
+def _portraits(report: VAEResult, evidence: Evidence) -> list[Plot]:
+    order = patterns.display_order(evidence, evidence.portraits)
     each = math.ceil(len(order) / math.ceil(len(order) / PORTRAITS_A_FIGURE))
     caption = PORTRAITS + _which(len(order), evidence)
     if evidence.means.ndim == 2:
@@ -70,6 +70,6 @@ def _portraits(report: VAEReport, evidence: Evidence) -> list[Plot]:
     for number, start in enumerate(range(0, len(order), each)):
         rows = order[start : start + each]
         bits = [f"{upper(report.grids[row].bits)} bits" if report.grids else "" for row in rows]
-        draw = partial(vae_patterns.portraits, evidence, rows, bits)
+        draw = partial(patterns.portraits, evidence, rows, bits)
         found.append(Plot(f"patterns-{number + 1}", "More patterns, in the same way." if number else caption, draw))
     return found

@@ -1,33 +1,30 @@
-"""The tables of a comparison, and of a reproduced row."""
+"""The tables of a comparison."""
 
 import math
 import statistics
 from collections.abc import Sequence
 
-from spectrum_cli.output import Block, Table, Text, number, upper
-from spectrum_cli.reports import study_plots, study_scores
-from spectrum_cli.reports.study_csv import RUN_COLUMNS as RUN_COLUMNS
-from spectrum_cli.reports.study_csv import csv_rows as csv_rows
-from spectrum_studies.comparison import Comparison
+from spectrum_core.pages import Block, Table, Text, number, upper
 from spectrum_studies.factors import varied_options
 from spectrum_studies.measures import MDL, MEASURES, PATTERN_CODE, PATTERN_COUNT, VIEW_COUNT
 from spectrum_studies.own_records import VAERun
+from spectrum_studies.page import plots, scores
 from spectrum_studies.records import Run
 from spectrum_studies.relations import by_setting, distinct_outcomes
-from spectrum_studies.reproduction import Reproduction
+from spectrum_studies.results import ComparisonResult
 from spectrum_studies.verdicts import shown
 
 SIGNIFICANT_DIGITS = 4  # of a measure whose scale we do not know
 
 
-def comparison_blocks(result: Comparison) -> list[Block]:
+def comparison_blocks(result: ComparisonResult) -> list[Block]:
     blocks: list[Block] = [Text(sentence, strong=not index) for index, sentence in enumerate(result.verdict)]
     blocks += [Text(f"Left out {path}: {why}") for path, why in result.left_out.items()]
     if result.runs:
-        blocks += [*study_scores.effect_blocks(result), *study_scores.score_blocks(result)]
-        blocks += [*study_plots.classifier_plots(result), *_correlations(result), _settings(result)]
+        blocks += [*scores.effect_blocks(result), *scores.score_blocks(result)]
+        blocks += [*plots.classifier_plots(result), *_correlations(result), _settings(result)]
     if result.vae_runs:
-        blocks += [study_plots.hypotheses_plot(result.vae_runs), _vaes(result.vae_runs)]
+        blocks += [plots.hypotheses_plot(result.vae_runs), _vaes(result.vae_runs)]
     return blocks
 
 
@@ -53,7 +50,7 @@ def _yes_or_no(answer: bool | None) -> str:
     return "unstated" if answer is None else "yes" if answer else "no"
 
 
-def _correlations(result: Comparison) -> list[Table]:
+def _correlations(result: ComparisonResult) -> list[Table]:
     known = {key: r for key, r in result.correlations.items() if (r.gap.tau, r.test_error.tau) != (None, None)}
     if not known:
         return []
@@ -66,14 +63,14 @@ def _correlations(result: Comparison) -> list[Table]:
         "test error": [shown(relation.test_error) for relation in relations],
         "needs held-out data": [_yes_or_no(label.needs_held_out) for label in labels],
     }
-    if not study_plots.shows_equal_beta(relations):
+    if not plots.shows_equal_beta(relations):
         del columns["gap, at equal β"]
     title = "Kendall's τ over all settings (estimates, with 95% bootstrap intervals)"
     overall = Table(title, list(columns), list(zip(*columns.values(), strict=True)))
     return [overall, *(_test_error_within_options(result) if "test_error" in distinct_outcomes(result.runs) else [])]
 
 
-def _test_error_within_options(result: Comparison) -> list[Table]:
+def _test_error_within_options(result: ComparisonResult) -> list[Table]:
     by_measure = {key: relation.test_error_within_option for key, relation in result.correlations.items()}
     by_measure = {key: taus for key, taus in by_measure.items() if any(own.groups for own in taus.values())}
     options = [name for name in varied_options(result.runs) if any(taus[name].groups for taus in by_measure.values())]
@@ -85,7 +82,7 @@ def _test_error_within_options(result: Comparison) -> list[Table]:
     return [Table(title, ["measure", *options], rows)] if options else []
 
 
-def _spread(values: Sequence[float], decimals: int, standing: str = "estimate") -> str:
+def spread(values: Sequence[float], decimals: int, standing: str = "estimate") -> str:
     """The mean ± the deviation. A mean of bounds is rounded away from the truth, so that it is still a bound."""
     if not all(map(math.isfinite, values)):
         return "none"
@@ -96,7 +93,7 @@ def _spread(values: Sequence[float], decimals: int, standing: str = "estimate") 
     return f"{text} ± {statistics.stdev(values):,.{decimals}f}" if len(values) > 1 else text
 
 
-def _listed_measures(result: Comparison) -> dict[str, tuple[str, int]]:
+def _listed_measures(result: ComparisonResult) -> dict[str, tuple[str, int]]:
     """The heading and the decimals of each measure in the table of settings: three of ours, and all that are not."""
     ours = {
         PATTERN_COUNT: ("patterns", 0),
@@ -123,7 +120,7 @@ def _varies_where_given(option: str, runs: Sequence[Run]) -> bool:
     return option in varied_options([run for run in runs if option in run.setting])
 
 
-def _settings(result: Comparison) -> Table:
+def _settings(result: ComparisonResult) -> Table:
     measures = _listed_measures(result)
     # Runs of several trainers have other options. Those that tell nothing within one are left out, for a run's name.
     varied = [name for name in varied_options(result.runs) if _varies_where_given(name, result.runs)]
@@ -131,15 +128,15 @@ def _settings(result: Comparison) -> Table:
 
     def row(seeds: Sequence[Run]) -> list[str]:
         measured = [
-            _spread([run.measures.get(key, math.nan) for run in seeds], decimals, result.labels[key].standing)
+            spread([run.measures.get(key, math.nan) for run in seeds], decimals, result.labels[key].standing)
             for key, (_, decimals) in measures.items()
         ]
         return [
             *[seeds[0].path] * named,
             *(str(seeds[0].options.get(name, "")) for name in varied),
             str(len(seeds)),
-            _spread([1 - run.test_error for run in seeds], 4),
-            _spread([run.gap for run in seeds], 4),
+            spread([1 - run.test_error for run in seeds], 4),
+            spread([run.gap for run in seeds], 4),
             *measured,
             _flags(seeds),
         ]
@@ -156,24 +153,3 @@ def _settings(result: Comparison) -> Table:
     ]
     rows = [row(seeds) for seeds in by_setting(result.runs)]
     return Table(f"Settings (mean ± deviation over seeds{counted})", header, rows)
-
-
-def reproduction_blocks(result: Reproduction) -> list[Block]:
-    rows = [
-        [
-            a.latent,
-            a.regularizer,
-            f"{a.beta:g}",
-            str(len(a.accuracies)),
-            _spread(a.accuracies, 4),
-            f"{a.gap:.4f}",
-            number(a.gain, "+.4f"),
-            number(a.published, ".3f"),
-        ]
-        for a in result.arms
-    ]
-    header = ["latent", "regularizer", "β", "seeds", "test accuracy", "gap", "gain over none", "published"]
-    return [
-        Table(f"{result.row}: {result.data}, with the views {result.views}", header, rows),
-        *map(Text, result.notes),
-    ]

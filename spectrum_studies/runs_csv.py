@@ -4,16 +4,16 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from spectrum_studies.comparison import Comparison
 from spectrum_studies.factors import varied_options
 from spectrum_studies.own_records import ClassifierRun
+from spectrum_studies.results import ComparisonResult
 from spectrum_studies.tables import MEASURE, OPTION, is_reserved
 
 RUN_COLUMNS = ("path", "seed", "gap", "test_error", "validation_accuracy", "saturated", "collapsed")
 FURTHER_COLUMNS = ("test_samples", "reached_loss", "train_cross_entropy", "distinct_components")
 
 
-def csv_rows(result: Comparison) -> list[dict[str, Any]]:
+def csv_rows(result: ComparisonResult) -> list[dict[str, Any]]:
     """A row for each run, those that did not reach their loss too.
 
     Every option and measure has a column option:NAME or measure:NAME, which is what `compare` reads. The measures, and

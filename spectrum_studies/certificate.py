@@ -1,16 +1,16 @@
-"""What `certify` found."""
+"""What `certify` found, and its page."""
 
+from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import TYPE_CHECKING
 
-from spectrum_cli.output import Block, Plot, Table, Text, upper
-from spectrum_cli.reports.drawing import BLUE, GREY, INK, ORANGE, panels
-from spectrum_studies.certification import Certificate
+from mdl_tools.cells import TableCertificate
+from spectrum_core.pages import Block, HasPage, Plot, Table, Text, upper
+from spectrum_core.pages.drawing import BLUE, GREY, INK, ORANGE, panels
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-TITLE = "A certificate of the true error"
 PERCENT_TICKS = 0, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100
 ASSUMPTION = (
     "It assumes that the data are independent draws, and that these samples played no part in your choice of this "
@@ -22,27 +22,59 @@ REMEDIES = {
 }
 
 
+@dataclass(frozen=True)
+class Head:
+    """A classifier's own prediction, as `predict` makes it, on the same n samples. It is not the table."""
+
+    error: float
+    bound: float  # Clopper-Pearson. It has a δ of its own
+
+
+@dataclass(frozen=True)
+class Cell:
+    dims: tuple[int, ...]  # those that spike, in the columns of `encode`'s spectra
+    label: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Certificate(TableCertificate, HasPage):
+    """`bound` is about the table: the model's encoder, then the nearest of `cells`, then that cell's label."""
+
+    path: str
+    model: str  # the checkpoint's kind
+    origin: str  # of the n samples, in words
+    training_samples: int  # they fixed the cells
+    repeats: int  # those of the n that are copies, and count as errors
+    head: Head | None
+    class_names: tuple[str, ...] = field(repr=False)  # of the numbers that `predict` gives
+    cells: tuple[Cell, ...] = field(repr=False)
+    notes: tuple[str, ...] = field(repr=False)
+    kind: str = "certificate"
+    version: int = 1
+
+    page_title = "A certificate of the true error"
+
+    def blocks(self) -> list[Block]:
+        verdict = (
+            f"A table that labels {self.patterns:,} patterns of {self.path} has a true error of at most "
+            f"{_at_most(self.bound)}, with probability {1 - Decimal(str(self.delta))}."
+        )
+        vacuous = f"That is vacuous: no better than guessing. It needs {REMEDIES[self.model]}."
+        caption = "The bound against the count M. More patterns lower the table's error, and each costs ln C nats."
+        return [
+            Text(verdict, strong=True),
+            *([Text(vacuous)] if self.vacuous else []),
+            Text(_method(self)),
+            Text(ASSUMPTION),
+            *map(Text, self.notes),
+            _predictors(self),
+            Plot("certificate", caption, lambda: _figure(self)),
+            _curve(self),
+        ]
+
+
 def _at_most(bound: float) -> str:
     return f"{upper(100 * bound)}%"
-
-
-def certificate_blocks(found: Certificate) -> list[Block]:
-    verdict = (
-        f"A table that labels {found.patterns:,} patterns of {found.path} has a true error of at most "
-        f"{_at_most(found.bound)}, with probability {1 - Decimal(str(found.delta))}."
-    )
-    vacuous = f"That is vacuous: no better than guessing. It needs {REMEDIES[found.model]}."
-    caption = "The bound against the count M. More patterns lower the table's error, and each costs ln C nats."
-    return [
-        Text(verdict, strong=True),
-        *([Text(vacuous)] if found.vacuous else []),
-        Text(_method(found)),
-        Text(ASSUMPTION),
-        *map(Text, found.notes),
-        _predictors(found),
-        Plot("certificate", caption, lambda: _figure(found)),
-        _curve(found),
-    ]
 
 
 def _method(found: Certificate) -> str:

@@ -12,10 +12,10 @@ from torch import Tensor
 
 from mdl_tools.errors import require
 from mdl_tools.graphs import containment_graph
-from spectrum_cli.reports.drawing import BLUE, GREY, INK, ORANGE, Sheet, literal, panels, sheet
+from spectrum_core.pages.drawing import BLUE, GREY, INK, ORANGE, Sheet, literal, panels, sheet
 from spectrum_vae.evidence import Evidence
-from spectrum_vae.measurement import VAEReport
 from spectrum_vae.portraits import SHOWN, WALKS
+from spectrum_vae.results import VAEResult
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -63,7 +63,7 @@ def _reference(evidence: Evidence) -> Tensor:
     return torch.cat([portrait.typical for portrait in evidence.portraits.values()])
 
 
-def patterns_picture(report: VAEReport) -> "Figure":
+def patterns_picture(report: VAEResult) -> "Figure":
     """The patterns alone: a column for each, with its share of the samples, its mean, and its typical samples.
 
     The report must be made with `evidence=True`. `savefig` of the result writes the picture.
@@ -228,7 +228,7 @@ def _arrow(axis: Any, start: np.ndarray, end: np.ndarray) -> None:
     axis.annotate("", end, start, arrowprops=style, zorder=2)
 
 
-def shares_and_bits(report: VAEReport, evidence: Evidence) -> "Figure":
+def shares_and_bits(report: VAEResult, evidence: Evidence) -> "Figure":
     """Each pattern's number of samples and, where there is a certificate, its bits."""
     figure, axes = panels(2 if report.grids else 1, size=(4.6, 2.8))
     series = {"training samples": evidence.patterns.counts.tolist(), "certified bits": [g.bits for g in report.grids]}

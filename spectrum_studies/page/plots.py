@@ -7,15 +7,15 @@ import networkx as nx
 
 from mdl_tools.graphs import cooccurrence_graph
 from mdl_tools.patterns import count_patterns
-from spectrum_cli.output import Plot
-from spectrum_cli.reports.drawing import INK, literal, panels
-from spectrum_cli.reports.study_scores import plain_log_ticks
-from spectrum_studies.comparison import Comparison
+from spectrum_core.pages import Plot
+from spectrum_core.pages.drawing import INK, literal, panels
 from spectrum_studies.factors import Layout, shown_value
 from spectrum_studies.measures import PATTERN_COUNT
 from spectrum_studies.own_records import ClassifierRun, VAERun
+from spectrum_studies.page.scores import plain_log_ticks
 from spectrum_studies.records import Activity, Run
 from spectrum_studies.relations import BETA, Relation, distinct_outcomes
+from spectrum_studies.results import ComparisonResult
 from spectrum_studies.verdicts import in_words
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ MOST_COLOURS = 8  # of one option's values, that a reader can tell apart
 Points = list[tuple[float, float]]
 
 
-def classifier_plots(result: Comparison) -> list[Plot]:
+def classifier_plots(result: ComparisonResult) -> list[Plot]:
     """Each figure for which the records hold what it needs."""
     plots = []
     if counted := [run for run in result.runs if PATTERN_COUNT in run.measures]:
@@ -52,7 +52,7 @@ def classifier_plots(result: Comparison) -> list[Plot]:
     return plots
 
 
-def _by_colour(runs: Sequence[Run], result: Comparison) -> dict[str, list[Run]]:
+def _by_colour(runs: Sequence[Run], result: ComparisonResult) -> dict[str, list[Run]]:
     """The runs under their legend's entries: by the intervention's value, or else by β's. "" needs no entry."""
     layout = Layout.of(runs)
     intervention = result.intervention.contrast.option if result.intervention else None
@@ -69,7 +69,7 @@ def _by_colour(runs: Sequence[Run], result: Comparison) -> dict[str, list[Run]]:
     return {"": list(runs)}
 
 
-def _scatter(runs: Sequence[Run], result: Comparison) -> "Figure":
+def _scatter(runs: Sequence[Run], result: ComparisonResult) -> "Figure":
     from matplotlib import colormaps
 
     outcomes, groups = distinct_outcomes(runs), _by_colour(runs, result)
@@ -98,7 +98,7 @@ def shows_equal_beta(relations: Iterable[Relation]) -> bool:
     return any(r.gap_at_equal_beta.tau is not None and r.gap_at_equal_beta != r.gap for r in relations)
 
 
-def _intervals(related: dict[str, Relation], result: Comparison) -> "Figure":
+def _intervals(related: dict[str, Relation], result: ComparisonResult) -> "Figure":
     relations = related.values()
     series = {"all pairs": [relation.gap for relation in relations]}
     if shows_equal_beta(relations):

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from spectrum_cli.output import Block, Text, number, upper
-from spectrum_vae.codec import Compressed
+from spectrum_core.pages import Block, Text, number, upper
+from spectrum_vae.codec.coding import Compressed
 
 
 def coded_blocks(path: Path, coded: Compressed) -> list[Block]:

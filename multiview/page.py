@@ -1,4 +1,4 @@
-"""A classifier's measurement."""
+"""A classifier's report as blocks of text, tables and plots."""
 
 import math
 from collections.abc import Sequence
@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 import torch
 
 from multiview.attention import Attended
-from multiview.measurement import ClassifierReport
+from multiview.results import ClassifierResult
 from multiview.schedule import START_SAMPLES
-from spectrum_cli.output import Block, Plot, Table, Text, number, upper
-from spectrum_cli.reports.drawing import literal, panels, sample_rows
-from spectrum_cli.reports.vae import pattern_rows
+from spectrum_core.pages import Block, Plot, Table, Text, number, upper
+from spectrum_core.pages.drawing import literal, panels, sample_rows
+from spectrum_core.pages.pattern_rows import pattern_rows
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -31,31 +31,18 @@ CAVEAT = (
 )
 
 
-def ranked(reports: Sequence[ClassifierReport]) -> list[ClassifierReport]:
-    return sorted(reports, key=_nats_a_sample)
-
-
-def _nats_a_sample(report: ClassifierReport) -> float:
-    return report.mdl_nats.joint / (2 * report.bounds.n)
-
-
-def blocks(reports: Sequence[ClassifierReport]) -> list[Block]:
-    ranking: list[Block] = [_ranking(reports), Text("")] if len(reports) > 1 else []
-    return [*ranking, *(block for report in reports for block in _one(report))]
-
-
-def _ranking(reports: Sequence[ClassifierReport]) -> Table:
+def ranking_blocks(reports: Sequence[ClassifierResult]) -> list[Block]:
     header = ["checkpoint", "nats a sample (upper bound)", "test accuracy", "gap", "pattern code, bits", "patterns"]
 
-    def row(report: ClassifierReport) -> list[str]:
+    def row(report: ClassifierResult) -> list[str]:
         outcomes = f"{report.accuracy.test:.4f}", f"{report.gap:.4f}"
         patterns = number(report.patterns.class_code_bits), f"{report.patterns.count:,}"
-        return [report.path, upper(_nats_a_sample(report)), *outcomes, *patterns]
+        return [report.path, upper(report.nats_a_sample), *outcomes, *patterns]
 
-    return Table("Ranking by MDL", header, [row(report) for report in reports])
+    return [Table("Ranking by MDL", header, [row(report) for report in reports]), Text("")]
 
 
-def _one(report: ClassifierReport) -> list[Block]:
+def report_blocks(report: ClassifierResult) -> list[Block]:
     summary = (
         f"{report.path} has a pattern code of {number(report.patterns.class_code_bits)} bits given the class, "
         f"with {report.patterns.count:,} patterns. It has a test accuracy of {report.accuracy.test:.4f}, "
@@ -79,10 +66,10 @@ def _one(report: ClassifierReport) -> list[Block]:
     ]
 
 
-def _figures(report: ClassifierReport) -> Table:
+def _figures(report: ClassifierResult) -> Table:
     accuracy, mdl = report.accuracy, report.mdl_nats
     trained_on = f"on {report.samples:,} samples, with five seeded draws"
-    each = f"{upper(_nats_a_sample(report))} for each of {2 * report.bounds.n:,} samples"
+    each = f"{upper(report.nats_a_sample)} for each of {2 * report.bounds.n:,} samples"
     credit, distinct = f"{mdl.redundancy_credit:,.0f} nats", number(report.distinct_components, ".1f")
     code = f"{number(report.patterns.class_code_bits)} bits"
     rows = [
@@ -99,7 +86,7 @@ def _figures(report: ClassifierReport) -> Table:
     return Table("All views together", ["figure", "value", "kind", "meaning"], rows)
 
 
-def _views(report: ClassifierReport) -> Table:
+def _views(report: ClassifierResult) -> Table:
     views = report.views
     columns = {
         "view": [view.name for view in views],
@@ -116,7 +103,7 @@ def _views(report: ClassifierReport) -> Table:
     return Table("Each view", list(columns), list(zip(*columns.values(), strict=True)))
 
 
-def _attention(report: ClassifierReport) -> list[Block]:
+def _attention(report: ClassifierResult) -> list[Block]:
     attended = report.evidence.attended
     if attended is None or attended.gamma.shape[2] == 1:
         return []
@@ -134,7 +121,7 @@ def _attention(report: ClassifierReport) -> list[Block]:
     return [Table(title, header, rows), Plot("attention", ATTENTION_CAPTION, lambda: _shares(report, attended))]
 
 
-def _shares(report: ClassifierReport, attended: Attended) -> "Figure":
+def _shares(report: ClassifierResult, attended: Attended) -> "Figure":
     """For each view, γ as stacked bars: class after class, and within one by the component that attends most."""
     from matplotlib.patches import Patch
 
@@ -162,7 +149,7 @@ def _shares(report: ClassifierReport, attended: Attended) -> "Figure":
     return figure
 
 
-def _bounds(report: ClassifierReport) -> Table:
+def _bounds(report: ClassifierResult) -> Table:
     bounds, lossy, trivial = report.bounds, report.bounds.lossy, report.bounds.predicted_class
     listed = {
         "square_root": ("Square root (Theorem 2)", bounds.square_root, "in expectation"),
@@ -185,7 +172,7 @@ def _bounds(report: ClassifierReport) -> Table:
     return Table(title, ["bound", "gap", "", "holds"], rows)
 
 
-def _curves(report: ClassifierReport) -> "Figure":
+def _curves(report: ClassifierResult) -> "Figure":
     figure, (losses, accuracies) = panels(2, size=(4, 3))
     history = report.evidence.history
     for axis, key in ((losses, "loss"), (accuracies, "train_accuracy"), (accuracies, "validation_accuracy")):
@@ -196,7 +183,7 @@ def _curves(report: ClassifierReport) -> "Figure":
     return figure
 
 
-def _by_class(report: ClassifierReport) -> "Figure":
+def _by_class(report: ClassifierResult) -> "Figure":
     patterns, classes = report.evidence.joint, report.classes
     shown = min(SHOWN_PATTERNS, len(patterns))
     columns = patterns.index.clamp(max=shown)  # the last column gathers all rarer patterns

@@ -1,0 +1,82 @@
+"""The fields of a classifier's report, which are also its JSON."""
+
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+from mdl_tools.patterns import Patterns, PatternSummary, count_patterns
+from multiview.attention import Attended, Attention
+from multiview.bounds import Bounds
+from multiview.mdl import MDL
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    train: float
+    test: float
+    validation: float | None
+
+
+@dataclass(frozen=True)
+class ViewReport:
+    """The two accuracies are on the test set, from the same head. Each is None where no sample is left for it."""
+
+    name: str
+    patterns: PatternSummary  # of the training samples that have the view
+    accuracy_without: float | None = None  # over the samples that have another view
+    accuracy_alone: float | None = None  # over the samples that have this view
+    train_absent: float = 0.0  # the share of the samples that lack it
+    test_absent: float = 0.0
+    attention: Attention | None = None  # under gpm and marginal
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What the pages draw on. It is no part of the JSON."""
+
+    spiking: Tensor  # bool [N, K, d], of μ on the training set. An absent view does not spike
+    labels: Tensor
+    examples: list[Tensor]  # for each view
+    history: list[dict[str, float]]
+    attended: Attended | None = None
+
+    @property
+    def joint(self) -> Patterns:
+        return count_patterns(self.spiking.flatten(1))
+
+
+@dataclass(frozen=True)
+class ClassifierResult:
+    path: str
+    samples: int
+    classes: tuple[str, ...]  # their names
+    accuracy: Accuracy
+    gap: float  # the training accuracy less the test accuracy
+    patterns: PatternSummary
+    views: list[ViewReport]
+    mdl_nats: MDL  # over the 2n samples of `bounds`
+    bounds: Bounds
+    distinct_components: float | None  # of the prior in training, for each class and view
+    latent_norm: float  # the mean of ‖μ‖ over the training samples
+    weight_norm: float  # of the encoders and the head
+    notes: tuple[str, ...]
+    evidence: Evidence = field(repr=False, metadata={"json": False})
+    kind: str = "classifier"
+    version: int = 1
+    test_samples: int | None = None
+    own_encoders: tuple[str, ...] = ()  # what the user's were given as, one for each view that has one
+
+    @property
+    def spiking(self) -> Tensor:
+        """bool [N, K, d]: which dimensions of μ spike, for each sample that was trained on."""
+        return self.evidence.spiking
+
+    @property
+    def labels(self) -> Tensor:
+        """[N]: those samples' indices into `classes`."""
+        return self.evidence.labels
+
+    @property
+    def nats_a_sample(self) -> float:
+        """The joint MDL, for each of the 2n samples that it covers. Classifiers are ranked by it."""
+        return self.mdl_nats.joint / (2 * self.bounds.n)

@@ -1,0 +1,1 @@
+"""A comparison as blocks of text, tables and plots."""

@@ -1,0 +1,1 @@
+"""A VAE's report as blocks of text, tables and plots."""
