@@ -116,7 +116,7 @@ def test_a_ranking_says_when_shares_differ(ladder):
         return replace(report, path=f"runs/{name}/ckpt.pt", epsilon=epsilon, compatible=True, **changes)
 
     def said(*reports):
-        return " ".join(block.text for block in spectrum_vae.rank(reports).blocks() if isinstance(block, Text))
+        return " ".join(block.text for block in Ranking.of(reports).blocks() if isinstance(block, Text))
 
     assert "differ" not in said(model("a", 30, 0.99), model("b", 40, 0.99), model("c", 9, 0.9, epsilon=1))
     apart = said(model("a", 40, 0.995), model("b", 30, 0.98))
