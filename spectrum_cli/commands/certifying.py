@@ -4,7 +4,7 @@ from itertools import chain
 
 from mdl_tools.errors import require
 from spectrum_cli import output
-from spectrum_cli.options import Certify
+from spectrum_cli.options.models import Certify
 from spectrum_cli.progress import progress_bar
 from spectrum_core.checkpoint import checkpoint_file, load_checkpoint
 from spectrum_core.data.readers import files_of

@@ -10,7 +10,7 @@ import numpy as np
 import spectrum_vae
 from mdl_tools.errors import require
 from spectrum_cli import image_folder, output
-from spectrum_cli.options import Compress, Decompress
+from spectrum_cli.options.coding import Compress, Decompress
 from spectrum_cli.progress import progress_bar
 from spectrum_core.checkpoint import checkpoint_file, load_checkpoint
 from spectrum_core.data import Dataset, Split, load_data

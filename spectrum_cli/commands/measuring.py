@@ -6,7 +6,7 @@ from typing import Any
 import spectrum_vae
 from mdl_tools.errors import require
 from spectrum_cli import output
-from spectrum_cli.options import Measure
+from spectrum_cli.options.models import Measure
 from spectrum_cli.progress import progress_bar
 from spectrum_core.checkpoint import checkpoint_file, load_checkpoint
 from spectrum_core.data.readers import files_of

@@ -10,7 +10,7 @@ import numpy as np
 from mdl_tools.errors import require
 from mdl_tools.observer import Observer
 from spectrum_cli import output
-from spectrum_cli.options import Encode, PerSample, Predict
+from spectrum_cli.options.models import Encode, PerSample, Predict
 from spectrum_cli.progress import progress_bar
 from spectrum_core.checkpoint import checkpoint_file, load_checkpoint
 from spectrum_core.data.readers import files_of

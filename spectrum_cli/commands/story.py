@@ -5,7 +5,8 @@ from dataclasses import replace
 from spectrum_cli.commands.measuring import measure
 from spectrum_cli.commands.studies import compare, sweep
 from spectrum_cli.commands.training import train_vae
-from spectrum_cli.options import Compare, Demo, Measure, Sweep, TrainVAE
+from spectrum_cli.options.models import Demo, Measure, TrainVAE
+from spectrum_cli.options.studies import Compare, Sweep
 from spectrum_cli.output import print_blocks
 from spectrum_core.pages import Text
 

@@ -9,7 +9,7 @@ import torch
 
 from mdl_tools.errors import InputError, require, require_positive
 from spectrum_cli import output
-from spectrum_cli.options import Compare, ManyRuns, Reproduce, Sweep
+from spectrum_cli.options.studies import Compare, ManyRuns, Reproduce, Sweep
 from spectrum_cli.progress import progress_bar
 from spectrum_core.data.readers import files_of
 from spectrum_core.files import claimed, require_apart

@@ -6,7 +6,7 @@ from pathlib import Path
 import multiview
 import spectrum_vae
 from multiview.parallel import parts
-from spectrum_cli.options import Merge
+from spectrum_cli.options.models import Merge
 from spectrum_cli.progress import progress_bar
 from spectrum_core.checkpoint import FILE_NAME
 from spectrum_core.files import require_apart

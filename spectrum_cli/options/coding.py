@@ -1,0 +1,42 @@
+"""The options of the commands that write and read coded files."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from tyro.conf import Positional
+
+from spectrum_cli.options.common import Loading
+from spectrum_core.options import DataOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class Compress(DataOptions, Loading):
+    """Code samples into a file from which each decodes to within ε.
+
+    Example: spectrum-mdl compress run/ckpt.pt --data cifar10 --out test.smdl
+    """
+
+    checkpoint: Positional[Path]
+    out: Path
+    split: Literal["train", "test"] | None = None
+    """Default: the test split, or all samples where the data has none."""
+    epsilon: float | None = None
+    """Default: the one that the model was trained for."""
+    code: Literal["entropy", "fixed"] = "entropy"
+    """fixed is the theory's fixed-length code, whose size is the certified bits."""
+    json: bool = False
+    overwrite: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decompress(Loading):
+    """Decode a coded file into an .npy array or a folder of PNG files.
+
+    Example: spectrum-mdl decompress run/ckpt.pt test.smdl --out test.npy
+    """
+
+    checkpoint: Positional[Path]
+    file: Positional[Path]
+    out: Path
+    overwrite: bool = False
