@@ -4,7 +4,6 @@ They follow Dziugaite et al., In Search of Robust Measures of Generalization (20
 its latent noise, which takes u = μ, and of the training samples with the labels that it was trained on.
 """
 
-import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from multiview.bounds import Encoded
 from multiview.classifier import ENCODING_BATCH, Classifier
 from multiview.encoders import Encoder
 from spectrum_core.data import Split
+from spectrum_core.factories import copy_of
 from spectrum_core.seeding import stream
 
 MARGIN_QUANTILE = 0.1
@@ -93,7 +93,7 @@ def noise_deviation(model: Classifier, samples: Split) -> float | None:
 
     The same seeded draws and samples serve every σ that the bisection tries. A small set is gone through again.
     """
-    noisy = copy.deepcopy(model)
+    noisy = copy_of(model)
     weights, clean = predicting_weights(noisy), predicting_weights(model)
     sizes = [weight.numel() for weight in clean]
     noises = weight_noises(sum(sizes))
@@ -148,7 +148,7 @@ def path_norm(model: Classifier) -> float | None:
 
 
 def _squared(network: nn.Module) -> nn.Module:
-    squared = copy.deepcopy(network).cpu().double()
+    squared = copy_of(network).cpu().double()
     for weight in squared.parameters():
         weight.square_()
     return squared

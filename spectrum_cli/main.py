@@ -1,5 +1,6 @@
 """From the command line to a command, and from a user's mistake to a message and exit 2."""
 
+import io
 import sys
 from collections.abc import Sequence
 from importlib import metadata
@@ -16,6 +17,9 @@ MISTAKE, INTERRUPTED = 2, 130  # exit codes
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # on Windows, a pipe's own encoding has no ε
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     name, *rest = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     try:
         if name == "--version":

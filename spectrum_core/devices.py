@@ -3,6 +3,8 @@
 Where a GPU or the compiler does not work, the work goes on without it, and a `FallbackWarning` says why.
 """
 
+import os
+import shutil
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -38,6 +40,26 @@ def pick_device(name: str | None, slot: int | None = None) -> torch.device:
         raise InputError(f"cannot use the device {name!r} ({fault}); try --device cpu")
     warn_of_fallback(f"The GPU cannot be used ({fault}), so this runs on the CPU.")
     return torch.device("cpu")
+
+
+def device_note(device: torch.device, name: str | None) -> str:
+    """A sentence on where training runs, and why there. `name` is what `pick_device` was given."""
+    if device.type != "cpu":
+        card = f" ({torch.cuda.get_device_properties(device).name})" if device.type == "cuda" else ""
+        return f"Training on {device}{card}, {'as asked' if name else 'a GPU that works'}."
+    return f"Training on the CPU, {'as asked' if name == 'cpu' else f'since {_why_no_gpu()}'}."
+
+
+def _why_no_gpu() -> str:
+    if torch.cuda.device_count():
+        return "a GPU cannot be used"
+    if backends.mps.is_available():
+        return "Apple's GPU has no float64, which training and measuring need"
+    if not backends.cuda.is_built() and shutil.which("nvidia-smi"):
+        return "this build of torch has no CUDA. For this machine's NVIDIA card, install one that has, from pytorch.org"
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        return f"torch finds no GPU with CUDA_VISIBLE_DEVICES={visible!r}"
+    return "torch finds no GPU"
 
 
 def fault_of(name: str) -> str | None:

@@ -11,7 +11,7 @@ import pkgutil
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
@@ -20,6 +20,7 @@ from mdl_tools.errors import InputError, require
 from spectrum_core.options import FACTORY_FORM, is_factory
 
 ModuleSource = nn.Module | str
+AnyModule = TypeVar("AnyModule", bound=nn.Module)
 
 
 def own_module(given: ModuleSource | None, role: str, *, seed: int = 0, **offered: Any) -> nn.Module:
@@ -41,11 +42,21 @@ def own_module(given: ModuleSource | None, role: str, *, seed: int = 0, **offere
         found = f"{given} returned" if isinstance(given, str) else "got"
         raise InputError(f"the {role} must be a torch.nn.Module; {found} a {type(module).__name__}")
     try:
-        return copy.deepcopy(module)  # a factory, too, may return a module that its program goes on using
+        return copy_of(module)  # a factory, too, may return a module that its program goes on using
     except (RuntimeError, TypeError) as error:
         if isinstance(given, str):
             return module
         raise InputError(f"cannot copy the {role} ({_first_line(error)}); give it as MODULE:FACTORY") from error
+
+
+def copy_of(module: AnyModule) -> AnyModule:
+    """A deep copy, also of a module that keeps a computed tensor, which torch's own refuses.
+
+    The older `weight_norm` and `spectral_norm`, and pruning, keep the weight that they compute before each call.
+    """
+    kept = (value for part in module.modules() for value in (*vars(part).values(), *part.buffers(recurse=False)))
+    computed = [value for value in kept if isinstance(value, torch.Tensor) and not value.is_leaf]
+    return copy.deepcopy(module, memo={id(tensor): tensor.detach().clone() for tensor in computed})
 
 
 def _built(name: str, role: str, seed: int, offered: dict[str, Any]) -> object:

@@ -1,7 +1,12 @@
-"""Writing files so that no work is lost: each is whole or unchanged, has one writer, and is never an input."""
+"""Writing files so that no work is lost.
 
+Each is whole or unchanged, has one writer, is never an input, and takes the place of no one else's file unasked.
+"""
+
+import errno
 import os
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -9,6 +14,13 @@ from typing import BinaryIO
 from filelock import FileLock, Timeout
 
 from mdl_tools.errors import InputError, require
+
+PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)  # seconds between tries to replace a file that another program has open
+NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP)  # what a file system without locks answers
+
+
+class FileInUseError(InputError):
+    """A new file is whole, and cannot take the place of the old one."""
 
 
 @contextmanager
@@ -22,9 +34,25 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            partial.replace(path)
-        finally:
+            is_in_place = _moved(partial, path)
+        except BaseException:
             partial.unlink(missing_ok=True)
+            raise
+    if not is_in_place:
+        raise FileInUseError(
+            f"cannot replace {path}, which is read-only or open in another program. The new version is whole, "
+            f"in {partial.name} beside it; close the old one, and rename that"
+        )
+
+
+def _moved(source: Path, target: Path) -> bool:
+    """Windows refuses to replace a file while any program has it open, as a virus scanner does for a moment."""
+    for pause in (*PAUSES, 0):
+        with suppress(PermissionError):
+            source.replace(target)
+            return True
+        time.sleep(pause)
+    return False
 
 
 @contextmanager
@@ -57,6 +85,14 @@ def claimed(path: Path) -> Iterator[None]:
             lock.acquire()
         except Timeout:
             raise InputError(in_use) from None
+        except OSError as error:
+            if error.errno not in NO_LOCKS:
+                raise
+            lock_file.unlink(missing_ok=True)
+            raise InputError(
+                f"the file system of {path.parent} has no locks ({error.strerror}), and without them two runs could "
+                "write one file; write to another disk, or have this one mounted with locks"
+            ) from None
     try:
         require(lock_file.exists(), in_use)  # or its last holder removed it just as we opened it
         yield
@@ -67,6 +103,16 @@ def claimed(path: Path) -> Iterator[None]:
         with suppress(OSError):
             for folder in new_folders:
                 folder.rmdir()
+
+
+def require_replaceable(path: Path, is_ours: Callable[[bytes], bool], overwrite: bool) -> None:
+    """Without `overwrite`, refuse to replace a file unless `is_ours` knows its content as our own earlier output."""
+    if overwrite or not path.is_file() or not path.stat().st_size:
+        return
+    require(
+        is_ours(path.read_bytes()),
+        f"{path} exists, and is not as spectrum-mdl wrote it; write to another place, or add --overwrite to replace it",
+    )
 
 
 def require_apart(output: Path, inputs: Iterable[Path]) -> None:

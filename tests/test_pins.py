@@ -16,7 +16,13 @@ def test_every_dependency_has_a_lower_pin_and_no_other():
 
 @pytest.mark.parametrize(
     ("name", "too_old", "lacks"),
-    [("networkx", "3.2.1", "hide_ticks"), ("pillow", "10.0.1", "has_transparency_data")],
+    [
+        ("networkx", "3.2.1", "hide_ticks"),
+        ("pillow", "10.0.1", "has_transparency_data"),
+        ("numpy", "1.26.4", "default of int64 on Windows"),
+        ("filelock", "3.21.0", "lock for a file system without flock"),
+        ("scipy", "1.12.0", "build for NumPy 2"),
+    ],
 )
 def test_a_version_that_lacks_what_we_use_is_shut_out(name, too_old, lacks):
     assert too_old not in PINS[name], f"{name} {too_old} has no {lacks}"

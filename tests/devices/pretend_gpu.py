@@ -176,7 +176,7 @@ def plugged_in(patch, count=1):
     `patch` is `setattr`, or monkeypatch's. `is_available` stays as it is, or optimizers would look for a real stream.
     """
     patch(torch.cuda, "device_count", lambda: count)
-    patch(torch.cuda, "get_device_properties", lambda device: SimpleNamespace(uuid=device.index))
+    patch(torch.cuda, "get_device_properties", lambda device: SimpleNamespace(uuid=device.index, name="pretend"))
     patch(torch.cuda, "is_bf16_supported", lambda **_: False)
     patch(torch.cuda, "set_device", lambda device: None)
     patch(torch.cuda, "manual_seed_all", lambda seed: None)

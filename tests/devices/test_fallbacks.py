@@ -9,7 +9,7 @@ from machines import OLD_CARD, OLD_DRIVER, raising
 
 from multiview.parallel import group
 from spectrum_core.checkpoint import load_checkpoint
-from spectrum_core.devices import full_precision, pick_device
+from spectrum_core.devices import device_note, full_precision, pick_device
 from spectrum_core.failures import FallbackWarning
 
 TINY = ["--data", "digits", "--train-size", 60, "--epochs", 1, "--encoder", "mlp"]
@@ -123,3 +123,25 @@ def test_an_nccl_timeout_ends_with_the_message(two_ranks):
     codes, messages = two_ranks((2, 2), "times out")
     assert codes == (2, 2)
     assert all(words in messages for words in ("operation timeout", "--timeout", "--resume"))
+
+
+@pytest.mark.parametrize(
+    ("name", "machine", "words"),
+    [
+        ("cpu", {}, "the CPU, as asked"),
+        (None, {}, "the CPU, since torch finds no GPU."),
+        (None, {"torch.backends.mps.is_available": True}, "Apple's GPU has no float64"),
+        (None, {"torch.backends.cuda.is_built": False, "shutil.which": "nvidia-smi"}, "build of torch has no CUDA"),
+        (None, {"torch.cuda.device_count": 1}, "a GPU cannot be used"),
+    ],
+)
+def test_the_note_on_the_cpu_says_why(monkeypatch, name, machine, words):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    plain = {"torch.cuda.device_count": 0, "torch.backends.mps.is_available": False, "shutil.which": None}
+    for function, answer in (plain | machine).items():
+        monkeypatch.setattr(function, lambda *_, answer=answer: answer)
+    assert words in device_note(torch.device("cpu"), name)
+
+
+def test_the_note_on_a_gpu_names_the_card(pretend_gpu):
+    assert device_note(torch.device("cuda:0"), None).startswith("Training on cuda:0 (pretend)")

@@ -1,7 +1,9 @@
 """Where the machine fails, the message gives the true cause, and does not blame a good file."""
 
 import bz2
+import contextlib
 import errno
+import io
 import os
 import signal
 from pathlib import Path
@@ -9,6 +11,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+
+from spectrum_cli.main import main
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 VAE = FIXTURES / "v1-vae.pt"
@@ -58,3 +62,14 @@ def test_a_download_that_was_cut_short_is_named(cli, tmp_path, file, kept):
         (tmp_path / name).write_bytes(whole[:kept] if name == file else whole)
     result = cli("train-vae", "--data", "usps", "--data-root", tmp_path, "--out", tmp_path / "run")
     result.refuses(f"{tmp_path / file} is cut short", "delete it")
+
+
+@pytest.mark.parametrize("arguments", [["measure", "--help"], ["measure", str(VAE), "--report", "ε.html"]])
+def test_a_pipe_whose_encoding_lacks_greek(tmp_path, monkeypatch, arguments):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+    pipe = io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True)
+    with contextlib.redirect_stdout(pipe), contextlib.suppress(SystemExit):
+        main(arguments)
+    assert "ε" in pipe.buffer.getvalue().decode()
+    assert os.listdir() == arguments[3:]
