@@ -53,9 +53,9 @@ def require_inside(least: Tensor, most: Tensor, dims: Sequence[int], threshold: 
 
 
 def as_tensor(values: Tensor | np.ndarray | Sequence[float], name: str) -> Tensor:
-    """A tensor as it is, and an array or a list as a tensor."""
+    """A tensor, an array or a list, as a dense tensor. One that is dense already is not copied."""
     if isinstance(values, Tensor):
-        return values
+        return values.to_dense()
     array = np.array(values)  # a copy: torch takes no array that is read-only or reversed
     require(array.dtype.kind in "biuf", f"{name} must hold real numbers, got {array.dtype}")
     return torch.from_numpy(array.astype(np.int64) if array.dtype.kind == "u" else array)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import nullcontext
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,7 @@ from mdl_tools.patterns import Patterns
 from mdl_tools.precision import Widening
 from spectrum_core.data import as_float
 from spectrum_vae.autoencoder import Autoencoder, placement
+from spectrum_vae.own.networks import TRIAL_SAMPLES, require_no_kept_state
 from spectrum_vae.passes import in_batches, joined, table_beside
 
 BATCH = 1024
@@ -64,11 +66,13 @@ def reconstruct(
     spectra, errors = torch.empty(0), torch.empty(0)
     for number, stored in enumerate(in_batches(samples, BATCH)):
         start, batch = number * BATCH, as_float(stored.to(device))
-        z = model.encode(batch.to(dtype))
+        z = model.encode(batch.to(dtype)).to_dense()
         require(
             z.ndim == 2 and len(z) == len(batch),
             f"`encode` must give spectra [N, d], and gave {list(z.shape)} for {len(batch)} samples",
         )
+        if not start:
+            require_no_kept_state(model.encode, partial(decode, model.decoder), batch[:TRIAL_SAMPLES].to(dtype))
         found = errors_of(model.decoder if decoder is None else decoder, z, batch)
         if not start:  # the spectra can be the largest thing in memory, so they are never joined from parts
             spectra, errors = table_beside(samples, z.shape[1], z.dtype), found.new_empty(len(samples))

@@ -1,6 +1,6 @@
 """A neural VAE whose encoder or decoder is the user's: our gates and boxes, on their code."""
 
-import copy
+import itertools
 import math
 from collections.abc import Iterable
 from typing import Any
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from mdl_tools.errors import InputError, require
 from spectrum_core.checkpoint import Checkpoint
+from spectrum_core.factories import ModuleSource, copy_of
 from spectrum_core.options import NETWORKS, OWN
 from spectrum_vae.neural.architecture import Architecture
 from spectrum_vae.neural.decoder import Kinds
@@ -66,7 +67,8 @@ class OwnEncoder(nn.Module):
 
     def code(self, x: Tensor) -> Tensor:
         """Standardized, [N, k]. The user's network gets the samples as they are, in a copy that it may write into."""
-        return self.space.standardized(self.network(x.clone() if self.is_own else (x - self.mean) / self.scale))
+        codes = self.network(x.clone() if self.is_own else (x - self.mean) / self.scale)
+        return self.space.standardized(codes.to_dense())
 
     def features(self, x: Tensor) -> Tensor:
         with torch.no_grad():
@@ -123,7 +125,7 @@ class OwnVAE(NeuralVAE):
     def __init__(
         self, architecture: Architecture, encoder: nn.Module | None = None, decoder: nn.Module | None = None
     ) -> None:
-        encoder, decoder = copy.deepcopy((encoder, decoder))
+        encoder, decoder = (None if network is None else copy_of(network) for network in (encoder, decoder))
         space = CodeSpace(architecture)
         kinds = Kinds(architecture) if decoder is None else OwnKinds(architecture, OwnPath(space, decoder))
         super().__init__(architecture, (OwnEncoder(architecture, space, encoder), kinds))
@@ -166,14 +168,35 @@ def own_roles(options: dict[str, Any]) -> list[str]:
 
 
 def load_own(checkpoint: Checkpoint, sources: Sources) -> OwnVAE:
-    """The checkpoint's weights, in copies of the user's modules. Those must compute what they did in training."""
-    described, roles = checkpoint.architecture, own_roles(checkpoint.config)
-    shape, code_dim = tuple(described["shape"]), math.prod(described["code_shape"])
+    """The checkpoint's weights, in copies of the user's modules. Those must compute what they did in training.
+
+    A source may name several factories, with commas between them. The ones that it was trained with are taken.
+    """
+    roles = own_roles(checkpoint.config)
     if len(missing := [role for role in roles if sources[role] is None]) > 1:
         raise InputError(
             f"this model has your own {' and '.join(missing)}, and a checkpoint holds their weights but no code; "
             "give --encoder MODULE:FACTORY --decoder MODULE:FACTORY, or from Python encoder= and decoder="
         )
+    failures = {}
+    for chosen in itertools.product(*(_candidates(sources[role]) for role in roles)):
+        try:
+            return _restored(checkpoint, dict(zip(roles, chosen, strict=True)))
+        except InputError as error:
+            failures[" with ".join(one if isinstance(one, str) else "your module" for one in chosen)] = error
+    if len(failures) == 1:
+        raise failures.popitem()[1]
+    causes = ". ".join(f"{names}: {error}" for names, error in failures.items()).replace(f"; {SAME_MODULE}", "")
+    raise InputError(f"none of the networks named is the one that it was trained with. {causes}")
+
+
+def _candidates(source: ModuleSource | None) -> list[ModuleSource | None]:
+    return [name.strip() for name in source.split(",")] if isinstance(source, str) else [source]
+
+
+def _restored(checkpoint: Checkpoint, sources: Sources) -> OwnVAE:
+    described, roles = checkpoint.architecture, list(sources)
+    shape, code_dim = tuple(described["shape"]), math.prod(described["code_shape"])
     networks = {role: taken_in(sources[role], role, shape, code_dim) for role in roles}
     try:
         model = OwnVAE.from_weights(described, checkpoint.weights, **networks)

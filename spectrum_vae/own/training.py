@@ -5,11 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from mdl_tools.errors import require
 from mdl_tools.observer import Observer
 from spectrum_core.data import Split, as_float
+from spectrum_core.factories import copy_of
+from spectrum_core.options import NETWORKS
 from spectrum_vae.box.phases import Phase
 from spectrum_vae.neural import training
 from spectrum_vae.neural.architecture import Architecture
@@ -17,7 +19,14 @@ from spectrum_vae.neural.training import KIND_DIM, NeuralTask
 from spectrum_vae.options import VAEConfig
 from spectrum_vae.own.fitting import OwnFit
 from spectrum_vae.own.model import OwnVAE, misfit
-from spectrum_vae.own.networks import TRIAL_SAMPLES, Sources, checked_codes, checked_outputs, taken_in
+from spectrum_vae.own.networks import (
+    TRIAL_SAMPLES,
+    Sources,
+    checked_codes,
+    checked_outputs,
+    require_no_kept_state,
+    taken_in,
+)
 from spectrum_vae.own.pretraining import Pretraining
 from spectrum_vae.subspace import Frame
 
@@ -39,11 +48,17 @@ class OwnTask(NeuralTask):
             role: taken_in(s, role, shape, code_dim, config.seed).to(device) for role, s in sources.items()
         }
         torch.manual_seed(config.seed)  # a lazy layer draws its weights when it is first run
+        trial = as_float(split.samples[:TRIAL_SAMPLES]).to(device)
         if "encoder" in sources:
-            codes = checked_codes(self.networks["encoder"], as_float(split.samples[:TRIAL_SAMPLES]).to(device))
+            codes = checked_codes(self.networks["encoder"], trial)
         else:
             codes = torch.zeros(TRIAL_SAMPLES, code_dim, device=device)
         self.code_shape = tuple(codes.shape[1:])
+        modules = [sources[role] for role in NETWORKS if isinstance(sources.get(role), nn.Module)]
+        if len(modules) == len(NETWORKS):  # they may share a part, which our separate copies do not
+            with torch.random.fork_rng(devices=[]):
+                encoder, decoder = copy_of(nn.ModuleList(modules)).float().eval().to(device)  # type: ignore[arg-type]
+                require_no_kept_state(encoder, decoder, trial)
         if "decoder" in sources:
             hint = "" if "encoder" in sources else " (--kind-dim sets that size)"
             checked_outputs(self.networks["decoder"], codes, shape, hint)

@@ -163,3 +163,27 @@ def test_encode_agrees_with_measure_and_flags_novelty(vae_path, digits, tmp_path
     assert past[-10:].all()
     assert 1 - past[:-10].mean() == pytest.approx(report.held_out.within_half_epsilon)
     assert bits[~past].mean() == pytest.approx(report.held_out.mean_code)
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
+def test_sparse_spectra_are_read(x, layout):
+    model = Halves().eval()
+    report = measure_model(lambda x: model.encode(x).to_sparse(layout=layout), model.decode, x, evidence=False, **BOX)
+    assert report.bits == measured(x).bits
+    assert count_patterns(torch.eye(2)[[0, 1, 1]].to_sparse(layout=layout)).counts.tolist() == [2, 1]
+
+
+@pytest.mark.parametrize("scale_of", [lambda x: x.amax((1, 2))[:, None], torch.amax], ids=["each", "whole batch"])
+def test_a_decoder_must_not_read_what_encode_kept(x, scale_of):
+    class Scaled(Halves):
+        def encode(self, x):
+            self.scale = scale_of(x)
+            return super().encode(x)
+
+        def decode(self, z):
+            return self.scale * super().decode(z)
+
+    model = Scaled()
+    with pytest.raises(InputError, match=r"what was last encoded.*must see z alone"):
+        measure_model(model.encode, model.decode, x, **BOX)

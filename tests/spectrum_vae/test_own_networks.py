@@ -183,3 +183,46 @@ class Noisy(nn.Flatten):
 def test_a_module_of_the_wrong_shape(given, words, tmp_path):
     with pytest.raises(InputError, match=words):
         spectrum_vae.train(config(tmp_path), **given)
+
+
+class Sparse(nn.ReLU):
+    def forward(self, x):
+        return super().forward(x).to_sparse()
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm")
+def test_each_run_takes_its_own_networks_with_weight_norm_and_sparse_codes(run, tmp_path, monkeypatch, digits):
+    def sparse():
+        return nn.Sequential(nn.Flatten(), nn.utils.weight_norm(nn.Linear(64, 3)), Sparse())
+
+    def normed():
+        return nn.utils.weight_norm(nn.Linear(3, 64))
+
+    factories = types.SimpleNamespace(a=make_encoder, b=sparse, c=make_decoder, d=normed)
+    monkeypatch.setitem(sys.modules, "theirs", factories)
+    other = spectrum_vae.train(config(tmp_path), encoder=sparse(), decoder=normed())
+    lists, x = {"encoder": "theirs:a,theirs:b", "decoder": "theirs:d, theirs:c"}, digits.train.samples
+    for path, decoder_type in ((run[0], nn.Sequential), (other, nn.Linear)):
+        model = spectrum_vae.load(path, **lists)
+        assert isinstance(model.networks["decoder"], decoder_type)
+        assert (model(x) - x).flatten(1).norm(dim=1).max() <= model.epsilon / 2
+    with pytest.raises(InputError, match=r"none of the networks.*theirs:a with theirs:d: .*theirs:b with theirs:d: "):
+        spectrum_vae.load(run[0], **lists | {"decoder": "theirs:d"})
+
+
+def test_a_pair_that_shares_a_kept_scale_is_refused(tmp_path):
+    class Keeping(nn.Flatten):
+        def forward(self, x):
+            self.scale = x.mean()
+            return super().forward(x) / self.scale
+
+    class Restoring(nn.Module):
+        def __init__(self, encoder):
+            super().__init__()
+            self.encoder = encoder
+
+        def forward(self, code):
+            return code * self.encoder.scale
+
+    with pytest.raises(InputError, match="must see z alone"):
+        spectrum_vae.train(config(tmp_path), encoder=(encoder := Keeping()), decoder=Restoring(encoder))
