@@ -168,7 +168,7 @@ def mu_and_sigma(outputs: Tensor, least_sigma: float = 0.0) -> tuple[Tensor, Ten
 
 
 def _load_all_but_the_last_layer(resnet: nn.Module, weights: str) -> None:
-    own, given = resnet.state_dict(), _pretrained(weights)
+    own, given = resnet.state_dict(), pretrained_weights(weights)
     needed = [key for key in own if not key.startswith("fc.") and "num_batches" not in key]
     for key in needed:
         fits = isinstance(given.get(key), Tensor) and given[key].shape == own[key].shape
@@ -176,7 +176,7 @@ def _load_all_but_the_last_layer(resnet: nn.Module, weights: str) -> None:
     resnet.load_state_dict({key: given[key] for key in needed}, strict=False)
 
 
-def _pretrained(weights: str) -> dict[str, Tensor]:
+def pretrained_weights(weights: str) -> dict[str, Tensor]:
     from safetensors.torch import load_file
     from torchvision.models import ResNet18_Weights
 

@@ -18,7 +18,7 @@ MISTAKE, INTERRUPTED = 2, 130  # exit codes
 
 def main(arguments: Sequence[str] | None = None) -> None:
     for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):  # on Windows, a pipe's own encoding has no ε
+        if isinstance(stream, io.TextIOWrapper) and stream.encoding != "utf-8":  # a pipe's, on Windows, has no ε
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     name, *rest = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     try:

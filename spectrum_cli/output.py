@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,7 +12,9 @@ import numpy as np
 from rich import box, table
 from rich.console import Console
 
-from spectrum_core.files import replacing
+from mdl_tools.errors import require
+from spectrum_core.data.readers import files_of
+from spectrum_core.files import replacing, require_apart
 from spectrum_core.pages import Block, Table, Text
 from spectrum_core.strict_json import to_json
 
@@ -38,6 +41,21 @@ def show(as_json: bool, result: Any, blocks: Sequence[Block]) -> None:
         print(to_json(result))
     else:
         print_blocks(blocks)
+
+
+def require_folder(out: Path, *sources: str | None) -> None:
+    """Refuse an --out that is a file, or is the data."""
+    for source in filter(None, sources):
+        require_apart(out, files_of(source))
+    require(out.is_dir() or not out.exists(), f"--out takes a folder, and {out} is a file")
+
+
+def is_json_with(keys: set[str], content: bytes) -> bool:
+    try:
+        value = json.loads(content)
+    except ValueError:
+        return False
+    return isinstance(value, dict) and keys <= value.keys()
 
 
 def write_bytes(path: Path, data: bytes) -> None:

@@ -1,7 +1,7 @@
-"""A sweep on a Slurm cluster: one job array, with a job for each run. docs/cluster.md describes it."""
+"""A sweep on a Slurm cluster: one job array, with a job for each run. docs/study.md describes it."""
 
 import hashlib
-import json
+import os
 import shlex
 import subprocess
 import sys
@@ -14,13 +14,14 @@ from typing import Any
 from mdl_tools.errors import InputError, require, require_positive
 from mdl_tools.observer import Observer
 from spectrum_core.data import load_data
+from spectrum_core.data.readers import NAMES
 from spectrum_core.failures import first_line, warn_of_fallback
-from spectrum_core.files import claimed, replacing
+from spectrum_core.files import claimed
 from spectrum_core.options import RunConfig
 from spectrum_studies.cluster_job import Job
-from spectrum_studies.workers import SweepResult, unfinished
+from spectrum_studies.workers import SweepResult, fetch_downloads, unfinished
 
-FOLDER, LEDGER = "slurm", "jobs.json"  # in the sweep's folder: submitit's files, and each run's latest job
+FOLDER = "slurm"  # in the sweep's folder, for submitit's files
 MINUTES = 60  # a job's time limit, unless one is given. A run that needs more goes on in the next turn
 WARNING_SECONDS = 90  # before that limit, Slurm tells the run to save
 TURNS = 1000  # of a run whose time is up. Each turn saves its progress, so this only stops one that never takes a step
@@ -55,16 +56,17 @@ def sweep(
         jobs: The most that run at a time.
     """
     require_positive(jobs=jobs, threads=threads)
-    observer, result = observer or Observer(), SweepResult([], [], {})
+    observer, result = observer or Observer(), SweepResult()
     queue = _Queue(out / FOLDER, options, jobs, threads)
-    with claimed(queue.ledger):  # a second sweep would submit the same runs again
+    with claimed(queue.folder / "jobs"):  # a second sweep would submit the same runs again
         waiting = queue.take_over(unfinished(configs, result))
-        _fetch_data(waiting)
+        _require_data(waiting)
+        fetch_downloads(waiting)
         if queue.watched:
             observer.note(f"The queue still holds the jobs of {len(queue.watched)} of the runs.")
         try:
             while waiting or queue.watched:
-                observer.advance(_ended(result), len(configs), {"failed": len(result.failed)})
+                observer.advance(result.ended, len(configs), {"failed": len(result.failed)})
                 if not queue.watched:
                     observer.note(queue.submit(waiting[:MAX_ARRAY]))
                     del waiting[:MAX_ARRAY]
@@ -78,15 +80,23 @@ def sweep(
     return result
 
 
-def _fetch_data(configs: Sequence[RunConfig]) -> None:
-    """A named set is downloaded here and once, since nodes may have no internet. A mistyped name costs no job."""
-    for config in {(config.data, config.data_root): config for config in configs}.values():
-        if not Path(config.data).exists():
+def _require_data(configs: Sequence[RunConfig]) -> None:
+    """A mistyped name or path costs no job."""
+    for config in {config.data: config for config in configs}.values():
+        if config.data not in NAMES and not Path(config.data).exists():
             load_data(config)
 
 
-def _ended(result: SweepResult) -> int:
-    return len(result.trained) + len(result.skipped) + len(result.failed)
+def _clusters(parameters: Mapping[str, Any]) -> list[str]:
+    """The flag with which `squeue` and `scancel` look where sbatch sent the jobs. Its variable outranks a script."""
+    named = os.environ.get("SBATCH_CLUSTERS") or parameters.get("clusters") or parameters.get("cluster")
+    return [f"--clusters={named}"] if named else []
+
+
+def _slurm(*command: str) -> "subprocess.CompletedProcess[str]":
+    """A user's SQUEUE_PARTITION, and its like, would hide jobs."""
+    unfiltered = {name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SCANCEL_"))}
+    return subprocess.run(command, capture_output=True, text=True, check=False, env=unfiltered)
 
 
 def _parameters(options: Mapping[str, Any], threads: int, warning_signal: str) -> dict[str, Any]:
@@ -123,18 +133,20 @@ class _Queue:
         self.executor.update_parameters(
             job_name=self.name, array_parallelism=jobs or MAX_ARRAY, stderr_to_stdout=True, use_srun=False, **parameters
         )
-        self.ledger = self.folder / LEDGER
-        self.latest: dict[str, str] = {}  # each run's job, by the name of its folder
+        self.selection = ["--me", f"--name={self.name}", *_clusters(parameters["additional_parameters"])]
         self.watched: dict[str, RunConfig] = {}  # by job
         self.attempts: Counter[Path] = Counter()
 
     def take_over(self, configs: Sequence[RunConfig]) -> list[RunConfig]:
         """Watch the runs whose jobs are still in the queue, and return the others."""
-        self.latest = json.loads(self.ledger.read_text("utf-8")) if self.ledger.exists() else {}
-        states = self._states(tries=1)
-        alive = {job for job, state in states.items() if state not in (*ENDED, "COMPLETED")}
-        self.watched = {self.latest[c.out.name]: c for c in configs if self.latest.get(c.out.name) in alive}
-        return [config for config in configs if self.latest.get(config.out.name) not in alive]
+        waiting = {config.out.name: config for config in configs}
+        for number, state in self._states(tries=1).items():
+            job = self.submitit.SlurmJob(self.folder, number)
+            if state not in (*ENDED, "COMPLETED") and job.paths.submitted_pickle.exists():
+                (submitted,) = job.submission().args
+                if submitted.out.name in waiting:
+                    self.watched[number] = waiting.pop(submitted.out.name)
+        return list(waiting.values())
 
     def submit(self, configs: Sequence[RunConfig]) -> str:
         """Returns a sentence on what was submitted."""
@@ -143,10 +155,8 @@ class _Queue:
         except self.submitit.core.utils.FailedJobError as error:
             raise InputError(f"Slurm refused the jobs: {first_line(error)}") from None
         for job, config in zip(jobs, configs, strict=True):
-            self.watched[job.job_id], self.latest[config.out.name] = config, job.job_id
+            self.watched[job.job_id] = config
             self.attempts[config.out] += 1
-        with replacing(self.ledger) as file:
-            file.write(json.dumps(self.latest, indent=1).encode())
         array = jobs[0].job_id.partition("_")[0]
         return f"Submitted job {array}, for {len(jobs)} of the runs. The logs are in {self.folder}."
 
@@ -174,21 +184,20 @@ class _Queue:
             failure, notes = f"its job failed; see {job.paths.stdout}", []
         for note in notes:
             warn_of_fallback(note)
-        if failure:
-            result.failed[out] = failure
-        else:
-            result.trained.append(out)
+        result.add(out, failure)
 
     def _states(self, tries: int) -> dict[str, str]:
         """The state of each job of this sweep that Slurm still lists."""
-        command = ["squeue", "--me", "--all", "--array", "--states=all", f"--name={self.name}", "--noheader"]
         for tried in range(tries):
             time.sleep(POLL_SECONDS if tried else 0)
-            answer = subprocess.run([*command, "--format=%i %T"], capture_output=True, text=True, check=False)
-            if answer.returncode == 0:
-                return dict(line.split() for line in answer.stdout.splitlines())
+            answer = _slurm(
+                "squeue", *self.selection, "--all", "--array", "--states=all", "--noheader", "--format=%i %T"
+            )
+            if answer.returncode == 0:  # with --clusters, a line "CLUSTER: NAME" comes before each one's jobs
+                return dict(line.split() for line in answer.stdout.splitlines() if line[:1].isdigit())
         raise InputError(f"Slurm does not answer ({answer.stderr.strip()}); start the sweep again when it does")
 
     def cancel(self) -> None:
-        subprocess.run(["scancel", "--me", f"--name={self.name}"], check=False)
-        self.ledger.unlink(missing_ok=True)  # the jobs take a while to end, and the next sweep must not wait for them
+        _slurm("scancel", *self.selection)
+        for number in self.watched:  # the jobs take a while to end, and the next sweep must not take them over
+            self.submitit.SlurmJob(self.folder, number).paths.submitted_pickle.unlink(missing_ok=True)

@@ -27,6 +27,7 @@ class Job:
     def __call__(self, config: RunConfig) -> tuple[str | None, list[str]]:
         import submitit
 
+        logging.getLogger("submitit").info("This job trains %s", config.out)
         notes: list[str] = []
         # Slurm sends this one shortly before the time limit. submitit's handler requeues the job, and exits.
         requeue = signal.Signals[f"SIG{submitit.JobEnvironment.USR_SIG}"]

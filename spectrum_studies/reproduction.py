@@ -6,11 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
-from mdl_tools.errors import InputError, require
+from mdl_tools.errors import require
 from mdl_tools.observer import Observer
-from multiview.config import DEFAULT_BETAS, MultiviewConfig
+from multiview import MultiviewConfig
 from multiview.measurement import measure_accuracy
-from multiview.training import estimate_seconds
 from spectrum_core.checkpoint import load_checkpoint
 from spectrum_core.options import circumstances
 from spectrum_core.pages import Block, HasPage, Table, Text, number
@@ -24,7 +23,7 @@ VERSION = 1
 
 @dataclass(frozen=True)
 class Arm:
-    """The runs with one kind of latent and one regularizer. Its figures are estimates."""
+    """The runs with one type of latent and one regularizer. Its numbers are estimates."""
 
     latent: str
     regularizer: str
@@ -106,11 +105,11 @@ def reproduce(
         return cast(list[MultiviewConfig], plan(Study("multiview", some, [grid]), out, shared))
 
     def train(configs: list[MultiviewConfig]) -> None:
-        if failed := sweep(configs, jobs, observer, threads=threads).failed:
-            raise InputError(f"{len(failed)} runs failed, the first with: {next(iter(failed.values()))}")
+        sweep(configs, jobs, observer, threads=threads).require_no_failure()
 
-    def betas_to_try(regularizer: str) -> list[float]:
-        return [float(f"{DEFAULT_BETAS.get(regularizer, 0) * factor:.3g}") for factor in beta_factors]
+    def betas_to_try(regularizer: Any) -> list[float]:
+        default = MultiviewConfig(data=row.data, out=out, regularizer=regularizer).effective_beta
+        return [float(f"{default * factor:.3g}") for factor in beta_factors]
 
     trials = {
         (latent, regularizer): runs(latent, regularizer, betas_to_try(regularizer), seeds[:1])
@@ -123,11 +122,7 @@ def reproduce(
         first[0].validation or not choosing,
         "β is chosen on the validation split, so with --set validation 0 give one of --beta-factors",
     )
-    count = len(first) + len(trials) * (len(seeds) - 1)
-    seconds = estimate_seconds(first[-1])
-    observer.note(
-        f"{name}: {count} runs of about {seconds / 60:.1f} min, so about {count * seconds / 60:.0f} min one at a time."
-    )
+    observer.note(f"{name}: {len(first) + len(trials) * (len(seeds) - 1)} runs, of which {len(first)} come first.")
     train(first)
     best_betas = {arm: max(configs, key=_validation).effective_beta for arm, configs in trials.items()}
     chosen = [runs(latent, regularizer, [beta], seeds) for (latent, regularizer), beta in best_betas.items()]

@@ -2,38 +2,60 @@
 
 import functools
 import multiprocessing
+import multiprocessing.forkserver
 import os
 import signal
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, replace
+from contextlib import closing
+from dataclasses import dataclass, field, replace
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from mdl_tools.errors import InputError, require_positive
+from mdl_tools.errors import InputError, require, require_positive
 from mdl_tools.observer import Observer
-from spectrum_core.devices import fault_of, pick_device
+from multiview import MultiviewConfig
+from multiview.downloads import fetch_weights
+from spectrum_core.data.fetching import fetch_named_set
+from spectrum_core.devices import device_note, fault_of, pick_device
 from spectrum_core.failures import fallbacks_told, warn_of_fallback
 from spectrum_core.options import RunConfig
 from spectrum_core.run_loop import finished_before, read_for_any_run
 from spectrum_core.store import Store
 from spectrum_studies.kinds import kind_trained_by
 
+Train = Callable[[Any], object]  # takes a run's configuration. Another process calls it, so it must pickle
+PRELOADED = [__name__, "multiview.training", "torch._dynamo"]  # or each run would import them again
+
 
 @dataclass(frozen=True)
 class SweepResult:
-    trained: list[Path]
-    skipped: list[Path]  # finished before
-    failed: dict[Path, str]  # why, by each run's folder
+    trained: list[Path] = field(default_factory=list)
+    skipped: list[Path] = field(default_factory=list)  # finished before
+    failed: dict[Path, str] = field(default_factory=dict)  # why, by each run's folder
 
     @property
     def runs(self) -> list[Path]:
         """The folders of all finished runs, which `compare` takes."""
         return sorted([*self.trained, *self.skipped])
+
+    @property
+    def ended(self) -> int:
+        return len(self.trained) + len(self.skipped) + len(self.failed)
+
+    def add(self, out: Path, failure: str | None) -> None:
+        if failure:
+            self.failed[out] = failure
+        else:
+            self.trained.append(out)
+
+    def require_no_failure(self) -> None:
+        first = next(iter(self.failed.values()), None)
+        require(first is None, f"{len(self.failed)} of the runs failed, the first with: {first}")
 
     def __repr__(self) -> str:
         failed = f"{len(self.failed)} failed"
@@ -51,24 +73,41 @@ def sweep(
     If a run in the folders was trained on other data, or its data is missing, the whole sweep is refused.
     """
     require_positive(jobs=jobs, threads=threads)
-    observer, result = observer or Observer(), SweepResult([], [], {})
-    waiting = unfinished(configs, result)
-    workers = _Workers(waiting, jobs, threads)
-    try:
-        while waiting or workers.running:
-            ended = len(configs) - len(waiting) - len(workers.running)
-            observer.advance(ended, len(configs), {"failed": len(result.failed)})
-            while waiting and workers.free_slots:
-                workers.start(waiting.pop(0))
-            for out, failure in workers.wait():
-                if failure:
-                    result.failed[out] = failure
-                else:
-                    result.trained.append(out)
-    finally:
-        workers.stop()
-    observer.advance(len(configs), len(configs), {"failed": len(result.failed)})
+    result = SweepResult()
+    return train_all(
+        dict.fromkeys(unfinished(configs, result), train_run), result, jobs, threads, observer or Observer()
+    )
+
+
+def train_run(config: RunConfig) -> None:
+    kind_trained_by(config).train(config)
+
+
+def train_all(
+    runs: Mapping[Any, Train], result: SweepResult, jobs: int | None, threads: int, observer: Observer
+) -> SweepResult:
+    """Call each configuration's function in a process of its own, and add how it ended to `result`."""
+    waiting, total = list(runs), result.ended + len(runs)
+    if waiting:
+        fetch_downloads(waiting)
+        with closing(_Workers(waiting, jobs, threads, observer)) as workers:
+            while waiting or workers.running:
+                observer.advance(result.ended, total, {"failed": len(result.failed)})
+                while waiting and workers.free_slots:
+                    config = waiting.pop(0)
+                    workers.start(runs[config], config)
+                for out, failure in workers.wait():
+                    result.add(out, failure)
+    observer.advance(total, total, {"failed": len(result.failed)})
     return result
+
+
+def fetch_downloads(configs: Sequence[RunConfig]) -> None:
+    """Named sets and pretrained weights, once and first: runs would write them all at once, or have no network."""
+    for config in {(config.data, config.data_root): config for config in configs}.values():
+        fetch_named_set(config)
+    for config in {(c.encoder, c.weights): c for c in configs if isinstance(c, MultiviewConfig)}.values():
+        fetch_weights(config)
 
 
 def unfinished(configs: Sequence[RunConfig], result: SweepResult) -> list[RunConfig]:
@@ -89,7 +128,7 @@ def unfinished(configs: Sequence[RunConfig], result: SweepResult) -> list[RunCon
 
 
 @dataclass(frozen=True)
-class _Job:
+class _Worker:
     process: multiprocessing.Process
     out: Path
     slot: int
@@ -103,36 +142,37 @@ class _Note:
 class _Workers:
     """The processes that train. Each runs in a slot, which stands for a GPU or for a share of the cores."""
 
-    def __init__(self, configs: Sequence[RunConfig], jobs: int | None, threads: int) -> None:
-        self.context: Any = multiprocessing.get_context("spawn" if os.name == "nt" else "forkserver")
-        self.context.set_forkserver_preload([__name__, "torch._dynamo"])  # or each run would import them again
+    def __init__(self, configs: Sequence[RunConfig], jobs: int | None, threads: int, observer: Observer) -> None:
+        self.context = _process_context()
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self.shared_out = self._devices_to_share({config.device for config in configs})
+        self.shared_out = self._devices_to_share({config.device for config in configs}, observer)
         gpus = sum(device != "cpu" for device in self.shared_out)
         self.free_slots = list(range(min(jobs or gpus or max(1, cores // threads), len(configs))))
         self.threads = threads
-        self.running: dict[Connection, _Job] = {}  # by the pipe on which each will report
+        self.running: dict[Connection, _Worker] = {}  # by the pipe on which each will report
 
-    def _devices_to_share(self, names: set[str | None]) -> list[str]:
+    def _devices_to_share(self, names: set[str | None], observer: Observer) -> list[str]:
         """A process that tries a GPU holds it until it ends, and some GPUs admit only one. So another process tries."""
         if torch.cuda.device_count() and names - {"cpu"}:
             with ProcessPoolExecutor(1, self.context) as other:
-                devices, notes = other.submit(_working_devices, names).result()
+                devices, faults, places = other.submit(_working_devices, names).result()
         else:
-            devices, notes = _working_devices(names)
-        for note in notes:
-            warn_of_fallback(note)
+            devices, faults, places = _working_devices(names)
+        for fault in faults:
+            warn_of_fallback(fault)
+        for place in places:
+            observer.note(place)
         return devices
 
-    def start(self, config: RunConfig) -> None:
+    def start(self, train: Train, config: RunConfig) -> None:
         slot = self.free_slots.pop(0)
         if config.device in (None, "cuda"):
             config = replace(config, device=self.shared_out[slot % len(self.shared_out)])
         reader, writer = self.context.Pipe(duplex=False)
-        process = self.context.Process(target=_work, args=(config, self.threads, writer), daemon=True)
+        process = self.context.Process(target=_work, args=(train, config, self.threads, writer), daemon=True)
         process.start()
         writer.close()
-        self.running[reader] = _Job(process, config.out, slot)
+        self.running[reader] = _Worker(process, config.out, slot)
 
     def wait(self) -> list[tuple[Path, str | None]]:
         """The folders of the next runs to end, if any, each with the cause of its failure, or None."""
@@ -146,50 +186,64 @@ class _Workers:
             if isinstance(message, _Note):
                 warn_of_fallback(message.text)
                 continue
-            job = self.running.pop(reader)
-            job.process.join()
-            self.free_slots.append(job.slot)
-            ended.append((job.out, message))
+            worker = self.running.pop(reader)
+            worker.process.join()
+            self.free_slots.append(worker.slot)
+            ended.append((worker.out, message))
         return ended
 
-    def stop(self) -> None:
-        for job in self.running.values():
-            job.process.terminate()
+    def close(self) -> None:
+        for worker in self.running.values():
+            worker.process.terminate()
 
 
-def _working_devices(names: set[str | None]) -> tuple[list[str], list[str]]:
-    """The devices for the runs that leave the choice open, and a note on each GPU that is left out.
+def _process_context() -> Any:
+    """Forking from a server saves each run some seconds of imports. Where there can be none, each starts afresh."""
+    context: Any = multiprocessing.get_context("spawn" if os.name == "nt" else "forkserver")
+    if context.get_start_method() == "forkserver":
+        context.set_forkserver_preload(PRELOADED)
+        try:
+            multiprocessing.forkserver.ensure_running()
+        except OSError as error:  # its socket lies in TMPDIR, and a socket's path has about 100 characters at most
+            warn_of_fallback(f"No socket can be made in TMPDIR ({error}), so each run takes a few seconds to start.")
+            return multiprocessing.get_context("spawn")
+    return context
+
+
+def _working_devices(names: set[str | None]) -> tuple[list[str], list[str], list[str]]:
+    """The devices for the runs that leave the choice open, a note on each GPU that is left out, and one on each device.
 
     A device that a run names must work.
     """
     is_open = names & {None, "cuda"}
     faults = {f"cuda:{index}": fault_of(f"cuda:{index}") for index in range(torch.cuda.device_count()) if is_open}
     gpus = [name for name, fault in faults.items() if fault is None]
-    for name in names - {None} - ({"cuda"} if gpus else set()):
-        pick_device(name)
+    places = [device_note(pick_device(name), name) for name in names - {None} - ({"cuda"} if gpus else set())]
+    shared_out = (gpus or ["cpu"]) if is_open else []
+    places += [device_note(torch.device(name), None) for name in shared_out]
     instead = "the other GPUs" if gpus else "the CPU"
     notes = [f"{name} cannot be used ({fault}), so the runs use {instead}." for name, fault in faults.items() if fault]
-    return (gpus or ["cpu"]) if is_open else [], notes
+    return shared_out, notes, places
 
 
-def train_one(config: RunConfig, threads: int, tell: Callable[[str], object]) -> str | None:
+def train_one(config: RunConfig, threads: int, tell: Callable[[str], object], train: Train = train_run) -> str | None:
     """Train a run in a process that has no other work. Returns why it failed, or None. `tell` hears of fallbacks."""
     torch.set_num_threads(threads)
     try:
         with fallbacks_told(tell):
             if (device := pick_device(config.device)).type == "cuda" and device.index is not None:
                 torch.cuda.set_device(device)  # or torch would also take hold of the first GPU
-            kind_trained_by(config).train(config)
+            train(config)
     except Exception as error:
         return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
     return None
 
 
-def _work(config: RunConfig, threads: int, report: Connection) -> None:
+def _work(train: Train, config: RunConfig, threads: int, report: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the sweep's to answer
     threading.Thread(target=_end_with_the_sweep, daemon=True).start()
     try:
-        report.send(train_one(config, threads, lambda text: report.send(_Note(text))))
+        report.send(train_one(config, threads, lambda text: report.send(_Note(text)), train))
     except KeyboardInterrupt as interrupt:
         report.send(f"KeyboardInterrupt: {interrupt}")
 

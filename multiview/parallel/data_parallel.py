@@ -10,7 +10,7 @@ from mdl_tools.errors import require
 from mdl_tools.observer import Observer
 from multiview.config import MultiviewConfig
 from multiview.given import Encoders
-from multiview.parallel.group import process_group, summing_group, talking
+from multiview.parallel.group import process_group, summing_device, talking
 from multiview.task import Alone, ClassifierTask
 from spectrum_core.checkpoint import Checkpoint
 from spectrum_core.data import Data
@@ -18,10 +18,10 @@ from spectrum_core.run_loop import Store, run
 
 
 class Ranks(Alone):
-    """Each rank takes a run of the batch's rows. Sums go through `group`, or else through the default one."""
+    """Each rank takes a run of the batch's rows. Their tensors meet on the device `meeting`."""
 
-    def __init__(self, group: "distributed.ProcessGroup | None" = None) -> None:
-        self.group = group
+    def __init__(self, meeting: torch.device) -> None:
+        self.meeting = meeting
 
     @property
     def rank(self) -> int:
@@ -33,15 +33,15 @@ class Ranks(Alone):
         return batch.tensor_split(ranks)[self.rank]
 
     def add_up(self, tensors: Sequence[Tensor]) -> None:
-        flat = torch.cat([tensor.flatten() for tensor in tensors])
+        flat = torch.cat([tensor.flatten() for tensor in tensors]).to(self.meeting)
         with talking():
-            distributed.all_reduce(flat, group=self.group)
+            distributed.all_reduce(flat)
         for tensor, total in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
             tensor.copy_(total.view_as(tensor))
 
     def take_from_first(self, tensors: Sequence[Tensor]) -> None:
         for tensor in tensors:
-            dense = tensor.contiguous()
+            dense = tensor.to(self.meeting).contiguous()
             with talking():
                 distributed.broadcast(dense, 0)
             tensor.copy_(dense)
@@ -74,10 +74,10 @@ class FirstRankStore(Store):
 def train(
     config: MultiviewConfig, observer: Observer, data: Data | None = None, encoders: Encoders | None = None
 ) -> Path:
-    with process_group(config) as device:
+    with process_group(config, reads_files=data is None) as device:
         store = FirstRankStore(config, kind="classifier")
         observer = Observer() if distributed.get_rank() else observer
-        ranks = Ranks(summing_group(device, config.timeout))
+        ranks = Ranks(summing_device(device))
         return run(
             lambda dataset: ClassifierTask(store.config, dataset, device, ranks, encoders), store, observer, data
         )

@@ -12,12 +12,15 @@ from torch import distributed
 
 from mdl_tools.errors import InputError, require
 from multiview.config import MultiviewConfig
+from multiview.downloads import fetch_weights
+from spectrum_core.data.fetching import fetch_named_set
 from spectrum_core.devices import pick_device
 from spectrum_core.failures import first_line, warn_of_fallback
 
 ADVICE = "to go on from the last checkpoint, start every process again with --resume"
 # By default a thread of torch's aborts the process when NCCL times out. With these, the call that waits raises.
 NCCL_RAISES = {"TORCH_NCCL_BLOCKING_WAIT": "1", "TORCH_NCCL_ASYNC_ERROR_HANDLING": "0"}
+DOWNLOAD_TIME = timedelta(hours=2)  # that the others wait for a process that downloads
 
 
 class PeerError(InputError):
@@ -34,8 +37,11 @@ def talking() -> Iterator[None]:
 
 
 @contextmanager
-def process_group(config: MultiviewConfig) -> Iterator[torch.device]:
-    """Joins the others over gloo, which works with any devices. `summing_group` may add a faster way."""
+def process_group(config: MultiviewConfig, reads_files: bool = True) -> Iterator[torch.device]:
+    """Joins the others, with all that the run downloads in place. `reads_files` is false where a program passed data.
+
+    Tensors on the CPU travel over gloo, and those on a GPU over NCCL, which connects only when it is first used.
+    """
     require(
         "RANK" in os.environ and "WORLD_SIZE" in os.environ,
         "--parallel runs under torchrun, as in: torchrun --nproc-per-node N -m spectrum_cli train-multiview ...",
@@ -47,17 +53,35 @@ def process_group(config: MultiviewConfig) -> Iterator[torch.device]:
     def on_terminate(*_: object) -> None:  # torchrun's way to end the others when one has died
         raise PeerError(f"told to stop, as happens when another process has died; {ADVICE}")
 
+    has_nccl = device.type == "cuda" and distributed.is_nccl_available()
+    os.environ.update(NCCL_RAISES)
     with talking():
-        distributed.init_process_group("gloo", timeout=timedelta(seconds=config.timeout))
+        distributed.init_process_group(
+            "cpu:gloo,cuda:nccl" if has_nccl else "gloo", timeout=timedelta(seconds=config.timeout)
+        )
     previous = signal.signal(signal.SIGTERM, on_terminate)
     try:
+        _fetch_in_turn(config, reads_files)
         yield _of_one_type(device) if config.parallel == "data" else device
-        with talking():
-            distributed.barrier()
+        _from_every_rank("done")  # as a barrier, which would take NCCL
     finally:
         signal.signal(signal.SIGTERM, previous)
         with suppress(RuntimeError):  # a broken group must not hide why it broke
             distributed.destroy_process_group()
+
+
+def _fetch_in_turn(config: MultiviewConfig, reads_files: bool) -> None:
+    """Rank 0 downloads. Then the first process of each machine does, which finds it all there if they share a disk."""
+    with talking():
+        patient = distributed.new_group(backend="gloo", timeout=DOWNLOAD_TIME)
+    rank = distributed.get_rank()
+    for has_the_turn in (rank == 0, rank > 0 and os.environ.get("LOCAL_RANK") == "0"):
+        if has_the_turn:
+            fetch_weights(config)
+            if reads_files:
+                fetch_named_set(config)
+        with talking():
+            distributed.all_reduce(torch.zeros(1), group=patient)
 
 
 def _from_every_rank(own: object) -> list[Any]:
@@ -76,33 +100,17 @@ def _of_one_type(device: torch.device) -> torch.device:
     return torch.device("cpu")
 
 
-def summing_group(device: torch.device, timeout: float) -> "distributed.ProcessGroup | None":
-    """A group over NCCL if that works for every rank, or else None, which stands for gloo's. All ranks must call it."""
+def summing_device(device: torch.device) -> torch.device:
+    """Where the ranks add up their tensors: on their GPUs if NCCL can join those, or else on the CPU. All must call."""
     if device.type != "cuda":
-        return None
+        return device
     gpus = _from_every_rank(str(torch.cuda.get_device_properties(device).uuid))
     if len(set(gpus)) < len(gpus):
         fault = "some ranks share a GPU"
     elif not all(_from_every_rank(distributed.is_nccl_available())):
         fault = "torch was built without it"
     else:
-        group, own_fault = _tried_nccl(device, timeout)
-        fault = next(filter(None, _from_every_rank(own_fault)), "")
-        if not fault:
-            return group
+        return device
     if distributed.get_rank() == 0:
         warn_of_fallback(f"NCCL cannot be used ({fault}), so the ranks talk over gloo, which is slower.")
-    return None
-
-
-def _tried_nccl(device: torch.device, timeout: float) -> tuple[Any, str]:
-    """A new group, or why it failed. NCCL connects only on first use, which a container may not allow."""
-    os.environ.update(NCCL_RAISES)
-    try:
-        group: Any = distributed.new_group(backend="nccl", timeout=timedelta(seconds=timeout))
-        # A rank that fails at once waits for the others over gloo, so they must give up before it does.
-        trial: Any = distributed.all_reduce(torch.ones(1, device=device), group=group, async_op=True)
-        trial.wait(timedelta(seconds=timeout / 2))
-    except RuntimeError as error:
-        return None, first_line(error)
-    return group, ""
+    return torch.device("cpu")

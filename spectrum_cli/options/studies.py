@@ -21,6 +21,10 @@ class ManyRuns(OnDevice):
     """CPU threads of each run. The weights depend on this number, and never on --jobs."""
     json: bool = False
 
+    @property
+    def for_every_run(self) -> dict[str, str]:
+        return {name: value for name, value in {"data": self.data, "device": self.device}.items() if value}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Sweep(ManyRuns):
@@ -50,7 +54,9 @@ class Compare(Measuring):
     folders: Annotated[Positional[list[Path]], arg(metavar="DIR|FILE...")]
     """Folders, in which every ckpt.pt and every record (*.run.npz) is taken, or CSV tables of runs."""
     out: Path
-    """The folder for the page, the JSON, the CSV and the figures."""
+    """The folder for the page, the JSON, the CSV and the plots."""
+    overwrite: bool = False
+    """Also replace files of those names that spectrum-mdl did not write, or that were edited since."""
     intervention: Annotated[str | None, arg(metavar="OPTION")] = None
     """The option that is meant to move the measure and little else. Default: pattern_penalty, or penalty."""
     measure: Annotated[str | None, arg(metavar="NAME")] = None
@@ -58,7 +64,7 @@ class Compare(Measuring):
     bounds: bool = True
     """Fit each classifier's MDL and bounds, which is most of the work."""
     cache: bool = True
-    """Keep each classifier's figures beside its checkpoint, and use those that are there."""
+    """Keep each classifier's measures beside its checkpoint, and use those that are there."""
 
 
 Method = Literal["gpm", "marginal", "single", "l2", "smoothing", "none"]
@@ -66,7 +72,7 @@ Method = Literal["gpm", "marginal", "single", "l2", "smoothing", "none"]
 
 @dataclass(frozen=True, kw_only=True)
 class Reproduce(ManyRuns):
-    """Run a published row or a benchmark on real views, and print the published figures beside ours.
+    """Run a published row or a benchmark on real views, and print the published accuracies beside ours.
 
     Example: spectrum-mdl reproduce table3:8 --out rows/usps
     """
@@ -87,3 +93,5 @@ class Reproduce(ManyRuns):
     """A benchmark's. single is GPM-MDL with M = 1, and smoothing is label smoothing."""
     set: Annotated[UseAppendAction[list[tuple[str, str]]], arg(metavar="OPTION VALUE")] = field(default_factory=list)
     """Any option of train-multiview, as in --set epochs 5 or --set shared-distortion true."""
+    overwrite: bool = False
+    """Replace a file in the place of the result, ROW.json, that spectrum-mdl did not write. Runs are never replaced."""

@@ -11,18 +11,19 @@ from scipy import stats
 
 from mdl_tools.errors import require, require_choice, require_positive
 from mdl_tools.observer import Observer
-from multiview.config import MultiviewConfig
+from multiview import MultiviewConfig
 from spectrum_core.data import Dataset, load_data
 from spectrum_core.options import circumstances
 from spectrum_studies.grids import MAX_RUNS, Study, plan
 from spectrum_studies.real_views import protocol
-from spectrum_studies.real_views.protocol import BENCHMARKS, METHODS, MISSING_DRAWS, MISSING_RATES, TEST_SHARE
-from spectrum_studies.real_views.report import BenchmarkResult, Difference, Line, Trial
-from spectrum_studies.real_views.runs import Outcome, divided, held_out_cells, outcome_of, with_missing_training
+from spectrum_studies.real_views.protocol import BENCHMARKS, METHODS, MISSING_DRAWS, MISSING_RATES, TEST_SHARE, Part
+from spectrum_studies.real_views.report import BenchmarkResult, Difference, Line, Outcome, Trial
+from spectrum_studies.real_views.runs import Runner
 
 CONFIDENCE = 0.95
 # Two more lines of the result. They take GPM-MDL's chosen settings, and have no trials of their own.
 ON_SPECTRA, TRAINED_MISSING = "GPM-MDL, on spectra", "GPM-MDL, half missing in training too"
+FOR_TUNING = Part(0, for_tuning=True)
 
 
 def paired_difference(first: Sequence[float], second: Sequence[float]) -> Difference:
@@ -49,17 +50,20 @@ def run_benchmark(
     splits: int = 10,
     trials: int = 10,
     methods: Sequence[str] = tuple(METHODS),
+    jobs: int | None = None,
+    threads: int = 1,
     observer: Observer | None = None,
 ) -> BenchmarkResult:
     """Tune each of `methods` with `trials` runs, and test it on `splits` random 80/20 splits.
 
     Arguments:
         name: handwritten, pie or scene15.
-        out: A folder for each run's figures, so that a stopped benchmark goes on where it was.
+        out: A folder for each run's outcome, so that a stopped benchmark goes on where it was.
         options: The trainer's, over the benchmark's own. They include `data`.
+        jobs: Runs at a time, as in a sweep. So is `threads`.
     """
     require_choice("benchmark", name, BENCHMARKS)
-    require_positive(splits=splits, trials=trials)
+    require_positive(splits=splits, trials=trials, jobs=jobs, threads=threads)
     require(methods, "give at least one method")
     for wanted in methods:
         require_choice("method", wanted, METHODS)
@@ -69,35 +73,20 @@ def run_benchmark(
     dataset = _whole_data(base)
 
     variants = [ON_SPECTRA] * (base.latent != "spectrum") + [TRAINED_MISSING] if "gpm" in methods else []
-    total, done = len(compared) * (trials + splits) + len(variants) * splits, 0
+    tuning_runs, testing_runs = len(compared) * trials, (len(compared) + len(variants)) * splits
+    total = tuning_runs + testing_runs
     require(total <= MAX_RUNS, f"{total:,} runs pass the limit of {MAX_RUNS:,}; lower --splits or --trials")
-    observer.note(f"{name}: {total} runs, one after another.")
+    observer.note(f"{name}: {tuning_runs} runs to choose the settings, and then {testing_runs} to test them.")
+    runner = Runner(dataset, out / f"{name}-runs", jobs, threads)
 
-    def run(settings: Mapping[str, Any], data: Dataset, seed: int) -> Outcome:
-        nonlocal done
-        outcome = outcome_of(replace(base, **settings, seed=seed), data, out / f"{name}-runs")
-        done += 1
-        observer.advance(done, total, {})
-        return outcome
-
-    for_tuning = divided(divided(dataset, TEST_SHARE, 0), protocol.VALIDATION_SHARE, 0)
-    tried, chosen = {}, {}
-    for method in compared:
-        candidates = protocol.trial_options(method, trials, base, len(dataset.view_names))
-        tried[method.title] = [Trial(settings, run(settings, for_tuning, 0)) for settings in candidates]
-        chosen[method.title] = max(tried[method.title], key=lambda trial: trial.score).options
+    tried = _tuned(runner, base, compared, trials, observer)
+    chosen = {title: max(found, key=lambda trial: trial.score).options for title, found in tried.items()}
     gpm = METHODS["gpm"].title
     chosen |= {title: chosen[gpm] | ({"latent": "spectrum"} if title == ON_SPECTRA else {}) for title in variants}
+    outcomes = _tested(runner, base, chosen, splits, observer)
 
-    outcomes: dict[str, list[Outcome]] = {title: [] for title in chosen}
-    absent = []
-    for seed in range(splits):
-        split = divided(dataset, TEST_SHARE, seed)
-        absent.append([1 - float(cells.double().mean()) for cells in held_out_cells(split.held_out, seed)])
-        for title, settings in chosen.items():
-            data = with_missing_training(split, MISSING_RATES[-1], seed) if title == TRAINED_MISSING else split
-            outcomes[title].append(run(settings, data, seed))
-
+    test_cells = (protocol.held_out_cells(Part(seed).of(dataset).held_out, seed) for seed in range(splits))
+    absent = [[1 - float(cells.double().mean()) for cells in of_split] for of_split in test_cells]
     draws = [slice(n * MISSING_DRAWS, (n + 1) * MISSING_DRAWS) for n in range(len(MISSING_RATES))]
     is_known = _is_the_known_data(name, dataset)
     return BenchmarkResult(
@@ -111,8 +100,32 @@ def run_benchmark(
             for title, found in outcomes.items()
         ],
         published=BENCHMARKS[name].published if is_known else {},
-        notes=[*dataset.notes, *_notes(name, trials, len(for_tuning.held_out), is_known)],
+        notes=[*dataset.notes, *_notes(name, trials, len(FOR_TUNING.of(dataset).held_out), is_known)],
     )
+
+
+def _tuned(
+    runner: Runner, base: MultiviewConfig, methods: Sequence[protocol.Method], trials: int, observer: Observer
+) -> dict[str, list[Trial]]:
+    """Each method's trials, by its title."""
+    views = len(runner.dataset.view_names)
+    candidates = {method.title: protocol.trial_options(method, trials, base, views) for method in methods}
+    runs = [(replace(base, **settings), FOR_TUNING) for own in candidates.values() for settings in own]
+    outcomes = iter(runner.outcomes(runs, observer))
+    return {title: [Trial(settings, next(outcomes)) for settings in own] for title, own in candidates.items()}
+
+
+def _tested(
+    runner: Runner, base: MultiviewConfig, chosen: Mapping[str, dict[str, Any]], splits: int, observer: Observer
+) -> dict[str, list[Outcome]]:
+    """The outcome on each split, for each line's chosen settings."""
+    runs = [
+        (replace(base, **settings, seed=seed), Part(seed, half_missing=title == TRAINED_MISSING))
+        for seed in range(splits)
+        for title, settings in chosen.items()
+    ]
+    outcomes = runner.outcomes(runs, observer)
+    return {title: outcomes[line :: len(chosen)] for line, title in enumerate(chosen)}
 
 
 def _base_config(name: str, out: Path, options: Mapping[str, Any]) -> MultiviewConfig:
@@ -173,6 +186,6 @@ def _notes(name: str, trials: int, validation_rows: int, is_known: bool) -> list
     if not is_known:
         notes.append(
             f"This is not {known.title}, which has {known.samples:,} samples of {known.classes} classes in "
-            f"{known.views} complete views, so no published figure is shown."
+            f"{known.views} complete views, so no published accuracy is shown."
         )
     return notes

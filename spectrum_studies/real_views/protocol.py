@@ -1,18 +1,60 @@
 """What the benchmarks fix in advance: the data, the missing rates, the methods, and the settings that each may try."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from multiview.config import DEFAULT_BETAS, MultiviewConfig
+from multiview import MultiviewConfig
+from multiview.absence import thinned
+from spectrum_core.data import Dataset, Split
 from spectrum_core.seeding import stream
 
 TEST_SHARE = 0.2
 VALIDATION_SHARE = 0.25  # of the first split's training rows
 MISSING_RATES = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)  # the chance that each view of a sample is dropped
 MISSING_DRAWS = 5  # of the absent cells, at each rate. Every method gets the same ones
+
+
+@dataclass(frozen=True)
+class Part:
+    """Which of a benchmark's samples a run trains on, and which it is tested on."""
+
+    split: int  # the seed of the 80/20 split
+    for_tuning: bool = False  # the split's training rows alone, with the validation rows held out
+    half_missing: bool = False  # in the training rows too
+
+    def of(self, dataset: Dataset) -> Dataset:
+        split = _divided(dataset, TEST_SHARE, self.split)
+        if self.for_tuning:
+            return _divided(split, VALIDATION_SHARE, self.split)
+        return _with_missing_training(split, MISSING_RATES[-1], self.split) if self.half_missing else split
+
+
+def _divided(dataset: Dataset, share: float, seed: int) -> Dataset:
+    """The training samples alone, with `share` of each class held out."""
+    kept, aside = dataset.train.divide(share, seed)
+    return replace(dataset, train=dataset.train[kept], test=dataset.train[aside])
+
+
+def _drawn_cells(samples: Split, rate: float, *key: object) -> Tensor:
+    """[N, K]: the views that are left once each is dropped with the chance `rate`. Every sample keeps one."""
+    return thinned(samples.take(torch.arange(len(samples))).present, rate, stream("missing", *key))
+
+
+def _with_missing_training(dataset: Dataset, rate: float, seed: int) -> Dataset:
+    present = _drawn_cells(dataset.train, rate, "train", seed)
+    views = [view.clone() for view in dataset.train.views]
+    for view, has_it in zip(views, present.unbind(1), strict=True):
+        view[~has_it] = 0
+    return replace(dataset, train=Split(tuple(views), dataset.train.labels, present=present))
+
+
+def held_out_cells(samples: Split, seed: int) -> list[Tensor]:
+    """The draws at each missing rate, one rate after another."""
+    return [_drawn_cells(samples, rate, "held out", seed, n) for rate in MISSING_RATES for n in range(MISSING_DRAWS)]
 
 
 @dataclass(frozen=True)
@@ -76,7 +118,7 @@ def _as_options(point: dict[str, float], config: MultiviewConfig, views: int) ->
     options: dict[str, Any] = {name: _rounded(value) for name, value in point.items() if name not in _PRIOR}
     if "pull" in point:
         options["scale"] = _rounded(point["scale"] * config.scale_for(views))
-        options["beta"] = _rounded(point["scale"] * point["pull"] * DEFAULT_BETAS["gpm"])
+        options["beta"] = _rounded(point["scale"] * point["pull"] * replace(config, regularizer="gpm").effective_beta)
         options["rates"] = _rounded(point["mean_rate"]), config.rates[1], _rounded(point["weight_rate"])
     return options
 

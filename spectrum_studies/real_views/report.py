@@ -6,9 +6,15 @@ from statistics import fmean
 from typing import Any
 
 from spectrum_core.pages import Block, HasPage, Table, Text, number
-from spectrum_studies.real_views.runs import Outcome
 
 VERSION = 1
+
+
+@dataclass(frozen=True)
+class Outcome:
+    accuracies: list[float]  # on the held-out samples, at each of the missing rates
+    distinct_components: float | None  # for each class and view
+    attention_bits: float | None  # what the component tells of a sample beyond its class, as a mean over the views
 
 
 @dataclass(frozen=True)
@@ -33,7 +39,7 @@ class Difference:
 
 @dataclass(frozen=True)
 class Line:
-    """One method, over all splits. Its figures are estimates, and each list of them follows the missing rates."""
+    """One method, over all splits. Its numbers are estimates, and each list of them follows the missing rates."""
 
     method: str
     options: dict[str, Any]  # the chosen ones

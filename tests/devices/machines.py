@@ -6,7 +6,6 @@ import io
 import multiprocessing
 import os
 from functools import partial
-from types import SimpleNamespace
 
 import torch
 from pretend_gpu import plugged_in
@@ -89,18 +88,17 @@ def rank(number, store, count, nccl):
     gpus(count)
     os.environ.update(RANK=str(number), LOCAL_RANK=str(number), WORLD_SIZE="2", GLOO_SOCKET_IFNAME="lo")
     meeting = {"init_method": store.as_uri(), "rank": number, "world_size": 2}
-    distributed.init_process_group = partial(distributed.init_process_group, **meeting)
+    join, backends = distributed.init_process_group, []
+    distributed.init_process_group = lambda backend, timeout: backends.append(backend) or join("gloo", **meeting)
     distributed.is_nccl_available = lambda: nccl != "missing"
-    distributed.new_group = raising("no space in /dev/shm")
-    if nccl == "times out":
-        distributed.new_group = lambda **_: SimpleNamespace(blocks=os.environ.get("TORCH_NCCL_BLOCKING_WAIT") == "1")
-        distributed.all_reduce = _timing_out
+    distributed.all_reduce = partial(_summing, distributed.all_reduce, backends, nccl)
 
 
-def _timing_out(tensor, group, async_op=False):
-    """As torch's NCCL group does: it raises only if it was made with blocking waits, and otherwise aborts."""
-    if async_op:  # the trial
-        return SimpleNamespace(wait=lambda timeout: True)
-    if not group.blocks:
+def _summing(all_reduce, backends, nccl, tensor, **named):
+    """As torch does for a tensor on a GPU: NCCL raises only if its waits block, and otherwise aborts the process."""
+    if not tensor.is_cuda:
+        return all_reduce(tensor, **named)
+    assert (backends, nccl) == (["cpu:gloo,cuda:nccl"], "times out")
+    if os.environ.get("TORCH_NCCL_BLOCKING_WAIT") != "1":
         raise SystemExit(134)
     raise distributed.DistBackendError("Watchdog caught collective operation timeout")

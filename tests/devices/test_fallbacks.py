@@ -108,7 +108,6 @@ def two_ranks(on_machines, tmp_path):
     [
         ((1, 1), "fails", "NCCL cannot be used (some ranks share a GPU)"),
         ((2, 2), "missing", "NCCL cannot be used (torch was built without it)"),
-        ((2, 2), "fails", "NCCL cannot be used (no space in /dev/shm)"),
         ((1, 0), "fails", "all ranks run on the CPU"),
     ],
 )

@@ -32,23 +32,29 @@ class Slurm:
         self.monkeypatch, self.folder = monkeypatch, folder
         self.scripts, self.states, self.fates, self.steps, self.running = [], {}, {}, {}, None
         self.on_poll = lambda: None
+        self.cluster = None  # another than the login node's own, which then has the jobs
 
     def sbatch(self, command):
         self.scripts.append(script := Path(command[1]).read_text())
         number, last = len(self.scripts), script.partition("--array=0-")[2].partition("%")[0]
         jobs = [f"{number}_{task}" for task in range(int(last) + 1)] if last else [str(number)]
         self.states |= dict.fromkeys(jobs, "PENDING")
-        return f"Submitted batch job {number}"
+        self.cluster = script.partition("#SBATCH --clusters=")[2].partition("\n")[0] or None
+        return f"Submitted batch job {number}" + f" on cluster {self.cluster}" * bool(self.cluster)
 
-    def run(self, command, **_):
+    def run(self, command, env=(), **_):
+        is_elsewhere = self.cluster and f"--clusters={self.cluster}" not in command
+        if command[0] != "scontrol" and (is_elsewhere or "SQUEUE_PARTITION" in env):
+            return subprocess.CompletedProcess(command, 0, "", "")
         if command[0] == "squeue":
             self.on_poll()
-            listed = "".join(f"{job} {state}\n" for job, state in self.states.items())
+            listed = f"CLUSTER: {self.cluster}\n" * bool(self.cluster)
+            listed += "".join(f"{job} {state}\n" for job, state in self.states.items())
             for job in [job for job, state in self.states.items() if state == "PENDING"]:
                 self.take_turn(job)
             return subprocess.CompletedProcess(command, 0, listed, "")
         if command[0] == "scancel":
-            assert f"#SBATCH --job-{command[-1].lstrip('-')}\n" in self.scripts[0]
+            assert f"#SBATCH --job-{command[2].lstrip('-')}\n" in self.scripts[0]
             self.states = dict.fromkeys(self.states, "CANCELLED")
         else:
             assert command[:2] == ["scontrol", "requeue"]
@@ -125,18 +131,23 @@ def stop_when_submitted(slurm, error):
     slurm.on_poll = on_poll
 
 
-def test_a_sweep_that_died_takes_up_its_jobs_again(slurm, cli, tmp_path):
+@pytest.mark.parametrize("options", [[], ["clusters=other"]])
+def test_a_sweep_that_died_takes_up_its_jobs_again(slurm, cli, tmp_path, monkeypatch, options):
+    monkeypatch.setenv("SQUEUE_PARTITION", "short")
     stop_when_submitted(slurm, Killed)
     with pytest.raises(Killed):
-        cli(*SWEEP, "--out", tmp_path, "--slurm")
-    assert len(cli(*SWEEP, "--out", tmp_path, "--slurm").json["trained"]) == 1
+        cli(*SWEEP, "--out", tmp_path, "--slurm", *options)
+    assert len(cli(*SWEEP, "--out", tmp_path, "--slurm", *options).json["trained"]) == 1
     assert len(slurm.scripts) == 1
 
 
-def test_ctrl_c_cancels_the_jobs(slurm, cli, tmp_path):
+@pytest.mark.parametrize("options", [[], ["clusters=other"]])
+def test_ctrl_c_cancels_the_jobs(slurm, cli, tmp_path, options):
     stop_when_submitted(slurm, KeyboardInterrupt)
-    assert cli(*SWEEP, "--seeds", 0, 1, "--out", tmp_path, "--slurm").code == 130
+    assert cli(*SWEEP, "--seeds", 0, 1, "--out", tmp_path, "--slurm", *options).code == 130
     assert slurm.states == {"1_0": "CANCELLED", "1_1": "CANCELLED"}
+    slurm.states["1_0"] = "COMPLETING"  # it is slow to end, and the next sweep does not wait for it
+    assert len(cli(*SWEEP, "--out", tmp_path, "--slurm", *options).json["trained"]) == 1
 
 
 def test_a_large_sweep_takes_several_arrays_and_gives_up_on_jobs_that_keep_dying(slurm, cli, tmp_path, monkeypatch):

@@ -95,7 +95,8 @@ def slurm(tmp_path_factory, monkeypatch):
 def halted_on_its_way(out, seen):
     """The next run that has saved an epoch: its job, and its process, which is halted."""
     run = wait_for(lambda: {path.parent for path in out.glob("*/ckpt.pt")} - seen).pop()
-    job = json.loads((out / "slurm" / "jobs.json").read_text())[run.name]
+    logs = [log for log in (out / "slurm").glob("*_log.out") if f"trains {run}\n" in log.read_text()]
+    job = max(logs, key=os.path.getmtime).name.removesuffix("_0_log.out")
     [process] = [int(line.split()[0]) for line in output_of("scontrol", "listpids").splitlines()[1:]]
     os.kill(process, signal.SIGSTOP)
     assert not load_checkpoint(run).finished

@@ -8,10 +8,11 @@ import torch
 from scipy import io, stats
 
 import multiview
-from multiview import MultiviewConfig
+from multiview import MultiviewConfig, trial
 from multiview.training import train_in_memory
 from spectrum_core.data import load_data
-from spectrum_studies.real_views import benchmark, runs
+from spectrum_studies import workers
+from spectrum_studies.real_views import benchmark
 from spectrum_studies.real_views.protocol import METHODS, trial_options
 
 
@@ -30,9 +31,16 @@ def rows_of(split):
     return set(split.views[0][:, 0].tolist())
 
 
-def test_a_benchmark_chooses_on_validation_and_tests_on_unseen_rows(cli, mat, tmp_path, monkeypatch):
+def train_here(runs, result, *_):
+    for config, train in runs.items():
+        train(config)
+    return result
+
+
+def test_a_benchmark_chooses_on_validation_and_tests_on_unseen_rows(cli, mat, tmp_path, monkeypatch, forkserver):
     seen = []
-    monkeypatch.setattr(runs, "train_in_memory", lambda c, data: seen.append((c, data)) or train_in_memory(c, data))
+    monkeypatch.setattr(trial, "train_in_memory", lambda c, data: seen.append((c, data)) or train_in_memory(c, data))
+    monkeypatch.setattr(workers, "train_all", train_here)
     command = ["reproduce", "pie", "--data", mat, "--out", tmp_path / "out", "--splits", 2, "--trials", 2]
     command += ["--methods", "none", "gpm", "--set", "epochs", 3, "--set", "latent-dim", 4, "--device", "cpu"]
     result = cli(*command, "--json").json
@@ -55,8 +63,12 @@ def test_a_benchmark_chooses_on_validation_and_tests_on_unseen_rows(cli, mat, tm
         assert (line["options"], config.learning_rate) == (best["options"], best["options"]["learning_rate"])
     assert [gain["mean"] for gain in none["gpm_gains"]] == pytest.approx(np.subtract(gpm["means"], none["means"]))
 
+    monkeypatch.undo()
+    first[-1][0].out.unlink()  # a worker trains this one again, to the same outcome
+    assert cli(*command, "--json").json == result
+    stamps = [config.out.stat().st_mtime_ns for config, _ in seen]
     printed = cli(*command).out
-    assert len(seen) == 12  # nothing is trained again
+    assert [config.out.stat().st_mtime_ns for config, _ in seen] == stamps  # nothing is trained again
     assert f"{gpm['means'][-1]:.4f} ±" in printed
 
 
@@ -91,11 +103,11 @@ def test_the_interval_is_the_paired_one_widened_for_overlap():
         ("pie --data MAT --seeds 4", "--seeds does not apply to pie"),
         ("table2:2 --data MAT --splits 4", "--splits does not apply"),
         ("pie --data MAT --set beta 1", "sets beta itself"),
-        ("pie --data MAT --set until-loss 0.1", "fixed number of epochs"),
+        ("pie --data MAT --set until-loss 0.1 --trials 1 --methods none", "fixed number of epochs"),
         ("pie --data MAT --trials 0", "trials must be"),
         ("pie --data MAT --splits 100000000", "pass the limit"),
     ],
 )
-def test_mistakes_are_refused(cli, mat, tmp_path, arguments, words):
+def test_mistakes_are_refused(cli, mat, tmp_path, forkserver, arguments, words):
     given = [mat if word == "MAT" else word for word in arguments.split()]
     cli("reproduce", *given, "--out", tmp_path / "out").refuses(words)

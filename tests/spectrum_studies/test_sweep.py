@@ -73,3 +73,16 @@ def test_a_killed_sweep_leaves_no_worker(forkserver, tmp_path, name, start_metho
     finally:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(sweep.pid, signal.SIGKILL)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs a forkserver")
+def test_a_sweep_runs_under_a_tmpdir_too_long_for_a_socket(spawn, tmp_path):
+    (folder := tmp_path / ("long" * 25)).mkdir()
+    afresh = (
+        "import multiprocessing as m, tempfile; tempfile.tempdir = None; m.current_process()._config.pop('tempdir', 0)"
+    )
+    afresh += "; m.forkserver._forkserver._forkserver_pid = None"
+    command = ["sweep", "--data", save(tmp_path / "a.npz", 0), "--grid", "epochs", 1, "--out", tmp_path / "study"]
+    sweep = spawn(command, tmp_path / "log", afresh, TMPDIR=str(folder))
+    sweep.join()
+    assert "1 trained" in (tmp_path / "log").read_text()
