@@ -74,7 +74,7 @@ def lower_bits(weights: Tensor, masks: Tensor | None = None) -> Tensor:
 
     With `masks` [M, n], one bound for each subset of the dimensions.
     """
-    prices = budget_price(weights)[None] if masks is None else price_ladder(weights)
+    prices = budget_price(weights)[None] if masks is None else rising_prices(weights)
     levels = levels_at_price(weights, prices[:, None])
     terms = levels.log() + prices[:, None] * weights / levels**2
     sums = terms.sum(1) if masks is None else masks.to(terms.dtype) @ terms.T
@@ -82,7 +82,7 @@ def lower_bits(weights: Tensor, masks: Tensor | None = None) -> Tensor:
     return (bits - 1e-9).clamp(min=0)  # rounding must not lift a lower bound
 
 
-def price_ladder(weights: Tensor) -> Tensor:
+def rising_prices(weights: Tensor) -> Tensor:
     """Rising prices, of which the last is feasible for every subset of the dimensions."""
     return budget_price(weights) * torch.linspace(0, 1, 129, dtype=weights.dtype) ** 2
 

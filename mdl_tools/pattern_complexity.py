@@ -10,19 +10,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from mdl_tools import robustness
 from mdl_tools.boxes import Box
 from mdl_tools.certificates import RefusalError
-from mdl_tools.certificates.proofs import MARGIN, Proof, prove
+from mdl_tools.certificates.proofs import Proof, prove
 from mdl_tools.errors import require_positive
 from mdl_tools.grids import Grid, grid_bits
 from mdl_tools.intervals import Ends
 from mdl_tools.observer import SILENT, Callback, Observer, Progress
 from mdl_tools.precision import measuring
-
-__all__ = ["MARGIN", "Complexity", "box_complexity", "budget_gram", "certify", "complexity", "examine"]
 
 
 @dataclass(frozen=True)
@@ -64,19 +62,16 @@ def complexity(
     require_positive(tolerance=tolerance)
     box = Box.of(decoder, pattern, latent_dim, threshold, bound)
     observer = Callback(progress)
-    found = box_complexity(box, tolerance, observer)
-    observer.advance(1, 1, {})
-    return found
-
-
-def box_complexity(box: Box, tolerance: float, observer: Observer = SILENT) -> Complexity:
     proving, searching = observer.parts(4, 6)
     try:
         proof = prove(box, observer=proving)
         grid = proof.grid(tolerance)
     except RefusalError as error:
-        return replace(examine(box, tolerance, None, observer=searching), refusal=str(error))
-    return examine(box, tolerance, grid, proof, observer=searching)
+        found = replace(examine(box, tolerance, None, observer=searching), refusal=str(error))
+    else:
+        found = examine(box, tolerance, grid, proof, observer=searching)
+    observer.advance(1, 1, {})
+    return found
 
 
 def examine(
@@ -131,17 +126,3 @@ def refutation(deviation: float, tolerance: float) -> str:
     if deviation > tolerance:
         evidence = f"a search moved the output by {deviation:.4g}, past the tolerance of {tolerance:.4g}"
     return f"the certificate is refuted, and withdrawn: {evidence}. Is the bound of a registered rule too small?"
-
-
-@measuring()
-def certify(box: Box, tolerance: float) -> tuple[Grid, float | None]:
-    """The certified grid, with no search, and for an affine decoder a lower bound in bits."""
-    proof = prove(box)
-    return proof.grid(tolerance), proof.lower_bits(tolerance)
-
-
-@measuring()
-def budget_gram(box: Box, tolerance: float, low: Tensor | None = None) -> tuple[Tensor, bool]:
-    """The enclosure's G in the units of `mdl_tools.levels`, and whether it is exact, as for an affine decoder."""
-    proof = prove(box, low, effort=0)
-    return proof.budgets(tolerance)[0].gram / (1 + MARGIN) ** 2, proof.exact

@@ -59,11 +59,8 @@ def worst_deviation(
     alphas = as_tensor(half_widths, "half_widths").detach().cpu().double()
     require(alphas.shape == (len(pattern),), "give one half-width for each dimension of the pattern")
     require((alphas >= 0).all(), f"no half-width is negative or NaN, got {alphas.tolist()}")
-    return search_deviation(Box.of(decoder, pattern, latent_dim, threshold, bound), alphas)
-
-
-def search_deviation(box: Box, half_widths: Tensor, starts: int | None = None, steps: int = STEPS) -> float:
-    return search(box, half_widths, starts, steps).worst if box.dims else 0.0
+    box = Box.of(decoder, pattern, latent_dim, threshold, bound)
+    return search(box, alphas).worst if box.dims else 0.0
 
 
 def search(

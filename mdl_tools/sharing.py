@@ -1,7 +1,7 @@
 """One certificate for many patterns, from a proof on the hull of all their boxes.
 
-A diagonal D ⪰ G on the hull bounds the deviation on each box by Σ_{k in P} D_k α_k². So one ladder of
-ever finer levels serves every pattern, and each takes the first rung at which its own sum fits.
+A diagonal D ⪰ G on the hull bounds the deviation on each box by Σ_{k in P} D_k α_k². So one list of
+ever finer grids serves every pattern, and each takes the first at which its own sum fits.
 """
 
 from dataclasses import dataclass, replace
@@ -32,8 +32,8 @@ def prove_on_hull(whole: Box, patterns: Patterns, observer: Observer) -> Proof:
 class SharedGrids:
     hull: Box
     masks: Tensor  # bool [M, n], over the hull's dimensions
-    ladder: Tensor  # [rungs, n], the levels
-    rungs: Tensor  # [M], the one that each pattern takes
+    levels: Tensor  # [G, n]: the grids, from the coarsest
+    chosen: Tensor  # [M], the grid that each pattern takes
     bits: Tensor  # [M]
 
     @classmethod
@@ -45,18 +45,18 @@ class SharedGrids:
 
     @classmethod
     def _from_weights(cls, hull: Box, masks: Tensor, weights: Tensor) -> "SharedGrids":
-        ladder = levels.levels_at_price(weights, levels.price_ladder(weights)[:, None])
-        spending = weights / ladder**2  # falls from rung to rung
-        rungs, bits = [], []
+        grids = levels.levels_at_price(weights, levels.rising_prices(weights)[:, None])
+        spending = weights / grids**2  # falls from grid to grid
+        chosen, bits = [], []
         for batch in masks.split(BATCH):
             over_budget = batch.double() @ spending.T >= 1
-            rungs.append(over_budget.sum(1))
-            bits.append((ladder.log2()[rungs[-1]] * batch).sum(1))
-        return cls(hull, masks, ladder, torch.cat(rungs), torch.cat(bits))
+            chosen.append(over_budget.sum(1))
+            bits.append((grids.log2()[chosen[-1]] * batch).sum(1))
+        return cls(hull, masks, grids, torch.cat(chosen), torch.cat(bits))
 
     def grid(self, row: int) -> Grid:
         dims = torch.tensor(self.hull.dims)[self.masks[row]]
-        found = self.ladder[self.rungs[row]][self.masks[row]].long()
+        found = self.levels[self.chosen[row]][self.masks[row]].long()
         return Grid(tuple(dims.tolist()), tuple(found.tolist()), self.hull.threshold, self.hull.bound)
 
     def lower_bits(self, proof: Proof, tolerance: float) -> Tensor:

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from mdl_tools.errors import require, require_interval, require_positive
-from spectrum_vae.box.model import from_unit
-from spectrum_vae.spiking import spike
+from spectrum_vae.spiking import from_unit, spike
 
 
 def in_block(u: Tensor, kinds: Tensor, count: int) -> Tensor:

@@ -8,8 +8,7 @@ from torch import Tensor, nn
 from mdl_tools.errors import require, require_interval, require_positive
 from mdl_tools.intervals import Ends, as_tensor, ends_at, plain_ends, require_latent_dim
 from spectrum_vae.autoencoder import in_eval_mode, placement
-from spectrum_vae.neural.objective import description_bits
-from spectrum_vae.penalties import certified_bits, hinge
+from spectrum_vae.penalties import certified_bits, description_bits, hinge
 
 STEP = 0.1  # of a box's width: a difference over this much stands for a derivative, and is far above float32's noise
 

@@ -8,7 +8,7 @@ from mdl_tools.errors import require, require_interval, require_non_negative, re
 from spectrum_core.options import RunConfig, require_network
 
 ENCODERS, DECODERS = ("mlp", "conv"), ("affine", "mlp", "conv")
-MAX_RUNGS, MAX_KINDS = 64, 256
+MAX_PATTERNS, MAX_KINDS = 64, 256
 NEURAL_ONLY = "kinds", "kind_dim", "kind_share", "encoder", "remainder"
 MAX_LATENT_DIM = 2**16  # far above any use: the spectra of 50,000 samples would take 13 GB
 LEAST_EPSILON, LARGEST_EPSILON = 1e-18, 1e18  # errors are squared in float32
@@ -77,7 +77,7 @@ class VAEConfig(Criteria, RunConfig):
             f"--latent-dim can be at most {MAX_LATENT_DIM:,}, got {self.latent_dim}",
         )
         require_non_negative(activity_penalty=self.activity_penalty, entropy_penalty=self.entropy_penalty)
-        require(1 <= self.patterns <= MAX_RUNGS, f"patterns must be from 1 to {MAX_RUNGS}, got {self.patterns}")
+        require(1 <= self.patterns <= MAX_PATTERNS, f"patterns must be from 1 to {MAX_PATTERNS}, got {self.patterns}")
         require(0 < self.coverage <= 1, f"coverage must be above 0 and at most 1, got {self.coverage}")
         require(1 <= self.kinds <= MAX_KINDS, f"kinds must be from 1 to {MAX_KINDS}, got {self.kinds}")
         require_positive(kind_dim=self.kind_dim)

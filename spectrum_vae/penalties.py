@@ -1,6 +1,7 @@
 """What both families pay for in their loss: the certified bits of a box, its worst samples, and many patterns."""
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -8,6 +9,7 @@ from torch import Tensor
 from mdl_tools.levels import levels_at_price
 from spectrum_vae.options import VAEConfig
 
+BITS_FLOOR = 5  # added to the bits that weigh the other terms, which would otherwise vanish with them
 TRIAL_PRICES = 64  # grids of whole levels are tried at these many prices, over a decade around the best
 GATE_SOFTNESS = 0.05  # of b - a: the width of the sigmoid whose gradient a gate takes
 LEAST_RATE = 1e-6  # keeps the entropy's gradient finite, for a gate that is always on or always off
@@ -56,3 +58,29 @@ def gate_penalty(u: Tensor, config: VAEConfig) -> Tensor:
     rates = gates.mean(0).clamp(LEAST_RATE, 1 - LEAST_RATE)
     entropy = -(rates * rates.log2() + (1 - rates) * (1 - rates).log2()).sum()
     return config.activity_penalty * rates.sum() + config.entropy_penalty * entropy
+
+
+class LossTerms(NamedTuple):
+    """The terms of the loss, all in bits."""
+
+    bits: Tensor
+    gates: Tensor  # the penalty on free gates, or 0
+    hinge: Tensor
+
+    @property
+    def total(self) -> Tensor:
+        return self.bits + self.gates + self.hinge
+
+
+def loss_terms(bits: Tensor, gates: Tensor, squared_errors: Tensor, margin: Tensor, weight: Tensor) -> LossTerms:
+    """bits + gates + weight · (bits + gates + 5) · Σ_i max(0, e_i² - margin²), with errors in units of ε/2.
+
+    The hinge is weighed as a share of the bits' own size, so one weight suits any ε. That factor takes no gradient.
+    """
+    size = (bits + gates).detach() + BITS_FLOOR
+    return LossTerms(bits, gates, weight * size * hinge(squared_errors, margin))
+
+
+def description_bits(bits: Tensor) -> Tensor:
+    """log₂ Σ_m 2^(bits_m), the description length of these patterns."""
+    return (bits * math.log(2)).logsumexp(0) / math.log(2)

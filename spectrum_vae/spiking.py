@@ -1,4 +1,4 @@
-"""The spiking step (Zhang and Liu, section 3)."""
+"""The spiking step (Zhang and Liu, section 3), and the maps between its interval [a, b] and others."""
 
 import torch
 from torch import Tensor
@@ -36,3 +36,21 @@ def _like(u: Tensor, ends: Ends, name: str) -> Tensor | float:
         f"{name} has {values.numel()} values; give one, or one for each dimension of u, which is {list(u.shape)}",
     )
     return values
+
+
+def folded(z: Tensor, centres: Tensor | float, half_ranges: Tensor, threshold: float, bound: float) -> Tensor:
+    """Map [a, b] onto centre ± half-range, and 0 to where a goes.
+
+    Folding at a/2 takes 0 to a. Scaling comes first, which keeps the certificate tight.
+    """
+    slopes = half_ranges * (2 / (bound - threshold))
+    return centres + (slopes * (z - threshold / 2)).abs() - slopes * (bound / 2)
+
+
+def to_unit(z: Tensor, threshold: float, bound: float) -> Tensor:
+    """Map [a, b] onto [-1, 1]."""
+    return (z - (threshold + bound) / 2) * (2 / (bound - threshold))
+
+
+def from_unit(unit: Tensor, threshold: float, bound: float) -> Tensor:
+    return unit * ((bound - threshold) / 2) + (threshold + bound) / 2

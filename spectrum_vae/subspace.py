@@ -17,6 +17,7 @@ DENSE_SIZE = 4096  # wider samples get a randomized SVD in place of their covari
 SKETCH_AXES, SKETCH_SAMPLES = 2048, 8192  # its size: at most this many axes, from evenly spaced samples
 PLENTY = 4  # samples for each value of a sample, from which the axes of some hold the others too
 CANCELLATION = 1e-4  # of ‖x‖²: far more than float32 loses of a difference of squared norms
+RESIDUAL_SHARE = 0.5  # of ε/2: what the basis may miss of a sample. In squares, ¾ is left for clipping
 LEAST_VARIANCE = 1e-60  # stands for 0 under a logarithm
 
 
@@ -91,10 +92,6 @@ def spread_of(samples: Tensor) -> Spread:
 
 def mean_and_radius(samples: Tensor) -> tuple[Tensor, float]:
     return spread_of(samples)[:2]
-
-
-def farthest_from_mean(samples: Tensor) -> float:
-    return spread_of(samples).farthest
 
 
 def principal_frame(samples: Tensor) -> Frame:

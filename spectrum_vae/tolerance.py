@@ -7,7 +7,7 @@ from torch import Tensor
 from mdl_tools.errors import require
 from mdl_tools.observer import Observer
 from spectrum_core.data import Split
-from spectrum_vae.subspace import Spread, farthest_from_mean, spread_of
+from spectrum_vae.subspace import Spread, spread_of
 
 DEFAULT_SHARE = 0.75  # of the samples' RMS distance from their mean: ε is then well under what the mean alone gives
 LEAST_RADIUS, LARGEST_RADIUS = 1e-15, 1e15  # squares and their sums must stay within float32
@@ -70,7 +70,7 @@ def rounding_notes(split: Split, epsilon: float) -> list[str]:
 
 def triviality_notes(samples: Tensor, epsilon: float) -> list[str]:
     """A warning, where one fixed output already meets ε."""
-    return _notes_if_trivial(farthest_from_mean(samples), epsilon)
+    return _notes_if_trivial(spread_of(samples).farthest, epsilon)
 
 
 def _notes_if_trivial(farthest: float, epsilon: float) -> list[str]:

@@ -14,12 +14,9 @@ from mdl_tools.certificates import checks
 from mdl_tools.certificates.enclosure import Enclosure, RefusalError
 from mdl_tools.certificates.program import Program, Step
 from mdl_tools.certificates.recording import Recorder
-from mdl_tools.certificates.registry import MaxMin, register_rule
 from mdl_tools.certificates.rules import RULES
 from mdl_tools.observer import SILENT, Observer
 from mdl_tools.precision import measuring
-
-__all__ = ["MaxMin", "Trace", "apply_rule", "enclose", "register_rule", "trace"]
 
 FIRST_BATCH = 3  # enough rows for the first, the last and another to differ
 

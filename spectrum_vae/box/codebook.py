@@ -1,4 +1,4 @@
-"""From one trained box to a model that covers every sample, with a ladder of cheaper patterns."""
+"""From one trained box to a model that covers every sample, with cheaper patterns nested in it."""
 
 import bisect
 import math
@@ -9,16 +9,16 @@ import torch
 from torch import Tensor
 
 from mdl_tools.criteria import Criteria
-from mdl_tools.dominance import dominant_ratio
 from mdl_tools.levels import separable_levels
 from spectrum_vae.base import BATCH
 from spectrum_vae.box.model import Projection, SpectrumVAE
+from spectrum_vae.merging import common_patterns
 from spectrum_vae.passes import evenly_spaced, in_batches, joined
 from spectrum_vae.tolerance import PASSING
 
 PROBE_SAMPLES = 2048  # a search over factors tries each on this many samples, and not on all
 WIDENINGS = [1.0] + [1 + 1e-4 * 1.3**k for k in range(45)]  # up to 11 times; fine near 1, where most runs end
-SHRINKINGS = [k / 256 for k in range(1, 257)]  # the scales that a rung may have
+SHRINKINGS = [k / 256 for k in range(1, 257)]  # the scales that a nested box may have
 LEAST_SAVING = 1  # bits: naming one more pattern costs about as much
 
 
@@ -62,25 +62,26 @@ def cover(model: SpectrumVAE, samples: Tensor) -> SpectrumVAE:
     return model
 
 
-def add_ladder(model: SpectrumVAE, samples: Tensor, rungs: int, criteria: Criteria) -> SpectrumVAE:
+def add_nested_patterns(model: SpectrumVAE, samples: Tensor, most: int, criteria: Criteria) -> SpectrumVAE:
     """Nested patterns, each a shrunk prefix of the model's box, that take equal shares of the samples.
 
     A pattern is merged into the one above it if it saves less than a bit, or is too rare for Γ₂.
     """
     probe = model.project(evenly_spaced(samples, PROBE_SAMPLES)[:])
-    lengths = sorted({math.ceil(model.latent_dim * (rung + 1) / rungs) for rung in range(rungs)})
+    lengths = sorted({math.ceil(model.latent_dim * (box + 1) / most) for box in range(most)})
     scales = [_least_scale(model, probe, n, (m + 1) / len(lengths)) for m, n in enumerate(lengths[:-1])] + [1.0]
     weights = (model.decoder.half_ranges[0].cpu().double() * 2 / model.epsilon) ** 2
     bits = [separable_levels(weights[:n] * s**2).log2().sum() for n, s in zip(lengths, scales, strict=True)]
     kept = [len(lengths) - 1]
-    for rung in reversed(range(len(lengths) - 1)):
-        if bits[rung] <= bits[kept[0]] - LEAST_SAVING:
-            kept.insert(0, rung)
-    lengths, scales = [lengths[rung] for rung in kept], [scales[rung] for rung in kept]
+    for box in reversed(range(len(lengths) - 1)):
+        if bits[box] <= bits[kept[0]] - LEAST_SAVING:
+            kept.insert(0, box)
+    lengths, scales = [lengths[box] for box in kept], [scales[box] for box in kept]
 
     errors = _errors_by_box(with_boxes(model, lengths, scales), samples)
-    kept = _common_enough(errors, PASSING * model.epsilon / 2, criteria)
-    return with_boxes(model, [lengths[rung] for rung in kept], [scales[rung] for rung in kept])
+    # As in `SpectrumVAE.route`, a sample takes the first box that passes, or else the one with its least error.
+    kept = common_patterns(errors.clamp(min=PASSING * model.epsilon / 2), criteria, keep_last=True)
+    return with_boxes(model, [lengths[box] for box in kept], [scales[box] for box in kept])
 
 
 def _errors_by_box(model: SpectrumVAE, samples: Tensor) -> Tensor:
@@ -90,25 +91,12 @@ def _errors_by_box(model: SpectrumVAE, samples: Tensor) -> Tensor:
     return joined(batches, len(samples))
 
 
-def _common_enough(errors: Tensor, limit: float, criteria: Criteria) -> list[int]:
-    """The boxes that are left when the rarest is merged away, again and again, until δ ≥ Γ₂."""
-    # As in `SpectrumVAE.route`, a sample takes the first box that passes, or else the one with its least error.
-    ranks = errors.clamp(min=limit)
-    kept = list(range(errors.shape[1]))
-    while len(kept) > 1:
-        counts = ranks[:, kept].argmin(1).bincount(minlength=len(kept))
-        if counts.all() and dominant_ratio(counts, criteria.p0).ratio >= criteria.min_dominant_ratio:
-            break
-        del kept[min(int(counts.argmin()), len(kept) - 2)]  # the last box stays: it covers everything
-    return kept
-
-
 def _least_scale(model: SpectrumVAE, probe: Projection, length: int, share: float) -> float:
     """The least scale at which the box's first `length` dimensions bring this share of the probe within ε/2."""
-    rung = with_boxes(model, [length], [1.0])
+    nested = with_boxes(model, [length], [1.0])
 
     def enough(scale: float) -> bool:
-        rung.decoder.half_ranges.copy_(model.decoder.half_ranges * scale)
-        return float((rung.error_on(probe, 0) <= model.epsilon / 2).float().mean()) >= share
+        nested.decoder.half_ranges.copy_(model.decoder.half_ranges * scale)
+        return float((nested.error_on(probe, 0) <= model.epsilon / 2).float().mean()) >= share
 
     return SHRINKINGS[bisect.bisect_left(SHRINKINGS, True, hi=len(SHRINKINGS) - 1, key=enough)]

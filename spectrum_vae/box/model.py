@@ -7,12 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from mdl_tools.certificates import register_rule
+from mdl_tools.certificates.norms import remembering
 from spectrum_core.checkpoint import Checkpoint, restore_weights
 from spectrum_vae.autoencoder import Transform
 from spectrum_vae.base import BaseVAE
-from spectrum_vae.box.conv_path import ConvPath, Synthesis
 from spectrum_vae.inputs import Values, as_samples
-from spectrum_vae.spiking import spike
+from spectrum_vae.paths import ConvPath
+from spectrum_vae.spiking import folded, from_unit, spike, to_unit
 from spectrum_vae.tolerance import PASSING
 
 # The tensors that a coded file's fingerprint covers. To add one would orphan every file.
@@ -33,6 +35,33 @@ class Architecture:
     threshold: float
     bound: float
     epsilon: float
+
+
+class Synthesis(nn.Module):
+    """Bc + (I - BBᵀ)g, from coefficients c [N, d] and a flat image g side by side.
+
+    Keeping g out of the basis's span makes the two paths' deviations add in squares.
+    """
+
+    basis: Tensor
+
+    def __init__(self, size: int, latent_dim: int) -> None:
+        super().__init__()
+        self.register_buffer("basis", torch.zeros(size, latent_dim))
+
+    def forward(self, both: Tensor) -> Tensor:
+        coefficients, image = both.split(self.basis.shape[::-1], dim=1)
+        return image + (coefficients - image @ self.basis) @ self.basis.T
+
+
+@remembering
+def _synthesis_norm(basis: Tensor) -> float:
+    """MMᵀ = BBᵀ + (I - BBᵀ)² has the eigenvalues s + (1 - s)², with s those of BBᵀ."""
+    s = torch.linalg.eigvalsh(basis.T @ basis)
+    return math.sqrt(max(1.0, float((s + (1 - s) ** 2).max())))
+
+
+register_rule(Synthesis, lambda module, _: _synthesis_norm(module.basis))
 
 
 class Decoder(nn.Module):
@@ -77,24 +106,6 @@ class Decoder(nn.Module):
         c = self.coefficients(z)
         flat = c @ self.basis.T if self.path is None else self.synthesis(torch.cat([c, self.path(c)], 1))
         return (flat + self.mean).unflatten(1, self.architecture.shape)
-
-
-def folded(z: Tensor, centres: Tensor | float, half_ranges: Tensor, threshold: float, bound: float) -> Tensor:
-    """Map [a, b] onto centre ± half-range, and 0 to where a goes.
-
-    Folding at a/2 takes 0 to a. Scaling comes first, which keeps the certificate tight.
-    """
-    slopes = half_ranges * (2 / (bound - threshold))
-    return centres + (slopes * (z - threshold / 2)).abs() - slopes * (bound / 2)
-
-
-def to_unit(z: Tensor, threshold: float, bound: float) -> Tensor:
-    """Map [a, b] onto [-1, 1]."""
-    return (z - (threshold + bound) / 2) * (2 / (bound - threshold))
-
-
-def from_unit(unit: Tensor, threshold: float, bound: float) -> Tensor:
-    return unit * ((bound - threshold) / 2) + (threshold + bound) / 2
 
 
 @dataclass(frozen=True)

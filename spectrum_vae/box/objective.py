@@ -5,40 +5,16 @@ With an orthonormal basis, a box of half-ranges h is certified by any levels wit
 boxes have many such dimensions.
 """
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor, nn
 
-from spectrum_vae.box.conv_path import ConvPath, PathNorm
-from spectrum_vae.box.model import from_unit
 from spectrum_vae.options import VAEConfig
-from spectrum_vae.penalties import certified_bits, gate_penalty, hinge
+from spectrum_vae.paths import ConvNorm, ConvPath
+from spectrum_vae.penalties import certified_bits, gate_penalty
 from spectrum_vae.rotation import mixed_octaves, orthonormalize, rotated
+from spectrum_vae.spiking import from_unit
 
-BITS_FLOOR = 5  # added to the bits that weigh the hinge, which would otherwise vanish with them
 START_SAMPLES, START_SPREADS = 8192, 2  # the box starts at this many RMS coordinates of so many samples
-
-
-class LossTerms(NamedTuple):
-    """The terms of the loss, all in bits."""
-
-    bits: Tensor
-    gates: Tensor  # the penalty on free gates, or 0
-    hinge: Tensor
-
-    @property
-    def total(self) -> Tensor:
-        return self.bits + self.gates + self.hinge
-
-
-def loss_terms(bits: Tensor, gates: Tensor, squared_errors: Tensor, margin: Tensor, weight: Tensor) -> LossTerms:
-    """bits + gates + weight · (bits + gates + 5) · Σ_i max(0, e_i² - margin²), with errors in units of ε/2.
-
-    The hinge is weighed as a share of the bits' own size, so one weight suits any ε. That factor takes no gradient.
-    """
-    size = (bits + gates).detach() + BITS_FLOOR
-    return LossTerms(bits, gates, weight * size * hinge(squared_errors, margin))
 
 
 class BoxFit(nn.Module):
@@ -48,7 +24,7 @@ class BoxFit(nn.Module):
         super().__init__()
         self.config = config
         self.path: ConvPath | None = None
-        self.path_norm: PathNorm | None = None
+        self.path_norm: ConvNorm | None = None
         rotation = mixed_octaves(coordinates.shape[1], latent_dim)
         self.rotation = nn.Parameter(rotation.to(coordinates.device))
         spread = (coordinates[:START_SAMPLES] @ self.rotation.detach()).square().mean(0).sqrt()

@@ -14,44 +14,52 @@ from spectrum_core.data import Split
 from spectrum_core.data.batching import BATCHES_AHEAD
 from spectrum_core.devices import captured
 from spectrum_vae.box import codebook
-from spectrum_vae.box.conv_path import ConvPath, PathNorm
 from spectrum_vae.box.model import Architecture, SpectrumVAE
-from spectrum_vae.box.objective import BoxFit, loss_terms
-from spectrum_vae.box.phases import Phase, plan
+from spectrum_vae.box.objective import BoxFit
 from spectrum_vae.margin import margin_rule
 from spectrum_vae.options import VAEConfig
 from spectrum_vae.passes import Reader, joined, read_onto, table_beside
+from spectrum_vae.paths import PATH_UNITS, ConvNorm, ConvPath
+from spectrum_vae.penalties import loss_terms
+from spectrum_vae.phases import BASIS_RATE, BETAS, CENTRE_RATE, PATH_RATE, RANGE_RATE, SEARCH_SHARE, Phase
 from spectrum_vae.reconstruction import describe, reconstruct
-from spectrum_vae.subspace import Frame, Spread, axes_within, quarter_octaves, training_frame
+from spectrum_vae.subspace import RESIDUAL_SHARE, Frame, Spread, axes_within, quarter_octaves, training_frame
 from spectrum_vae.tolerance import choose_epsilon
 
 HARDEST = 512  # an epoch works on this many samples: only those near the margin have a gradient
 BATCH = 128  # and a step on the worst of those, found afresh
 ERROR_BATCH = 512  # samples at a time, when all errors are found
-RESIDUAL_SHARE = 0.5  # of ε/2: what the basis may miss of a sample. In squares, ¾ is left for clipping
-PATH_UNITS = 6  # the path works in units of ε/2 over this, which keeps its inputs of the order of 1
 
-# Adam's rates. That of the centre is in units of ε/2, and that of the basis is for a whole column.
-RANGE_RATE, CENTRE_RATE, BASIS_RATE, PATH_RATE = 0.02, 5e-4, 0.01, 3e-3
-BETAS = 0.9, 0.99  # a short memory, since the hardest samples change from epoch to epoch
 
 # Primes that spread a step's typical samples over the data, with no random state to save.
 SAMPLE_STRIDE, EPOCH_STRIDE, STEP_STRIDE = 7919, 104729, 131
 
 
-class Batch(NamedTuple):
+def plan(config: VAEConfig, validates: bool) -> list[Phase]:
+    """The phases of a run, in order. A convolutional path trains for as many epochs again as the fit."""
+    search = int(SEARCH_SHARE * config.epochs) if validates else 0
+    phases = [Phase("search", 0, search)] if search else []
+    phases.append(Phase("fit", search, config.epochs))
+    if config.decoder == "conv":
+        phases.append(Phase("path", config.epochs, 2 * config.epochs - search))
+    return phases
+
+
+class Projected(NamedTuple):
     """Some samples, as `BoxFit.squared_errors` takes them."""
 
     coordinates: Tensor
     missed: Tensor
     centred: Tensor | None  # only a path needs the pixels
 
-    def at(self, rows: Tensor) -> "Batch":
-        return Batch(self.coordinates[rows], self.missed[rows], None if self.centred is None else self.centred[rows])
+    def at(self, rows: Tensor) -> "Projected":
+        return Projected(
+            self.coordinates[rows], self.missed[rows], None if self.centred is None else self.centred[rows]
+        )
 
 
 class VAETask:
-    """Trains the box, through the phases of `spectrum_vae.box.phases`.
+    """Trains the box, through the phases of `plan`.
 
     The phase follows from the epoch. The state is
 
@@ -111,7 +119,7 @@ class VAETask:
     def _add_path(self) -> None:
         torch.manual_seed(self.config.seed)
         self.box.path = ConvPath(self.latent_dim, tuple(self.samples.shape[1:]), self.tolerance / PATH_UNITS)
-        self.box.path_norm = PathNorm(self.box.path)
+        self.box.path_norm = ConvNorm(self.box.path)
         self.box.to(self.samples.device)
         self._start_optimizer()
 
@@ -125,11 +133,11 @@ class VAETask:
     def phase(self, epoch: int) -> Phase:
         return next(phase for phase in self.phases if epoch < phase.end)
 
-    def _batch(self, rows: Tensor, upcoming: Iterable[Tensor] = ()) -> Batch:
+    def _batch(self, rows: Tensor, upcoming: Iterable[Tensor] = ()) -> Projected:
         centred = None if self.box.path is None else self.frame.centred(self.pixels.take(rows, upcoming))
-        return Batch(self.coordinates[rows], self.missed[rows], centred)
+        return Projected(self.coordinates[rows], self.missed[rows], centred)
 
-    def _squared_errors(self, batch: Batch) -> Tensor:
+    def _squared_errors(self, batch: Projected) -> Tensor:
         """In units of (ε/2)²."""
         return self.box.squared_errors(*batch, self.frame.axes) / self.tolerance**2
 
@@ -146,7 +154,9 @@ class VAETask:
         """The loss of one step. The hinge sees the worst of the rows `hardest`, and free gates the rows `typical`."""
         return self._loss(self._batch(hardest), self.coordinates[typical], margin, hinge_weight, whole)
 
-    def _batch_loss(self, hardest: Batch, typical: Tensor, margin: Tensor, hinge_weight: Tensor, whole: bool) -> Tensor:
+    def _batch_loss(
+        self, hardest: Projected, typical: Tensor, margin: Tensor, hinge_weight: Tensor, whole: bool
+    ) -> Tensor:
         """The part of `loss` that is captured. `typical` holds coordinates."""
         with torch.no_grad():
             worst = hardest.at(self._squared_errors(hardest).topk(min(BATCH, len(hardest.missed))).indices)
@@ -203,7 +213,7 @@ class VAETask:
         model = codebook.cover(self._one_box(), self.samples)
         if self.config.gates == "free":
             return model
-        return codebook.add_ladder(model, self.samples, self.config.patterns, self.config)
+        return codebook.add_nested_patterns(model, self.samples, self.config.patterns, self.config)
 
     def _better(self, affine: SpectrumVAE, conv: SpectrumVAE) -> SpectrumVAE:
         """The model with fewer samples past ε/2 or, failing that, with fewer certified bits."""

@@ -11,7 +11,7 @@ from spectrum_core.options import OWN
 class Architecture:
     """The latent is [ block 0 | … | block M - 1 | shared dimensions | the remainder's dimensions ].
 
-    A pattern is one kind's block, with the first `lengths[j]` shared dimensions for its rung j.
+    A pattern is one kind's block, with prefix j of the shared dimensions: the first `lengths[j]` of them.
     With free gates there is one block and no shared dimension, and each dimension spikes on its own.
     """
 
@@ -34,7 +34,7 @@ class Architecture:
         return math.prod(self.shape)
 
     @property
-    def rungs(self) -> int:
+    def prefixes(self) -> int:
         """J."""
         return len(self.lengths)
 

@@ -5,16 +5,15 @@ import math
 import torch
 from torch import Tensor, nn
 
-from spectrum_vae.box.training import PATH_UNITS
 from spectrum_vae.neural.decoder import Kinds
 from spectrum_vae.neural.model import NeuralVAE
-from spectrum_vae.neural.paths import Path, norm_estimate
+from spectrum_vae.paths import PATH_UNITS, Path, norm_estimate
 from spectrum_vae.penalties import best_levels, certified_bits
 from spectrum_vae.rotation import mixed_octaves, rotated
 from spectrum_vae.subspace import Frame
 
 START_SAMPLES = 4096  # of each kind, for its principal axes
-START_SPREADS = 2  # the widest box starts at this many RMS coordinates, and the rungs at even shares of that
+START_SPREADS = 2  # the widest box starts at this many RMS coordinates, and the prefixes at even shares of that
 SLOPE_RESERVE = 1.03  # power iteration estimates the path's slope from below, and the certificate from above
 BUDGET = 0.999  # a box spends this share of its grid's budget, so that rounding cannot cost it a level
 
@@ -36,8 +35,8 @@ class Boxes(nn.Module):
         self.frame, self.tolerance, self.fixed = frame, arch.epsilon / 2, False
         self.rotation = nn.Parameter(mixed_octaves(arch.span, arch.span))
         # ln h has a part that all kinds share, so that the many weak dimensions learn from all samples.
-        self.common_log_ranges = nn.Parameter(torch.zeros(arch.rungs, arch.width))
-        self.log_ranges = nn.Parameter(torch.zeros(arch.kinds, arch.rungs, arch.width))
+        self.common_log_ranges = nn.Parameter(torch.zeros(arch.prefixes, arch.width))
+        self.log_ranges = nn.Parameter(torch.zeros(arch.kinds, arch.prefixes, arch.width))
         self.path_norm = norm_estimate(decoder.path) if isinstance(decoder.path, Path) else None
         self.register_buffer("in_use", torch.ones(arch.kinds, dtype=torch.bool))
         self.register_buffer("levels", torch.ones_like(self.log_ranges))
@@ -52,7 +51,7 @@ class Boxes(nn.Module):
         decoder, arch = model.decoder.kinds, model.architecture
         self.in_use.copy_(kinds.bincount(minlength=arch.kinds) > 0)
         basis = self.frame.axes @ self.rotation
-        shares = torch.arange(1, arch.rungs + 1, device=kinds.device)[:, None] / arch.rungs
+        shares = torch.arange(1, arch.prefixes + 1, device=kinds.device)[:, None] / arch.prefixes
         for kind in self.in_use.nonzero()[:, 0].tolist():
             rows = (kinds == kind).nonzero()[:, 0]
             members = samples[rows[:: math.ceil(len(rows) / START_SAMPLES)]]
@@ -75,8 +74,8 @@ class Boxes(nn.Module):
         return START_SPREADS * spread.sqrt() + 1e-3 * self.tolerance / math.sqrt(arch.width)
 
     def _gains(self, decoder: Kinds) -> Tensor:
-        """g [J, n], in units of 1 / t², and 0 off a rung."""
-        gains = decoder.on_rung / self.tolerance**2
+        """g [J, n], in units of 1 / t², and 0 off a prefix."""
+        gains = decoder.on_prefix / self.tolerance**2
         if self.path_norm is None or decoder.sum is None:
             return gains
         on_affine, on_path = decoder.sum.factors()

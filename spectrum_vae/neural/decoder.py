@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from spectrum_vae.box import model as box
-from spectrum_vae.box.model import to_unit
 from spectrum_vae.neural.architecture import Architecture
-from spectrum_vae.neural.paths import PATHS, BalancedSum
+from spectrum_vae.paths import PATHS, BalancedSum
+from spectrum_vae.spiking import folded, to_unit
 
 PATH_INPUTS = 64  # the path sees this many leading coordinates: enough to tell the kinds and their values apart
 
@@ -23,17 +23,17 @@ class Kinds(nn.Module):
     mean: Tensor  # [D]
     basis: Tensor  # B, [D, n]
     half_ranges: Tensor  # [M, J, n]
-    on_rung: Tensor  # bool [J, n]: the coefficients that each rung has
+    on_prefix: Tensor  # bool [J, n]: the coefficients that each prefix has
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         self.architecture = architecture
         kinds, own, width, span = architecture.kinds, architecture.kind_dim, architecture.width, architecture.span
-        on_rung = torch.arange(width) < own + torch.tensor(architecture.lengths)[:, None]
-        self.register_buffer("on_rung", on_rung, persistent=False)
+        on_prefix = torch.arange(width) < own + torch.tensor(architecture.lengths)[:, None]
+        self.register_buffer("on_prefix", on_prefix, persistent=False)
         self.register_buffer("mean", torch.zeros(architecture.size))
         self.register_buffer("basis", torch.eye(architecture.size, span))
-        self.register_buffer("half_ranges", torch.ones(kinds, architecture.rungs, width))
+        self.register_buffer("half_ranges", torch.ones(kinds, architecture.prefixes, width))
         self.centres = nn.Parameter(torch.zeros(kinds, span))
         self.mirrors = nn.Parameter(torch.eye(own, span).repeat(kinds, 1, 1))  # V, [M, r, n]: their normals
         path = PATHS.get(architecture.decoder)
@@ -70,13 +70,13 @@ class Kinds(nn.Module):
         arch = self.architecture
         if arch.gates == "free":
             kinds = torch.zeros(len(blocks), dtype=torch.long, device=blocks.device)
-            return box.folded(blocks, 0.0, self.half_ranges[0], arch.threshold, arch.bound), kinds
+            return folded(blocks, 0.0, self.half_ranges[0], arch.threshold, arch.bound), kinds
         blocks = blocks.unflatten(1, (arch.kinds, arch.kind_dim))
         kinds = (blocks > 0).sum(2).argmax(1)
         spiking = arch.kind_dim + (shared > 0).sum(1, keepdim=True)
-        rungs = (spiking - self.on_rung.sum(1)).abs().argmin(1)
+        prefixes = (spiking - self.on_prefix.sum(1)).abs().argmin(1)
         values = torch.cat([blocks.sum(1), shared], 1)  # the other kinds' blocks are 0
-        half_ranges = self.half_ranges[kinds, rungs] * self.on_rung[rungs]
+        half_ranges = self.half_ranges[kinds, prefixes] * self.on_prefix[prefixes]
         return half_ranges * to_unit(values, arch.threshold, arch.bound), kinds
 
     def forward(self, blocks: Tensor, shared: Tensor) -> Tensor:

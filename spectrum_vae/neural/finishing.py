@@ -7,19 +7,19 @@ import torch
 from torch import Tensor
 
 from mdl_tools.criteria import Criteria
-from mdl_tools.dominance import dominant_ratio
 from spectrum_core.data import as_float
 from spectrum_core.data.lazy import part_of
 from spectrum_vae import base
 from spectrum_vae.box import codebook
+from spectrum_vae.merging import are_common
 from spectrum_vae.neural.model import NeuralVAE
 from spectrum_vae.neural.routing import Route
 from spectrum_vae.passes import in_batches
 from spectrum_vae.tolerance import PASSING, epsilon_covering
 
 BATCH = 1024
-# A rung splits a kind by difficulty, which makes its patterns mean less. So it must save much:
-LEAST_SAVING, MOST_SHARE = 12, 0.7  # this many bits, and all but this share of those of the rung above it
+# A prefix splits a kind by difficulty, which makes its patterns mean less. So it must save much:
+LEAST_SAVING, MOST_SHARE = 12, 0.7  # this many bits, and all but this share of those of the prefix above it
 REACH_STEP = 0.97  # by which the kinds' reach shrinks, each time that the remainder is too rare
 
 
@@ -32,15 +32,15 @@ def routes(model: NeuralVAE, samples: Tensor, limit: float) -> Route:
     return found
 
 
-def drop_idle_rungs(model: NeuralVAE) -> None:
-    """Keep a rung, in all kinds alike, only if on average it is much cheaper than the next one kept."""
+def drop_idle_prefixes(model: NeuralVAE) -> None:
+    """Keep a prefix, in all kinds alike, only if on average it is much cheaper than the next one kept."""
     bits = model.bits[model.in_use[:, -1]].mean(0).tolist()
     above = bits[-1]
-    for rung in reversed(range(len(bits) - 1)):
-        if bits[rung] <= min(above - LEAST_SAVING, MOST_SHARE * above):
-            above = bits[rung]
+    for prefix in reversed(range(len(bits) - 1)):
+        if bits[prefix] <= min(above - LEAST_SAVING, MOST_SHARE * above):
+            above = bits[prefix]
         else:
-            model.in_use[:, rung] = False
+            model.in_use[:, prefix] = False
 
 
 def merge_rare(model: NeuralVAE, samples: Tensor, criteria: Criteria) -> NeuralVAE:
@@ -51,7 +51,7 @@ def merge_rare(model: NeuralVAE, samples: Tensor, criteria: Criteria) -> NeuralV
     homes.find(model, torch.ones(len(samples), dtype=torch.bool))
     while len(numbers := _pattern_numbers(model)) > 1:
         counts = homes.numbers.bincount(minlength=int(numbers.max()) + 1)[numbers]
-        if counts.all() and dominant_ratio(counts, criteria.p0).ratio >= criteria.min_dominant_ratio:
+        if are_common(counts, criteria):
             break
         dropped = _to_drop(model, counts)
         if dropped is None:
@@ -70,7 +70,7 @@ def merge_rare(model: NeuralVAE, samples: Tensor, criteria: Criteria) -> NeuralV
 def _pattern_numbers(model: NeuralVAE) -> Tensor:
     """For each of `model.masks`, a number that it keeps while others are dropped.
 
-    Rung j of kind m has mJ + j. A box of the remainder has MJ plus its length.
+    Prefix j of kind m has mJ + j. A box of the remainder has MJ plus its length.
     """
     numbers, remainder = model.in_use.flatten().nonzero()[:, 0], model.decoder.remainder
     if remainder is not None:
@@ -93,7 +93,7 @@ class _Homes:
         samples = self.samples if chosen.all() else part_of(self.samples, rows)
         for some, x in zip(rows.split(base.BATCH), map(as_float, in_batches(samples, base.BATCH)), strict=True):
             found = model.route(x, model.limit)
-            numbers, left_over = found.kinds * model.architecture.rungs + found.rungs, found.errors > model.limit
+            numbers, left_over = found.kinds * model.architecture.prefixes + found.prefixes, found.errors > model.limit
             if remainder is not None and left_over.any():
                 boxes = remainder.route(remainder.project(x[left_over]))
                 numbers[left_over] = model.in_use.numel() + remainder.decoder.lengths[boxes]
@@ -101,16 +101,16 @@ class _Homes:
 
 
 def _to_drop(model: NeuralVAE, counts: Tensor) -> int | None:
-    """The rarest of `model.masks`. But a ladder's widest box covers the most, so it is filled up from below.
+    """The rarest of `model.masks`. But the widest of nested boxes covers the most, so the next one joins it.
 
     None where the rarest is the remainder's only box. That one must stay, and take more samples from the kinds.
     """
     kinds = model.in_use.nonzero()[:, 0].tolist()
-    ladders = kinds + [-1] * (len(counts) - len(kinds))  # the remainder's patterns are one more ladder
+    owners = kinds + [-1] * (len(counts) - len(kinds))  # the remainder's patterns are nested too
     rarest = int(counts.argmin())
-    if ladders[rarest] in ladders[rarest + 1 :]:
+    if owners[rarest] in owners[rarest + 1 :]:
         return rarest
-    if ladders[rarest] in ladders[:rarest]:
+    if owners[rarest] in owners[:rarest]:
         return rarest - 1
     return rarest if rarest < len(kinds) else None
 
@@ -132,9 +132,9 @@ def cover(model: NeuralVAE, samples: Tensor) -> bool:
     found = routes(model, samples, model.limit)
     missed = found.errors > model.limit
     half_ranges, widened = model.decoder.kinds.half_ranges, False
-    for kind, rung in torch.stack([found.kinds, found.rungs], 1)[missed].unique(dim=0).tolist():
-        own = part_of(samples, missed & (found.kinds == kind) & (found.rungs == rung))
-        box = half_ranges[kind, rung]
+    for kind, prefix in torch.stack([found.kinds, found.prefixes], 1)[missed].unique(dim=0).tolist():
+        own = part_of(samples, missed & (found.kinds == kind) & (found.prefixes == prefix))
+        box = half_ranges[kind, prefix]
         factor = _least_widening(model, own, box)
         box *= factor
         widened = widened or factor > 1
@@ -162,7 +162,7 @@ def least_epsilon(model: NeuralVAE, samples: Tensor) -> float:
 @torch.no_grad()
 def finish(model: NeuralVAE, samples: Tensor, criteria: Criteria, epsilon_is_open: bool) -> NeuralVAE:
     """A remainder covers every sample. Without one, the boxes are widened or, where ε is open, ε is."""
-    drop_idle_rungs(model)
+    drop_idle_prefixes(model)
     model = merge_rare(model, samples, criteria)
     # Covering moves samples between patterns, and merging can uncover them, so the two take turns.
     while model.decoder.remainder is None:

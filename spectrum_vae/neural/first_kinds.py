@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from mdl_tools.criteria import Criteria
-from mdl_tools.dominance import dominant_ratio
 from spectrum_core.data import as_float
 from spectrum_core.devices import captured
+from spectrum_vae.merging import common_patterns
 from spectrum_vae.neural.encoder import FEATURES, Encoder
 from spectrum_vae.passes import Reader, evenly_spaced, in_batches, joined
 from spectrum_vae.subspace import Frame
@@ -83,22 +83,11 @@ class Neighbours(nn.Module):
             found = KMeans(count, n_init=RESTARTS, random_state=seed).fit(some.numpy())
         centres = torch.from_numpy(found.cluster_centers_).to(points)
         distances = torch.cdist(points, centres)
-        kinds = _common_enough(distances, criteria)
+        kept = torch.tensor(common_patterns(distances, criteria, RATIO_RESERVE), device=points.device)
+        kinds = kept[distances[:, kept].argmin(1)]
 
         # -‖e - c_m‖² / 2σ², less the term that all kinds share, is linear in the trunk's features.
         variance = distances.amin(1).square().mean().clamp(min=1e-6) / EMBEDDING
         encoder.gates.weight[:count] = centres @ self.embedding.weight / variance
         encoder.gates.bias[:count] = (centres @ self.embedding.bias - centres.square().sum(1) / 2) / variance
         return kinds
-
-
-def _common_enough(distances: Tensor, criteria: Criteria) -> Tensor:
-    """Each sample's nearest centre, once those that are too rare for Γ₂ have been merged away."""
-    kept = torch.arange(distances.shape[1], device=distances.device)
-    while True:
-        nearest = distances[:, kept].argmin(1)
-        counts = nearest.bincount(minlength=len(kept))
-        ratio = dominant_ratio(counts, criteria.p0).ratio
-        if len(kept) == 1 or (counts.all() and ratio >= RATIO_RESERVE * criteria.min_dominant_ratio):
-            return kept[nearest]
-        kept = kept[kept != kept[counts.argmin()]]

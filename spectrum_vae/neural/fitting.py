@@ -1,4 +1,4 @@
-"""Training the encoder and the kinds' boxes together, for a short code."""
+"""Training the encoder and the kinds' boxes together, for a short code. The loss is in bits."""
 
 import itertools
 import math
@@ -11,19 +11,15 @@ from torch import Tensor, nn
 from spectrum_core.data import as_float
 from spectrum_core.devices import captured, captures
 from spectrum_core.seeding import stream
-from spectrum_vae.box.objective import loss_terms
-from spectrum_vae.box.phases import Phase
-from spectrum_vae.box.training import BASIS_RATE, BETAS, PATH_RATE, RANGE_RATE
 from spectrum_vae.margin import MarginRule
-from spectrum_vae.neural import objective
 from spectrum_vae.neural.boxes import Boxes
 from spectrum_vae.neural.finishing import routes
 from spectrum_vae.neural.model import NeuralVAE
-from spectrum_vae.neural.objective import LossTerms
 from spectrum_vae.neural.routing import Placement, Targets, place
 from spectrum_vae.options import VAEConfig
 from spectrum_vae.passes import Reader
-from spectrum_vae.penalties import gate_penalty
+from spectrum_vae.penalties import BITS_FLOOR, description_bits, gate_penalty, loss_terms
+from spectrum_vae.phases import BASIS_RATE, BETAS, PATH_RATE, RANGE_RATE, Phase
 from spectrum_vae.rotation import orthonormalize
 from spectrum_vae.subspace import Frame
 
@@ -32,6 +28,10 @@ HARDEST, WORST = 48, 12  # for each kind, on average: the samples that an epoch 
 NEAR_MARGIN = 0.95  # of the margin: a sample past this in its own kind may be covered by another
 FIX_AFTER = 0.3  # of the last phase: the levels become whole
 FIRST_MISS_PRICE, PRICE_RATE = 100.0, 0.5  # in bits; and how fast its logarithm follows the share that misses
+SOFTNESS = 0.03  # the width of the sigmoid that stands for "this sample misses"
+ERROR_WEIGHT = 0.3  # on the squared error of a kind's own dimensions, as a share of the bits
+GATE_WEIGHT = 0.3  # on the gates' cross-entropy, as a share of the bits
+MOST_LOG_PRICE = 12.0  # of a miss: where no box can hold the share that is asked for, the price must stop rising
 
 # Adam's rates, beside the box's. That of the centres is in units of ε/2.
 NETWORK_RATE, CENTRE_RATE = 3e-4, 2e-3
@@ -42,7 +42,32 @@ MIRROR_RATE, DIRECT_RATE = 0.01, 0.01  # for a whole vector
 Groups = list[tuple[Sequence[Tensor], float]]  # parameters, and their rate
 
 
-class Batch(NamedTuple):
+class LossTerms(NamedTuple):
+    code: Tensor  # the expected code length of the typical samples
+    error: Tensor  # their error, from which the encoder and the kinds' axes learn on every sample
+    gates: Tensor  # the cross-entropy against the kinds or, for free gates, their penalty
+    worst: Tensor  # without a remainder: the certified bits, and a hinge on the hardest samples
+
+    @property
+    def total(self) -> Tensor:
+        return self.code + self.error + self.gates + self.worst
+
+
+def expected_code(bits: Tensor, errors: Tensor, miss_price: Tensor) -> Tensor:
+    """The mean length of a code that takes each sample's first prefix that passes, from both [B, J].
+
+        b_1 + Σ_j miss_j · (b_{j+1} - b_j),        miss_j = sigmoid((e_j - 1) / softness)
+
+    A sample that the last prefix misses pays `miss_price` more.
+    """
+    misses = torch.sigmoid((errors - 1) / SOFTNESS)
+    steps = torch.cat([bits.diff(dim=1), miss_price.expand(len(bits), 1)], 1)
+    # A wider prefix that costs no more is no reason to miss the one below it.
+    gradient = (steps.detach().clamp(min=1) * (misses - misses.detach())).sum(1)
+    return (bits[:, 0] + (misses.detach() * steps).sum(1) + gradient).mean()
+
+
+class InKinds(NamedTuple):
     x: Tensor  # float samples
     kinds: Tensor  # the kind in which each is placed
 
@@ -50,7 +75,7 @@ class Batch(NamedTuple):
 class Hinge(NamedTuple):
     """What the hinge on the hardest samples needs. Its numbers are tensors, which a captured step lets change."""
 
-    hardest: Batch
+    hardest: InKinds
     is_filler: Tensor  # bool: the samples that only keep the batch's shape fixed
     counted: Tensor  # bool, from the worst sample down: the ranks that the hinge takes
     margin: Tensor
@@ -116,8 +141,8 @@ class KindsFit:
             return self.margin_rule.fit_rows
         return torch.arange(len(self.samples), device=self.samples.device)
 
-    def _typical(self, rows: Tensor, upcoming: Iterable[Tensor] = ()) -> Batch:
-        return Batch(as_float(self.typical_reader.take(rows, upcoming)), self.kinds[rows])
+    def _typical(self, rows: Tensor, upcoming: Iterable[Tensor] = ()) -> InKinds:
+        return InKinds(as_float(self.typical_reader.take(rows, upcoming)), self.kinds[rows])
 
     def _hinge(self, weight: float | None) -> Hinge | None:
         """A small kind has fewer hardest samples. For a captured step they are filled up, always to one shape."""
@@ -129,14 +154,14 @@ class KindsFit:
         rows, kinds = self.hardest[:, places.clamp(max=found - 1)]
         ranks = places[: math.ceil(size * WORST / HARDEST)]
         return Hinge(
-            hardest=Batch(as_float(self.hardest_reader.take(rows)), kinds),
+            hardest=InKinds(as_float(self.hardest_reader.take(rows)), kinds),
             is_filler=places >= found,
             counted=ranks < math.ceil(found * WORST / HARDEST),
             margin=torch.full((), self.margin_rule.margin, device=device),
             weight=torch.full((), weight, device=device),
         )
 
-    def _place(self, batch: Batch, half_ranges: Tensor) -> tuple[Placement, Tensor]:
+    def _place(self, batch: InKinds, half_ranges: Tensor) -> tuple[Placement, Tensor]:
         """The samples in their kinds, and the gates' scores."""
         encoding, targets = self.model.encoder(batch.x), Targets.of(batch.x, self.decoder, self.boxes.project)
         return place(self.decoder, targets, encoding.values, batch.kinds, half_ranges), encoding.scores
@@ -148,29 +173,29 @@ class KindsFit:
         """
         return self._terms(self._typical(rows), self._hinge(hinge_weight))
 
-    def _total_loss(self, typical: Batch, hinge: Hinge | None, encoder_alone: bool) -> tuple[Tensor, Tensor]:
+    def _total_loss(self, typical: InKinds, hinge: Hinge | None, encoder_alone: bool) -> tuple[Tensor, Tensor]:
         """The part of a step that is captured."""
         terms, held = self._terms(typical, hinge)
         return terms.error + terms.gates if encoder_alone else terms.total, held
 
-    def _terms(self, typical: Batch, hinge: Hinge | None) -> tuple[LossTerms, Tensor]:
+    def _terms(self, typical: InKinds, hinge: Hinge | None) -> tuple[LossTerms, Tensor]:
         half_ranges, bits = self.boxes.ranges_and_bits(self.decoder)
         kinds = typical.kinds
         placed, scores = self._place(typical, half_ranges)
         errors = (placed.squared_errors / self.tolerance**2).clamp(min=1e-12).sqrt()
-        scale = objective.loss_scale(bits[kinds, -1])
+        scale = bits[kinds, -1].detach().mean() + BITS_FLOOR  # so that one weight suits any ε
 
         if self.config.gates == "free":
             gates = gate_penalty(placed.u[:, -1], self.config)
         else:
-            gates = objective.GATE_WEIGHT * scale * nn.functional.cross_entropy(scores, kinds)
-        error = objective.ERROR_WEIGHT * scale * placed.squared_own_errors.mean() / self.tolerance**2
+            gates = GATE_WEIGHT * scale * nn.functional.cross_entropy(scores, kinds)
+        error = ERROR_WEIGHT * scale * placed.squared_own_errors.mean() / self.tolerance**2
         if hinge is None:
-            code = objective.expected_code(bits[kinds], errors, self.log_miss_price.exp())
+            code = expected_code(bits[kinds], errors, self.log_miss_price.exp())
             worst = torch.zeros_like(code)
         else:  # the widest boxes answer to the worst samples alone
             widest = torch.cat([bits[kinds, :-1], bits[kinds, -1:].detach()], 1)
-            code = objective.expected_code(widest, errors, torch.zeros_like(scale))
+            code = expected_code(widest, errors, torch.zeros_like(scale))
             worst = self._worst_case(half_ranges, bits, hinge)
         return LossTerms(code, error, gates, worst), (errors[:, -1] <= 1).float().mean()
 
@@ -178,10 +203,10 @@ class KindsFit:
         with torch.no_grad():
             squares = self._place(hinge.hardest, half_ranges)[0].squared_errors[:, -1]
         ranked = squares.masked_fill(hinge.is_filler, -math.inf).topk(len(hinge.counted)).indices
-        worst = Batch(hinge.hardest.x[ranked], hinge.hardest.kinds[ranked])
+        worst = InKinds(hinge.hardest.x[ranked], hinge.hardest.kinds[ranked])
         squares = self._place(worst, half_ranges)[0].squared_errors[:, -1] / self.tolerance**2
         squares = squares.where(hinge.counted, 0)
-        certified = objective.description_bits(bits[:, -1].masked_fill(~self.boxes.in_use, -math.inf))
+        certified = description_bits(bits[:, -1].masked_fill(~self.boxes.in_use, -math.inf))
         return loss_terms(certified, torch.zeros_like(certified), squares, hinge.margin, hinge.weight).total
 
     def step(self, phase: Phase, progress: float, key: tuple[int, int]) -> Tensor:
@@ -206,19 +231,19 @@ class KindsFit:
         drawn = torch.randint(len(pool), (TYPICAL,), generator=stream(self.config.seed, "typical", epoch, index))
         return pool[drawn.to(pool.device, non_blocking=True)]
 
-    def _step_encoder(self, typical: Batch) -> Tensor:
+    def _step_encoder(self, typical: InKinds) -> Tensor:
         loss, _ = self._step_loss(typical, None, encoder_alone=True)
         loss.backward(inputs=[p for p in self.model.encoder.parameters() if p.requires_grad])
         self.optimizer.step()
         return loss
 
-    def _step_all(self, typical: Batch, hinge_weight: float) -> Tensor:
+    def _step_all(self, typical: InKinds, hinge_weight: float) -> Tensor:
         loss, held = self._step_loss(typical, self._hinge(hinge_weight), encoder_alone=False)
         loss.backward()
         self.optimizer.step()
         if not self.boxes.fixed:
             self.log_miss_price += PRICE_RATE * (self.config.kind_share - held)
-            self.log_miss_price.clamp_(0, objective.MOST_LOG_PRICE)
+            self.log_miss_price.clamp_(0, MOST_LOG_PRICE)
         self.held += held
         return loss
 
@@ -232,7 +257,7 @@ class KindsFit:
                 self._find_hardest(following)
             return {}
         widest = self.model.bits[self.boxes.in_use, -1]
-        figures = {"kind_bits": float(objective.description_bits(widest)), "within_own_kind": float(self.held) / steps}
+        figures = {"kind_bits": float(description_bits(widest)), "within_own_kind": float(self.held) / steps}
         self.held.zero_()
         if self.margin_rule:
             errors = self._find_hardest(following)

@@ -10,13 +10,13 @@ from torch import Tensor, nn
 from spectrum_core.checkpoint import Checkpoint, restore_weights
 from spectrum_vae.autoencoder import Transform
 from spectrum_vae.base import BaseVAE
-from spectrum_vae.box.model import SpectrumVAE, from_unit
+from spectrum_vae.box.model import SpectrumVAE
 from spectrum_vae.gates import in_block
 from spectrum_vae.neural.architecture import Architecture
 from spectrum_vae.neural.decoder import Decoder, Kinds
 from spectrum_vae.neural.encoder import Encoder
 from spectrum_vae.neural.routing import Route, Targets, place, route
-from spectrum_vae.spiking import spike
+from spectrum_vae.spiking import from_unit, spike
 from spectrum_vae.tolerance import PASSING
 
 # The tensors that a coded file's fingerprint covers, beside the path's. To add one would orphan every file.
@@ -35,7 +35,7 @@ class NeuralVAE(BaseVAE):
 
     encoder: Any  # an `Encoder`, or another module that gives an `Encoding`
     decoder: Decoder
-    bits: Tensor  # [M, J]: what each kind's rungs were trained for. Only routing reads them
+    bits: Tensor  # [M, J]: what each kind's prefixes were trained for. Only routing reads them
     in_use: Tensor  # bool [M, J]: false for a pattern that was merged away
     reach: Tensor  # the share of ε/2 up to which a kind keeps a sample: 1, unless the remainder would be too rare
     axes: Tensor  # [n, n]: the data's principal axes in the basis, for the entropy coder
@@ -47,7 +47,7 @@ class NeuralVAE(BaseVAE):
         self.architecture = architecture
         encoder, kinds = parts or (Encoder(architecture), Kinds(architecture))
         self.encoder, self.decoder = encoder, Decoder(architecture, kinds)
-        self.register_buffer("bits", torch.zeros(architecture.kinds, architecture.rungs))
+        self.register_buffer("bits", torch.zeros(architecture.kinds, architecture.prefixes))
         self.register_buffer("in_use", torch.ones_like(self.bits, dtype=torch.bool))
         self.register_buffer("reach", torch.ones(()))
         self.register_buffer("axes", torch.eye(architecture.span))
@@ -98,7 +98,7 @@ class NeuralVAE(BaseVAE):
 
     @torch.no_grad()
     def route(self, x: Tensor, limit: float) -> Route:
-        """The kind and the rung of each float sample, with no regard to the remainder."""
+        """The kind and the prefix of each float sample, with no regard to the remainder."""
         kinds = self.decoder.kinds
         return route(kinds, self._targets(x), self.encoder(x), kinds.half_ranges, self.prices, limit)
 
@@ -109,11 +109,11 @@ class NeuralVAE(BaseVAE):
         chosen = route(kinds, targets, encoding, kinds.half_ranges, self.prices, self.limit)
         placed = place(kinds, targets, encoding.values, chosen.kinds, kinds.half_ranges)
 
-        block = placed.u.take_along_dim(chosen.rungs[:, None, None], 1)
+        block = placed.u.take_along_dim(chosen.prefixes[:, None, None], 1)
         blocks = in_block(block, chosen.kinds, self.architecture.kinds)
-        unit = placed.shared / kinds.half_ranges[chosen.kinds, chosen.rungs, own:]
+        unit = placed.shared / kinds.half_ranges[chosen.kinds, chosen.prefixes, own:]
         shared = from_unit(unit, self.threshold, self.bound).clamp(min=self.threshold)
-        u = torch.cat([blocks, shared * kinds.on_rung[chosen.rungs, own:]], 1)
+        u = torch.cat([blocks, shared * kinds.on_prefix[chosen.prefixes, own:]], 1)
         z = spike(u, self.threshold, self.bound)
         if self.decoder.remainder is None:
             return z
@@ -130,9 +130,9 @@ class NeuralVAE(BaseVAE):
         arch, remainder = self.architecture, self.decoder.remainder
         if arch.gates == "free":
             return None
-        kinds, rungs = self.in_use.cpu().nonzero().unbind(1)
+        kinds, prefixes = self.in_use.cpu().nonzero().unbind(1)
         blocks = nn.functional.one_hot(kinds, arch.kinds).repeat_interleave(arch.kind_dim, 1)
-        masks = torch.cat([blocks, self.decoder.kinds.on_rung.cpu()[rungs, arch.kind_dim :]], 1)
+        masks = torch.cat([blocks, self.decoder.kinds.on_prefix.cpu()[prefixes, arch.kind_dim :]], 1)
         if remainder is not None and remainder.masks is not None:
             masks = torch.block_diag(masks, remainder.masks.cpu())
         return masks.bool()

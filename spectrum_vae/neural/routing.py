@@ -8,10 +8,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from spectrum_vae.box.model import from_unit, to_unit
 from spectrum_vae.neural.decoder import Kinds
 from spectrum_vae.neural.encoder import Encoding
-from spectrum_vae.spiking import spike
+from spectrum_vae.spiking import from_unit, spike, to_unit
 
 COMPARED_KINDS = 3  # so many of the gates' favourites compete for a sample; the others only catch what those miss
 MISS_COST = 1e9  # in bits: any pattern that passes is cheaper than any that does not
@@ -57,7 +56,7 @@ def place(decoder: Kinds, targets: Targets, values: Tensor, kinds: Tensor, half_
     """
     arch = decoder.architecture
     threshold, bound = arch.threshold, arch.bound
-    own_ranges, shared_ranges = (half_ranges * decoder.on_rung)[kinds].split([arch.kind_dim, arch.lengths[-1]], 2)
+    own_ranges, shared_ranges = (half_ranges * decoder.on_prefix)[kinds].split([arch.kind_dim, arch.lengths[-1]], 2)
 
     u = from_unit(values.take_along_dim(kinds[:, None, None], 1) / own_ranges, threshold, bound)
     if arch.gates == "codebook":  # the whole block spikes, whatever its values
@@ -65,7 +64,7 @@ def place(decoder: Kinds, targets: Targets, values: Tensor, kinds: Tensor, half_
     z = spike(u, threshold, bound)
     own = own_ranges * to_unit(z + threshold * (z == 0), threshold, bound)  # a silent dimension decodes as a does
 
-    # A decoder with a path has one rung.
+    # A decoder with a path has one prefix.
     coordinates, missed = targets.projected or targets.project(targets.centred - decoder.bend(own[:, 0], kinds))
     wanted = decoder.turned(coordinates - decoder.centres[kinds], kinds, inverse=True)
     missed_by_block, shared = decoder.share_out(wanted, own)
@@ -76,7 +75,7 @@ def place(decoder: Kinds, targets: Targets, values: Tensor, kinds: Tensor, half_
 
 class Route(NamedTuple):
     kinds: Tensor  # [N]
-    rungs: Tensor  # [N]
+    prefixes: Tensor  # [N]
     errors: Tensor  # [N]; infinite where no pattern is in use
 
 
@@ -108,10 +107,10 @@ def route(
         errors = placed.squared_errors.clamp(min=0).sqrt()
         missing = MISS_COST * (1 + errors.double() / decoder.architecture.epsilon)
         costs = torch.where(errors <= limit, prices[kinds] + surprises[rows], missing)
-        cost, rungs = costs.masked_fill(~in_use[kinds], math.inf).min(1)
+        cost, prefixes = costs.masked_fill(~in_use[kinds], math.inf).min(1)
 
         wins = cost < best_cost[rows]
         best_cost[rows[wins]] = cost[wins]
-        for into, found in zip(best, (kinds, rungs, errors.take_along_dim(rungs[:, None], 1)[:, 0]), strict=True):
+        for into, found in zip(best, (kinds, prefixes, errors.take_along_dim(prefixes[:, None], 1)[:, 0]), strict=True):
             into[rows[wins]] = found[wins]
     return best

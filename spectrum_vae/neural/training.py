@@ -14,8 +14,7 @@ from mdl_tools.observer import Observer
 from spectrum_core.data import Split
 from spectrum_core.seeding import derived_seed, stream
 from spectrum_vae.box import model as box
-from spectrum_vae.box.phases import SEARCH_SHARE, Phase
-from spectrum_vae.box.training import RESIDUAL_SHARE, VAETask
+from spectrum_vae.box.training import VAETask
 from spectrum_vae.margin import margin_rule
 from spectrum_vae.neural.architecture import Architecture
 from spectrum_vae.neural.finishing import finish
@@ -24,11 +23,12 @@ from spectrum_vae.neural.fitting import KindsFit
 from spectrum_vae.neural.model import NeuralVAE
 from spectrum_vae.options import VAEConfig
 from spectrum_vae.passes import evenly_spaced
-from spectrum_vae.subspace import Frame, axes_within, quarter_octaves, spread_of, training_frame
+from spectrum_vae.phases import SEARCH_SHARE, Phase
+from spectrum_vae.subspace import RESIDUAL_SHARE, Frame, axes_within, quarter_octaves, spread_of, training_frame
 from spectrum_vae.tolerance import choose_epsilon
 
 KIND_DIM, FREE_DIM = 12, 32  # r, with kinds and with free gates
-RUNGS = 4  # of each kind. A decoder with a path would have to run once for each, and has one
+PREFIXES = 4  # of each kind. A decoder with a path would have to run once for each, and has one
 NEIGHBOUR_SHARE, NEIGHBOUR_RATE = 0.5, 3e-3  # that phase's length, as a share of `epochs`; and Adam's rate in it
 VALUES_SHARE = 0.15  # of `epochs`: boxes that were fitted to an untrained encoder would grow without end
 SPREAD_SAMPLES = 8192  # for the entropy coder's statistics
@@ -113,12 +113,12 @@ class NeuralTask:
 
     def _architecture(self, width: int) -> Architecture:
         config, shape = self.config, tuple(self.samples.shape[1:])
-        own, rungs = self._own_dim(width), RUNGS if config.decoder == "affine" else 1
+        own, prefixes = self._own_dim(width), PREFIXES if config.decoder == "affine" else 1
         return Architecture(
             shape=shape,
             kinds=1 if config.gates == "free" else config.kinds,
             kind_dim=own,
-            lengths=tuple(sorted({math.ceil((width - own) * (rung + 1) / rungs) for rung in range(rungs)})),
+            lengths=tuple(sorted({math.ceil((width - own) * (prefix + 1) / prefixes) for prefix in range(prefixes)})),
             gates=config.gates,
             encoder=config.encoder,
             decoder=config.decoder,

@@ -7,13 +7,13 @@ from torch import Tensor, nn
 
 from spectrum_core.data import as_float
 from spectrum_core.seeding import stream
-from spectrum_vae.box.phases import Phase
 from spectrum_vae.losses import squared_slopes
 from spectrum_vae.neural.boxes import START_SPREADS, Boxes
 from spectrum_vae.neural.decoder import Kinds
 from spectrum_vae.neural.fitting import CENTRE_RATE, DIRECT_RATE, NETWORK_RATE, Groups, KindsFit
 from spectrum_vae.neural.model import NeuralVAE
 from spectrum_vae.own.model import OwnEncoder, OwnKinds, OwnVAE
+from spectrum_vae.phases import Phase
 from spectrum_vae.subspace import Frame
 
 BATCH = 256

@@ -8,10 +8,10 @@ from torch import Tensor, nn
 
 from mdl_tools.observer import Observer
 from spectrum_core.data import as_float
-from spectrum_vae.box.phases import Phase
 from spectrum_vae.own.fitting import BATCH, RAMP, codes_of, least_squares
 from spectrum_vae.own.model import OwnKinds, OwnVAE
 from spectrum_vae.passes import Reader, evenly_spaced
+from spectrum_vae.phases import Phase
 from spectrum_vae.subspace import Frame
 
 RATE, STEP_SAMPLES = 3e-3, 128  # Adam's rate, and the samples in a step

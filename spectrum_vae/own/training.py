@@ -12,7 +12,6 @@ from mdl_tools.observer import Observer
 from spectrum_core.data import Split, as_float
 from spectrum_core.factories import copy_of
 from spectrum_core.options import NETWORKS
-from spectrum_vae.box.phases import Phase
 from spectrum_vae.neural import training
 from spectrum_vae.neural.architecture import Architecture
 from spectrum_vae.neural.training import KIND_DIM, NeuralTask
@@ -28,6 +27,7 @@ from spectrum_vae.own.networks import (
     taken_in,
 )
 from spectrum_vae.own.pretraining import Pretraining
+from spectrum_vae.phases import Phase
 from spectrum_vae.subspace import Frame
 
 

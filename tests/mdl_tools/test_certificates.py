@@ -15,7 +15,7 @@ from mdl_tools.certificates.curves import Curve
 from mdl_tools.certificates.proofs import prove
 from mdl_tools.certificates.rules import TURNS
 from mdl_tools.certificates.rules.normalization import least_norms
-from mdl_tools.robustness import Box, search_deviation
+from mdl_tools.robustness import Box, search
 
 BOX = {"threshold": 1.0, "bound": 3.0}
 
@@ -117,7 +117,7 @@ def test_search_never_breaks_a_random_decoder(makers, seed):
     check_enclosure(decoder)
     box = Box.of(decoder, range(3), 3, **BOX)
     grid = prove(box, effort=1e8).grid(0.05)
-    assert search_deviation(box, torch.tensor(grid.half_widths, dtype=torch.float64), starts=8, steps=6) <= 0.05
+    assert search(box, torch.tensor(grid.half_widths, dtype=torch.float64), starts=8, steps=6).worst <= 0.05
 
 
 @given(

@@ -12,11 +12,11 @@ from mdl_tools.observer import Observer
 from spectrum_core.checkpoint import load_checkpoint
 from spectrum_core.data import Split
 from spectrum_vae import VAEConfig, spike
-from spectrum_vae.neural import finishing, objective, routing
+from spectrum_vae.neural import finishing, fitting, routing
 from spectrum_vae.neural.architecture import Architecture
 from spectrum_vae.neural.decoder import Kinds
-from spectrum_vae.neural.paths import BalancedSum
 from spectrum_vae.neural.training import NeuralTask
+from spectrum_vae.paths import BalancedSum
 
 CPU = torch.device("cpu")
 
@@ -72,9 +72,9 @@ def test_the_balanced_sum_adds_and_has_the_norm_that_it_claims(log_balance):
     assert torch.linalg.svdvals(layer(torch.eye(10)))[0].item() == pytest.approx(1)
 
 
-def test_the_expected_code_is_that_of_the_first_rung_that_passes():
+def test_the_expected_code_is_that_of_the_first_prefix_that_passes():
     errors = torch.tensor([[0.5, 0.4, 0.3], [1.5, 0.5, 0.4], [2.0, 1.5, 0.5], [3.0, 2.0, 1.5]])
-    code = objective.expected_code(torch.tensor([2.0, 5.0, 11.0]).expand(4, 3), errors, torch.tensor(30.0))
+    code = fitting.expected_code(torch.tensor([2.0, 5.0, 11.0]).expand(4, 3), errors, torch.tensor(30.0))
     assert code.item() == pytest.approx((2 + 5 + 11 + 41) / 4, abs=1e-4)
 
 
@@ -105,16 +105,16 @@ def test_routing_against_trying_every_pattern(neural_path, digits, monkeypatch):
     surprise = -model.encoder(x).scores.masked_fill(~model.in_use.any(1), -math.inf).log_softmax(1) / math.log(2)
     prices, patterns = model.prices, model.in_use.nonzero().tolist()
     alone, errors = model.rebuilt(None, model.epsilon), []
-    for kind, rung in patterns:
-        alone.in_use.fill_(False)[kind, rung] = True
+    for kind, prefix in patterns:
+        alone.in_use.fill_(False)[kind, prefix] = True
         errors.append(errors_of(alone, x))
     errors = torch.stack(errors, 1)
-    costs = torch.stack([prices[kind, rung] + surprise[:, kind] for kind, rung in patterns], 1)
+    costs = torch.stack([prices[kind, prefix] + surprise[:, kind] for kind, prefix in patterns], 1)
     passes = errors <= model.limit
     expected = torch.where(passes.any(1), costs.where(passes, math.inf).argmin(1), errors.argmin(1))
     found = model.route(x, model.limit)
     assert 0 < passes.any(1).sum() < len(x)
-    assert torch.stack([found.kinds, found.rungs], 1).tolist() == [patterns[row] for row in expected]
+    assert torch.stack([found.kinds, found.prefixes], 1).tolist() == [patterns[row] for row in expected]
     torch.testing.assert_close(found.errors, errors[torch.arange(len(x)), expected], atol=1e-4, rtol=0)
 
 

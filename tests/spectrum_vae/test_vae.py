@@ -13,9 +13,8 @@ from mdl_tools.observer import Observer
 from spectrum_core.data import Split, as_float
 from spectrum_vae import VAEConfig, spike
 from spectrum_vae.box.model import Architecture, SpectrumVAE
-from spectrum_vae.box.objective import certified_bits, loss_terms
-from spectrum_vae.box.phases import plan
-from spectrum_vae.box.training import VAETask
+from spectrum_vae.box.training import VAETask, plan
+from spectrum_vae.penalties import certified_bits, loss_terms
 from spectrum_vae.subspace import principal_frame
 from spectrum_vae.tolerance import PASSING
 

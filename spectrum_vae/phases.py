@@ -1,8 +1,6 @@
-"""The phases of the box's training. Each is one cycle of the learning rate."""
+"""The phases of training, and the rates that both families use. A phase is one cycle of the learning rate."""
 
 from dataclasses import dataclass
-
-from spectrum_vae.options import VAEConfig
 
 SEARCH_SHARE = 0.6  # of the epochs: the margin moves once an epoch, so its search takes the larger part
 RESTART_PACE = 0.5  # a later phase starts from a trained box, which the full rate would shake apart
@@ -10,13 +8,17 @@ DECAY_SLOPE, LEAST_PACE = 1.5, 0.003  # the rate holds for a third of a phase, t
 WHOLE_AFTER = 0.2  # of a phase: the box first settles with real levels, and only then fits a grid of whole ones
 FIRST_HINGE, HINGE_GROWTH = 0.15, 8  # a soft hinge lets the box move, and a stiff one at the end holds every sample
 
+# Adam's rates. That of the centre is in units of ε/2, and that of the basis is for a whole column.
+RANGE_RATE, CENTRE_RATE, BASIS_RATE, PATH_RATE = 0.02, 5e-4, 0.01, 3e-3
+BETAS = 0.9, 0.99  # a short memory, since the hardest samples change from epoch to epoch
+
 
 @dataclass(frozen=True)
 class Phase:
     """The epochs from `start` to before `end`.
 
     "search" holds out the validation samples, to choose the margin. "fit" trains on all samples,
-    and ends with a finished model. "path" adds a convolutional path, and ends with a second one.
+    and ends with a finished model. Each family has more phases of its own.
     """
 
     name: str
@@ -40,13 +42,3 @@ class Phase:
 
     def whole_levels(self, progress: float) -> bool:
         return not self.searching and progress > WHOLE_AFTER
-
-
-def plan(config: VAEConfig, validates: bool) -> list[Phase]:
-    """The phases of a run, in order. The path takes as many epochs again as the fit."""
-    search = int(SEARCH_SHARE * config.epochs) if validates else 0
-    phases = [Phase("search", 0, search)] if search else []
-    phases.append(Phase("fit", search, config.epochs))
-    if config.decoder == "conv":
-        phases.append(Phase("path", config.epochs, 2 * config.epochs - search))
-    return phases
