@@ -8,11 +8,12 @@ from typing import Any, NoReturn
 
 import tyro
 
-from mdl_tools.errors import InputError
+from mdl_tools.errors import InputError, require_choice
 from spectrum_cli.options import COMMANDS
 from spectrum_core.failures import fallbacks_told, lacks_memory, memory_advice
 
 PROGRAM = "spectrum-mdl"
+DESCRIPTION = f"{PROGRAM} COMMAND --help gives its options, and --version the release. Try: {PROGRAM} demo --out demo"
 MISTAKE, INTERRUPTED = 2, 130  # exit codes
 
 
@@ -20,18 +21,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper) and stream.encoding != "utf-8":  # a pipe's, on Windows, has no ε
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    name, *rest = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     try:
-        if name == "--version":
+        if arguments[0] == "--version":
             print(PROGRAM, metadata.version(PROGRAM))
-        elif name in ("-h", "--help"):
-            print(_overview())
-        else:
-            options = _parse(name, rest)
-            from spectrum_cli import commands  # torch loads here, after --help has had its turn
+            return
+        options = _parse(arguments)
+        from spectrum_cli import commands  # torch loads here, after --help has had its turn
 
-            with fallbacks_told(lambda note: print(note, file=sys.stderr)):
-                getattr(commands, name.replace("-", "_"))(options)
+        with fallbacks_told(lambda note: print(note, file=sys.stderr)):
+            getattr(commands, arguments[0].replace("-", "_"))(options)
     except KeyboardInterrupt as interrupt:
         advice = str(interrupt) or "training goes on with --resume, and a sweep when it is started again"
         _stop(f"stopped; {advice}", INTERRUPTED)
@@ -48,17 +47,14 @@ def _stop(message: str, code: int) -> NoReturn:
     sys.exit(code)
 
 
-def _overview() -> str:
-    lines = [f"  {name:<16} {str(kind.__doc__).splitlines()[0]}" for name, kind in COMMANDS.items()]
-    usage = f"usage: {PROGRAM} COMMAND [OPTIONS], {PROGRAM} COMMAND --help, or {PROGRAM} --version"
-    return "\n".join([usage, "", *lines, "", f"Example: {PROGRAM} demo --out demo"])
-
-
-def _parse(name: str, arguments: list[str]) -> Any:
+def _parse(arguments: list[str]) -> Any:
     """tyro reports a flag that it cannot read. The values are checked afterwards, so that our messages stay ours."""
-    if name not in COMMANDS:
-        raise InputError(f"unknown command {name!r}; choose from {', '.join(COMMANDS)}")
-    kind = COMMANDS[name]
-    unchecked = type(kind.__name__, (kind,), {"__doc__": kind.__doc__, "__post_init__": lambda self: None})
-    parsed: Any = tyro.cli(unchecked, args=arguments, prog=f"{PROGRAM} {name}")
-    return kind(**vars(parsed))
+    name = arguments[0]
+    if not name.startswith("-"):
+        require_choice("command", name, COMMANDS)
+    unchecked = {
+        command: type(options.__name__, (options,), {"__doc__": options.__doc__, "__post_init__": lambda self: None})
+        for command, options in COMMANDS.items()
+    }
+    parsed = tyro.extras.subcommand_cli_from_dict(unchecked, args=arguments, prog=PROGRAM, description=DESCRIPTION)
+    return COMMANDS[name](**vars(parsed))

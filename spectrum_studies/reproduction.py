@@ -122,7 +122,7 @@ def reproduce(
         first[0].validation or not choosing,
         "β is chosen on the validation split, so with --set validation 0 give one of --beta-factors",
     )
-    observer.note(f"{name}: {len(first) + len(trials) * (len(seeds) - 1)} runs, of which {len(first)} come first.")
+    observer.note(f"{name}: {len(first) + len(trials) * (len(seeds) - 1)} runs, starting with the {len(first)} of one seed.")
     train(first)
     best_betas = {arm: max(configs, key=_validation).effective_beta for arm, configs in trials.items()}
     chosen = [runs(latent, regularizer, [beta], seeds) for (latent, regularizer), beta in best_betas.items()]

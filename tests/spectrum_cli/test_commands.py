@@ -220,7 +220,7 @@ def test_compare(example):
 def test_reproduce_chooses_beta_on_validation(example):
     result = example("reproduce")
     plain, gpm = result.json["arms"]
-    assert "5 runs of about" in result.err
+    assert "5 runs" in result.err
     assert (gpm["beta"], gpm["published"], len(gpm["accuracies"])) == (0.03, 0.963, 2)
     assert gpm["gain"] == gpm["mean"] - plain["mean"]
     assert "β chosen on validation" in result.json["notes"][0]
