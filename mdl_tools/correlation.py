@@ -4,7 +4,7 @@ Seeds of one setting are not independent evidence, so callers average them first
 bootstrap resamples settings.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,15 +32,22 @@ def _numbered(groups: Sequence[Hashable]) -> np.ndarray:
     return np.array([numbers[group] for group in groups], dtype=int)
 
 
-def _tau_b(x: np.ndarray, y: np.ndarray, pairs: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """τ-b over the marked pairs, for each row of `weights`, which says how often each setting counts.
+def tau_b(by_x: np.ndarray, by_y: np.ndarray, total: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """τ-b = (concordant pairs - discordant pairs) / √(pairs untied in x · pairs untied in y), or NaN if all are tied.
 
-    τ-b = (concordant pairs - discordant pairs) / √(pairs untied in x · pairs untied in y).
+    Arguments:
+        by_x: The sign of each pair's difference in x. `by_y` is that in y.
+        total: Adds up an array of that shape over the pairs that count, once for each τ that is wanted.
     """
-    by_x, by_y = (np.sign(v[:, None] - v) * pairs for v in (x, y))
-    agreeing, untied_x, untied_y = (((weights @ m) * weights).sum(1) for m in (by_x * by_y, by_x**2, by_y**2))
+    agreeing, untied_x, untied_y = map(total, (by_x * by_y, abs(by_x), abs(by_y)))
     with np.errstate(invalid="ignore"):
         return agreeing / np.sqrt(untied_x * untied_y)
+
+
+def _weighted_taus(x: np.ndarray, y: np.ndarray, pairs: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Over the marked pairs, for each row of `weights`, which says how often each setting counts."""
+    by_x, by_y = (np.sign(v[:, None] - v) * pairs for v in (x, y))
+    return tau_b(by_x, by_y, lambda signs: ((weights @ signs) * weights).sum(1))
 
 
 def kendall(
@@ -58,12 +65,12 @@ def kendall(
     distinct_pairs = (pairs.sum() - len(x)) // 2
     if len(x) < LEAST_SETTINGS or distinct_pairs < LEAST_PAIRS:
         return Correlation()
-    tau = _tau_b(x, y, pairs, np.ones((1, len(x))))[0]
+    tau = _weighted_taus(x, y, pairs, np.ones((1, len(x))))[0]
     if np.isnan(tau):
         return Correlation()
     weights = np.random.default_rng(0).multinomial(len(x), np.full(len(x), 1 / len(x)), RESAMPLES)
     # A resample in which everything ties shows no relation, and counts as that.
-    low, high = np.percentile(np.nan_to_num(_tau_b(x, y, pairs, weights)), [2.5, 97.5])
+    low, high = np.percentile(np.nan_to_num(_weighted_taus(x, y, pairs, weights)), [2.5, 97.5])
     return Correlation(float(tau), float(low), float(high))
 
 
@@ -73,6 +80,6 @@ def mean_group_tau(
     """The mean of τ-b within each group that has an order, and how many groups those are."""
     x, y, group = np.asarray(measure, float), np.asarray(outcome, float), _numbered(groups)
     members = (np.unique(group)[:, None] == group) & np.isfinite(x) & np.isfinite(y)
-    taus = _tau_b(np.nan_to_num(x), np.nan_to_num(y), np.ones((len(x), len(x))), members.astype(float))
+    taus = _weighted_taus(np.nan_to_num(x), np.nan_to_num(y), np.ones((len(x), len(x))), members.astype(float))
     taus = taus[np.isfinite(taus)]
     return (float(taus.mean()) if len(taus) else None), len(taus)

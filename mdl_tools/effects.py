@@ -74,10 +74,10 @@ def paired_effect(
     else:
         reach = _half_width(by_setting, settings)
 
-    figures = changes.mean() + np.array([0, -reach, reach])
+    ends = changes.mean() + np.array([0, -reach, reach])
     if ratio:
-        figures = np.exp(figures.clip(-LARGEST_LOG, LARGEST_LOG))
-    estimate, low, high = figures.tolist()
+        ends = np.exp(ends.clip(-LARGEST_LOG, LARGEST_LOG))
+    estimate, low, high = ends.tolist()
     independent: Literal["seeds", "settings"] = "seeds" if seeds > 1 else "settings"
     return Effect(estimate, low, high, len(changes), independent, "ratio" if ratio else "difference")
 

@@ -20,7 +20,7 @@ class Neighbours(NamedTuple):
 
 @dataclass(frozen=True)
 class Design:
-    """Everything is numbered from 0. The grid may have holes, and its settings may have different seeds."""
+    """Everything is numbered from 0. Settings may be missing, and those that are there may have different seeds."""
 
     levels: np.ndarray  # [settings, options], each setting's value of each option
     setting: np.ndarray  # [runs]

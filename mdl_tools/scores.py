@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy  # its submodules load on first use, which keeps start-up short
 
-from mdl_tools.correlation import Correlation
+from mdl_tools.correlation import Correlation, tau_b
 from mdl_tools.effects import TAIL
 from mdl_tools.factorial import Design, Neighbours, numbered
 
@@ -60,19 +60,18 @@ def _mean_taus(x: np.ndarray, y: np.ndarray, pairs: Neighbours) -> tuple[np.ndar
     first, second, group = (part[known[pairs.first] & known[pairs.second]] for part in pairs)
     _, starts, pair_counts = np.unique(group, return_index=True, return_counts=True)
 
-    def sums(columns: slice) -> np.ndarray:
-        """[3, groups, columns]: the concordant less the discordant pairs, those untied in x, and those untied in y."""
+    def taus_of(columns: slice) -> np.ndarray:
+        """[groups, columns]."""
         by_x, by_y = (np.sign(v[first, columns] - v[second, columns]).astype(np.int8) for v in (x, y))
-        return np.array([np.add.reduceat(t, starts, dtype=int) for t in (by_x * by_y, abs(by_x), abs(by_y))])
+        return tau_b(by_x, by_y, lambda signs: np.add.reduceat(signs, starts, dtype=int))
 
     step = MOST_COMPARED // (len(first) + 1) + 1
-    agreeing, untied_x, untied_y = np.concatenate([sums(slice(k, k + step)) for k in range(0, x.shape[1], step)], 2)
-    untied = np.sqrt(untied_x * untied_y)
-    has_tau = untied[:, 0] > 0
+    taus = np.concatenate([taus_of(slice(k, k + step)) for k in range(0, x.shape[1], step)], 1)
+    has_tau = np.isfinite(taus[:, 0])
     if not has_tau.any():
         return None
     sizes = (1 + np.sqrt(1 + 8 * pair_counts[has_tau])) / 2  # m settings make m (m - 1) / 2 pairs
-    return (agreeing / untied.clip(min=1))[has_tau].mean(0), (sizes - 1).sum()
+    return np.nan_to_num(taus[has_tau]).mean(0), (sizes - 1).sum()
 
 
 def _with_interval(taus: np.ndarray, comparisons: float) -> Correlation:

@@ -21,16 +21,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper) and stream.encoding != "utf-8":  # a pipe's, on Windows, has no ε
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    name, *rest = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     try:
-        if arguments[0] == "--version":
+        if name == "--version":
             print(PROGRAM, metadata.version(PROGRAM))
             return
-        options = _parse(arguments)
+        options = _parse(name, rest)
         from spectrum_cli import commands  # torch loads here, after --help has had its turn
 
         with fallbacks_told(lambda note: print(note, file=sys.stderr)):
-            getattr(commands, arguments[0].replace("-", "_"))(options)
+            getattr(commands, name.replace("-", "_"))(options)
     except KeyboardInterrupt as interrupt:
         advice = str(interrupt) or "training goes on with --resume, and a sweep when it is started again"
         _stop(f"stopped; {advice}", INTERRUPTED)
@@ -47,14 +47,13 @@ def _stop(message: str, code: int) -> NoReturn:
     sys.exit(code)
 
 
-def _parse(arguments: list[str]) -> Any:
+def _parse(name: str, rest: list[str]) -> Any:
     """tyro reports a flag that it cannot read. The values are checked afterwards, so that our messages stay ours."""
-    name = arguments[0]
     if not name.startswith("-"):
         require_choice("command", name, COMMANDS)
     unchecked = {
         command: type(options.__name__, (options,), {"__doc__": options.__doc__, "__post_init__": lambda self: None})
         for command, options in COMMANDS.items()
     }
-    parsed = tyro.extras.subcommand_cli_from_dict(unchecked, args=arguments, prog=PROGRAM, description=DESCRIPTION)
+    parsed = tyro.extras.subcommand_cli_from_dict(unchecked, args=[name, *rest], prog=PROGRAM, description=DESCRIPTION)
     return COMMANDS[name](**vars(parsed))

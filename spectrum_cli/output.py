@@ -1,7 +1,5 @@
 """What a command gives out: tables or JSON on stdout, and CSV files."""
 
-import csv
-import io
 import json
 import re
 from collections.abc import Mapping, Sequence
@@ -64,19 +62,19 @@ def write_bytes(path: Path, data: bytes) -> None:
 
 
 def to_csv(rows: Sequence[dict[str, Any]]) -> bytes:
-    """A column for every key of any row. The byte-order mark tells a spreadsheet that it is UTF-8."""
-    buffer = io.StringIO()
-    writer = csv.DictWriter(buffer, list(dict.fromkeys(key for row in rows for key in row)))
-    writer.writerow({column: _cell(column) for column in writer.fieldnames})
-    writer.writerows({column: _cell(value) for column, value in row.items()} for row in rows)
-    return buffer.getvalue().encode("utf-8-sig")
+    """A column for every key of any row."""
+    names = dict.fromkeys(name for row in rows for name in row)
+    return columns_to_csv({name: np.fromiter((row.get(name) for row in rows), object) for name in names})
 
 
 def columns_to_csv(columns: Mapping[str, np.ndarray]) -> bytes:
-    """As `to_csv`, for long columns. A file's name need not be valid Unicode, so what is not is escaped."""
+    """The byte-order mark tells a spreadsheet that it is UTF-8. What is no Unicode in a file's name is escaped."""
     import pandas
 
-    cells = {name: list(map(_cell, c.tolist())) if c.dtype.kind == "U" else c for name, c in columns.items()}
+    cells = {
+        _cell(name): pandas.Series(map(_cell, column.tolist()), dtype=object) if column.dtype.kind in "UO" else column
+        for name, column in columns.items()
+    }
     return pandas.DataFrame(cells).to_csv(index=False, lineterminator="\r\n").encode("utf-8-sig", "backslashreplace")
 
 

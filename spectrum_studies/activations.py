@@ -38,7 +38,7 @@ def run_record(
         train_predictions: [N] labels, or scores [N, C] for labels from 0 to C - 1. So are `test_predictions`.
         options: What it was trained with. Runs with equal options are seeds of one setting, and are averaged.
             A run without options is a setting of its own.
-        measures: Figures of your own, under your own names.
+        measures: Measures of your own, under your own names.
         measure_labels: For any of those, its name in words, and whether it is exact, a bound or an estimate.
         reached_loss: If it trained to a fixed loss, whether it got there. If not, a comparison leaves it out.
     """

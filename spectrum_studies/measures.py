@@ -22,7 +22,7 @@ OF_ACTIVITY = (
     "dominant_ratio",
 )
 
-# A rival is a plain figure that a measure of patterns must beat to be of interest.
+# A baseline is a plain measure that a measure of patterns must beat to be of interest.
 MEASURES = {
     PATTERN_COUNT: Label("pattern count", "exact", needs_held_out=False),
     PATTERN_CODE: Label("pattern code", "exact", needs_held_out=False),
@@ -31,15 +31,15 @@ MEASURES = {
     "unseen_mass": Label("Good-Turing unseen mass", "estimate", needs_held_out=False),
     "dominant_ratio": Label("dominant ratio", "exact", needs_held_out=False),
     MDL: Label("MDL a sample", "upper bound", needs_held_out=True),
-    "beta": Label("β (rival)", "exact", needs_held_out=False),
-    TRAIN_ERROR: Label("training error (rival)", "exact", needs_held_out=False),
-    "latent_norm": Label("latents' norm (rival)", "exact", needs_held_out=False),
-    "weight_norm": Label("weights' norm (rival)", "exact", needs_held_out=False),
+    "beta": Label("β (baseline)", "exact", needs_held_out=False),
+    TRAIN_ERROR: Label("training error (baseline)", "exact", needs_held_out=False),
+    "latent_norm": Label("latents' norm (baseline)", "exact", needs_held_out=False),
+    "weight_norm": Label("weights' norm (baseline)", "exact", needs_held_out=False),
     # The fields of `multiview.rivals.Rivals`.
-    "inverse_margin": Label("1 / margin (rival)", "exact", needs_held_out=False),
-    "noise_flatness": Label("flatness 1/σ² (rival)", "estimate", needs_held_out=False),
-    "noise_pac_bayes": Label("PAC-Bayes (rival)", "estimate", needs_held_out=False),
-    "path_norm_over_margin": Label("path norm / margin² (rival)", "exact", needs_held_out=False),
+    "inverse_margin": Label("1 / margin (baseline)", "exact", needs_held_out=False),
+    "noise_flatness": Label("flatness 1/σ² (baseline)", "estimate", needs_held_out=False),
+    "noise_pac_bayes": Label("PAC-Bayes (baseline)", "estimate", needs_held_out=False),
+    "path_norm_over_margin": Label("path norm / margin² (baseline)", "exact", needs_held_out=False),
 }
 
 
@@ -54,7 +54,8 @@ def labels_of(runs: Sequence[Run]) -> dict[str, Label]:
     """Every measure's label, in the order of the run that has most. Runs that label one key differently are refused."""
     given: dict[str, Label] = {}
     for run in runs:
-        for key, label in run.labels.items():
+        for key, stored in run.labels.items():
+            label = _in_todays_words(key, stored)
             require(
                 given.setdefault(key, label) == label,
                 f"the measure {key} has two labels, {given[key]} and, in {run.path}, {label}; give them two keys",
@@ -63,8 +64,13 @@ def labels_of(runs: Sequence[Run]) -> dict[str, Label]:
     return {key: given.get(key) or _unlabelled(key) for run in fullest_first for key in run.measures}
 
 
+def _in_todays_words(key: str, label: Label) -> Label:
+    """Stored records may call a baseline a rival."""
+    return replace(label, name=label.name.replace("(rival)", "(baseline)")) if key in MEASURES else label
+
+
 def _unlabelled(key: str) -> Label:
-    """One of our keys tells what was measured, but not whether the figure is exact."""
+    """One of our keys tells what was measured, but not whether the number is exact."""
     return replace(MEASURES[key], standing="unstated") if key in MEASURES else Label(measure_name(key))
 
 

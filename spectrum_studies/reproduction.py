@@ -122,7 +122,8 @@ def reproduce(
         first[0].validation or not choosing,
         "β is chosen on the validation split, so with --set validation 0 give one of --beta-factors",
     )
-    observer.note(f"{name}: {len(first) + len(trials) * (len(seeds) - 1)} runs, starting with the {len(first)} of one seed.")
+    count = len(first) + len(trials) * (len(seeds) - 1)
+    observer.note(f"{name}: {count} runs, starting with the {len(first)} of the first seed.")
     train(first)
     best_betas = {arm: max(configs, key=_validation).effective_beta for arm, configs in trials.items()}
     chosen = [runs(latent, regularizer, [beta], seeds) for (latent, regularizer), beta in best_betas.items()]

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from spectrum_studies.contrasts import Contrast
-from spectrum_studies.interventions import Intervention
+from spectrum_studies.interventions import Contrast, Intervention
 from spectrum_studies.own_records import VAERun
 from spectrum_studies.records import Label, Run
 from spectrum_studies.relations import Relation

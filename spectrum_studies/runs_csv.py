@@ -1,4 +1,4 @@
-"""runs.csv: every figure of every run of a comparison, in a table that `compare` reads back."""
+"""runs.csv: every number of every run of a comparison, in a table that `compare` reads back."""
 
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -38,17 +38,17 @@ def csv_rows(result: ComparisonResult) -> list[dict[str, Any]]:
         row |= {MEASURE + key: value for key, value in run.measures.items()}
         rows.append(row)
     for vae in result.vae_runs:
-        figures = asdict(vae)
-        held_out = figures.pop("held_out")
+        numbers = asdict(vae)
+        held_out = numbers.pop("held_out")
         ends = {name: {"low": low, "high": high} for name, (low, high) in held_out.pop("intervals").items()}
-        rows.append(figures | _flat("held_out", held_out) | _flat("held_out", ends))
+        rows.append(numbers | _flat("held_out", held_out) | _flat("held_out", ends))
     return rows
 
 
-def _flat(prefix: str, figures: Mapping[str, Any]) -> dict[str, Any]:
+def _flat(prefix: str, numbers: Mapping[str, Any]) -> dict[str, Any]:
     """{"lossy": {"distortion": 1}} becomes {"PREFIX_lossy_distortion": 1}. A part that is None has no columns."""
     flat: dict[str, Any] = {}
-    for name, value in figures.items():
+    for name, value in numbers.items():
         if isinstance(value, Mapping):
             flat |= _flat(f"{prefix}_{name}", value)
         elif value is not None:

@@ -36,15 +36,15 @@ class Plot:
     _rendered: dict[str, bytes] = dataclasses.field(default_factory=dict, init=False, repr=False, compare=False)
 
     @functools.cached_property
-    def _figure(self) -> "Figure":
+    def _drawn(self) -> "Figure":
         return self.draw()
 
-    def render(self, kind: str) -> bytes:
-        if kind not in self._rendered:
+    def render(self, suffix: str) -> bytes:
+        if suffix not in self._rendered:
             buffer = io.BytesIO()
-            self._figure.savefig(buffer, format=kind, dpi=150)
-            self._rendered[kind] = buffer.getvalue()
-        return self._rendered[kind]
+            self._drawn.savefig(buffer, format=suffix, dpi=150)
+            self._rendered[suffix] = buffer.getvalue()
+        return self._rendered[suffix]
 
 
 Block = Text | Table | Plot

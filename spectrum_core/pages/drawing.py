@@ -26,11 +26,11 @@ def panels(columns: int = 1, rows: int = 1, size: tuple[float, float] = (5.0, 3.
     from matplotlib.figure import Figure
 
     matplotlib.rcParams["pdf.fonttype"] = 42  # journals refuse Type 3 fonts
-    figure = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
-    axes = list(figure.subplots(rows, columns, squeeze=False).flat)
+    fig = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
+    axes = list(fig.subplots(rows, columns, squeeze=False).flat)
     for axis in axes:
         axis.spines[["top", "right"]].set_visible(False)
-    return figure, axes
+    return fig, axes
 
 
 def pixels(image: Tensor) -> np.ndarray:
@@ -41,7 +41,7 @@ def pixels(image: Tensor) -> np.ndarray:
 def sample_rows(rows: Mapping[str, Tensor]) -> "Figure":
     """One labelled row of images, or of feature vectors, for each entry."""
     columns = len(next(iter(rows.values())))
-    figure, axes = panels(columns, len(rows), (0.85, 0.85))
+    fig, axes = panels(columns, len(rows), (0.85, 0.85))
     for row, (label, samples) in enumerate(rows.items()):
         for axis, sample in zip(axes[row * columns :], samples, strict=False):
             if sample.ndim == 1:
@@ -50,7 +50,7 @@ def sample_rows(rows: Mapping[str, Tensor]) -> "Figure":
                 axis.imshow(pixels(sample), cmap="gray", vmin=0, vmax=1)
             axis.set(xticks=[], yticks=[])
         axes[row * columns].set_ylabel(literal(label), fontsize=7)
-    return figure
+    return fig
 
 
 class Sheet:
@@ -99,8 +99,8 @@ class Sheet:
 
 def sheet(reference: Tensor, width: float, rows: float, margins: float, cell: float) -> tuple["Figure", Sheet]:
     """A bare `Sheet` that is `width` cells wide, and holds `rows` of samples and `margins` more, at `cell` inches."""
-    figure, (axis,) = panels()
+    fig, (axis,) = panels()
     made = Sheet(axis, reference)
-    figure.set_size_inches(width * cell, (rows * made.height + margins) * cell)
+    fig.set_size_inches(width * cell, (rows * made.height + margins) * cell)
     axis.set_axis_off()
-    return figure, made
+    return fig, made

@@ -1,4 +1,4 @@
-"""The figures of a comparison."""
+"""The plots of a comparison."""
 
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
@@ -27,7 +27,7 @@ Points = list[tuple[float, float]]
 
 
 def classifier_plots(result: ComparisonResult) -> list[Plot]:
-    """Each figure for which the records hold what it needs."""
+    """Each plot for which the records hold what it needs."""
     plots = []
     if counted := [run for run in result.runs if PATTERN_COUNT in run.measures]:
         caption = "Each point is a run."
@@ -73,7 +73,7 @@ def _scatter(runs: Sequence[Run], result: ComparisonResult) -> "Figure":
     from matplotlib import colormaps
 
     outcomes, groups = distinct_outcomes(runs), _by_colour(runs, result)
-    figure, axes = panels(len(outcomes), size=(4.0, 3.6))
+    fig, axes = panels(len(outcomes), size=(4.0, 3.6))
     palette = colormaps["viridis"].resampled(len(groups) + 1)
     x_label = f"patterns among {result.samples_counted:,} samples" if result.samples_counted else "patterns"
     for axis, outcome in zip(axes, outcomes, strict=True):
@@ -88,9 +88,9 @@ def _scatter(runs: Sequence[Run], result: ComparisonResult) -> "Figure":
     if flags := [flag for flag in ("saturated", "collapsed") if any(getattr(run, flag) for run in runs)]:
         keys += axes[0].plot([], [], "x", color=INK, label=f" {' or '.join(flags)}")
     if keys:
-        figure.set_figwidth(figure.get_figwidth() + 1.8)
-        figure.legend(handles=keys, loc="outside right center", frameon=False, fontsize=8, handletextpad=0)
-    return figure
+        fig.set_figwidth(fig.get_figwidth() + 1.8)
+        fig.legend(handles=keys, loc="outside right center", frameon=False, fontsize=8, handletextpad=0)
+    return fig
 
 
 def shows_equal_beta(relations: Iterable[Relation]) -> bool:
@@ -105,7 +105,7 @@ def _intervals(related: dict[str, Relation], result: ComparisonResult) -> "Figur
         series["at equal β"] = [relation.gap_at_equal_beta for relation in relations]
     if any(r.granulated_tau.tau is not None and len(r.granulated_tau_by_option) > 1 for r in relations):
         series["one option at a time (Ψ)"] = [relation.granulated_tau for relation in relations]
-    figure, (axis,) = panels(size=(6.5, 1.2 + (0.16 + 0.07 * len(series)) * len(relations)))
+    fig, (axis,) = panels(size=(6.5, 1.2 + (0.16 + 0.07 * len(series)) * len(relations)))
     for k, (label, taus) in enumerate(series.items()):
         shift = 0.24 * (k - (len(series) - 1) / 2)  # the series share each measure's row
         heights = [row + shift for row, tau in enumerate(taus) if tau.tau is not None]
@@ -116,8 +116,8 @@ def _intervals(related: dict[str, Relation], result: ComparisonResult) -> "Figur
     axis.set_yticks(range(len(relations)), [literal(result.labels[key].name) for key in related])
     axis.set(xlim=(-1.05, 1.05), ylim=(len(relations) - 0.5, -0.5), xlabel="Kendall's τ with the gap")
     if len(series) > 1:
-        figure.legend(loc="outside upper right", ncols=len(series), frameon=False, fontsize=9)
-    return figure
+        fig.legend(loc="outside upper right", ncols=len(series), frameon=False, fontsize=9)
+    return fig
 
 
 def _allowed_errors(runs: Sequence[ClassifierRun]) -> dict[str, Points]:
@@ -134,18 +134,18 @@ def _allowed_errors(runs: Sequence[ClassifierRun]) -> dict[str, Points]:
 
 
 def _bounds(series: dict[str, Points]) -> "Figure":
-    figure, (axis,) = panels(size=(6, 3.8))
+    fig, (axis,) = panels(size=(6, 3.8))
     for (name, points), marker in zip(series.items(), "os+", strict=False):
         axis.plot([x for x, _ in points], [y for _, y in points], marker, label=name, markersize=5)
     axis.set(xlabel="test accuracy", ylabel="held-out error allowed (upper bound)", ylim=(0, 1.03))
-    figure.legend(loc="outside upper center", ncols=3, frameon=False, fontsize=9)
-    return figure
+    fig.legend(loc="outside upper center", ncols=3, frameon=False, fontsize=9)
+    return fig
 
 
 def _cooccurrence(activity: Activity) -> "Figure":
     views = [count_patterns(view) for view in activity.views]
     graph = cooccurrence_graph(views, activity.labels)
-    figure, (axis,) = panels(size=(3 + 1.5 * len(views), 5))
+    fig, (axis,) = panels(size=(3 + 1.5 * len(views), 5))
     by_class = sorted(graph.nodes, key=lambda node: graph.nodes[node]["label"])
     columns = [[node for node in by_class if node[0] == view] for view in range(len(views))]
     places = {node: (view, -row) for view, column in enumerate(columns) for row, node in enumerate(column)}
@@ -163,7 +163,7 @@ def _cooccurrence(activity: Activity) -> "Figure":
     )
     labels = sorted({node["label"] for node in graph.nodes.values()})
     keys = [axis.plot([], [], "o", color=f"C{label % 10}")[0] for label in labels]
-    figure.legend(
+    fig.legend(
         keys,
         [literal(f" {activity.classes[label]}") for label in labels],
         loc="outside right center",
@@ -171,12 +171,12 @@ def _cooccurrence(activity: Activity) -> "Figure":
     )
     axis.set_xticks(range(len(views)), [literal(name) for name in activity.view_names])
     axis.set_yticks([])
-    return figure
+    return fig
 
 
 def hypotheses_plot(runs: Sequence[VAERun]) -> Plot:
     def draw() -> "Figure":
-        figure, axes = panels(2, size=(4.2, 3.3))
+        fig, axes = panels(2, size=(4.2, 3.3))
         hypotheses = (
             ("samples", "within_half_epsilon", "training samples N", "held out within ε/2"),
             ("dominant_ratio", "known_pattern", "dominant ratio δ", "held out on a known pattern"),
@@ -193,6 +193,6 @@ def hypotheses_plot(runs: Sequence[VAERun]) -> Plot:
             axis.xaxis.set_major_formatter("{x:,.0f}")
             axis.tick_params(which="minor", labelbottom=False)
         axes[0].legend(frameon=False)
-        return figure
+        return fig
 
     return Plot("hypotheses", "Held-out shares, with 95% Clopper-Pearson intervals.", draw)

@@ -1,4 +1,4 @@
-"""The tables and figures of a comparison's paired effects and its scores."""
+"""The tables and plots of a comparison's paired effects and its scores."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -9,11 +9,10 @@ from mdl_tools.effects import Effect
 from mdl_tools.scores import SignError
 from spectrum_core.pages import Block, Plot, Table, Text, number
 from spectrum_core.pages.drawing import BLUE, GREY, INK, ORANGE, literal, panels
-from spectrum_studies.causal_verdicts import POINTS, in_own_units, in_points
-from spectrum_studies.contrasts import IN_BITS, Contrast
+from spectrum_studies.interventions import IN_BITS, Contrast
 from spectrum_studies.measures import PATTERN_CODE, PATTERN_COUNT
 from spectrum_studies.results import ComparisonResult
-from spectrum_studies.verdicts import shown
+from spectrum_studies.verdicts import POINTS, in_own_units, in_points, shown
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -58,9 +57,9 @@ def effect_blocks(result: ComparisonResult) -> list[Block]:
 
 def _effects(contrasts: Sequence[Contrast], names: dict[str, str]) -> "Figure":
     names = {key: name for key, name in names.items() if any(key in contrast.measures for contrast in contrasts)}
-    figure, axes = panels(len(names) + 1)
-    figure.set_size_inches(2.6 + 2.3 * len(axes), 0.9 + ROW_INCHES * len(contrasts))
-    figure.set_layout_engine("constrained", wspace=0.06)
+    fig, axes = panels(len(names) + 1)
+    fig.set_size_inches(2.6 + 2.3 * len(axes), 0.9 + ROW_INCHES * len(contrasts))
+    fig.set_layout_engine("constrained", wspace=0.06)
     for axis, (key, name) in zip(axes, names.items(), strict=False):
         effects = {row: contrast.measures[key] for row, contrast in enumerate(contrasts) if key in contrast.measures}
         _forest(axis, effects, literal(name), BLUE)
@@ -69,7 +68,7 @@ def _effects(contrasts: Sequence[Contrast], names: dict[str, str]) -> "Figure":
         axis.set_yticks(range(len(contrasts)), [literal(contrast.name) for contrast in contrasts])
         axis.tick_params(axis="y", length=0, labelleft=axis is axes[0])
         axis.set_ylim(len(contrasts) - 0.5, -0.5)
-    return figure
+    return fig
 
 
 def _forest(axis: Any, effects: dict[int, Effect], name: str, colour: str, unit: float = 1) -> None:
@@ -118,8 +117,8 @@ def score_blocks(result: ComparisonResult) -> list[Block]:
     }
     blocks: list[Block] = []
     if known := [(name, error) for name, error in zip(names, errors, strict=True) if error.environments]:
-        for heading, figure in (("sign error: mean", "mean"), ("90th percentile", "p90"), ("maximum", "max")):
-            columns[heading] = [number(getattr(error, figure)) for error in errors]
+        for heading, statistic in (("sign error: mean", "mean"), ("90th percentile", "p90"), ("maximum", "max")):
+            columns[heading] = [number(getattr(error, statistic)) for error in errors]
         columns["environments"] = [str(error.environments) for error in errors]
         caption = "How often each measure moves against the gap, over environments: pairs of settings that differ in "
         blocks.append(Plot("sign_errors", caption + "one option. Lower is better.", lambda: _sign_errors(known)))
@@ -147,7 +146,7 @@ def _why_no_sign_error(result: ComparisonResult) -> str:
 
 def _sign_errors(errors: Sequence[tuple[str, SignError]]) -> "Figure":
     best_first = sorted(errors, key=lambda named: named[1].mean or 0)
-    figure, (axis,) = panels(size=(6.5, 1.3 + ROW_INCHES * len(errors)))
+    fig, (axis,) = panels(size=(6.5, 1.3 + ROW_INCHES * len(errors)))
     rows = range(len(errors))
     means, percentiles, maxima = ([getattr(error, name) for _, error in best_first] for name in ("mean", "p90", "max"))
     axis.plot(means, rows, "o", color=BLUE, markersize=5, label="mean", zorder=4)
@@ -157,5 +156,5 @@ def _sign_errors(errors: Sequence[tuple[str, SignError]]) -> "Figure":
     axis.set_yticks(rows, [literal(name) for name, _ in best_first])
     axis.set(xlim=(-0.03, 1.03), ylim=(len(errors) - 0.5, -0.5), xlabel="sign error")
     axis.grid(axis="y", linewidth=0.3, alpha=0.5)
-    figure.legend(loc="outside upper right", ncols=4, frameon=False, fontsize=9)
-    return figure
+    fig.legend(loc="outside upper right", ncols=4, frameon=False, fontsize=9)
+    return fig

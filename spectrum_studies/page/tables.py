@@ -57,7 +57,7 @@ def _correlations(result: ComparisonResult) -> list[Table]:
     relations, labels = known.values(), [result.labels[key] for key in known]
     columns = {
         "measure": [label.name for label in labels],
-        "kind": [label.standing for label in labels],
+        "standing": [label.standing for label in labels],
         "gap": [shown(relation.gap) for relation in relations],
         "gap, at equal β": [shown(relation.gap_at_equal_beta) for relation in relations],
         "test error": [shown(relation.test_error) for relation in relations],
