@@ -48,6 +48,11 @@ def check_compatibility(
     return Compatibility(tuple(failed), smallest)
 
 
+def share_of(hits: Tensor) -> float:
+    """The share of bool `hits` that are true, exactly."""
+    return int(hits.sum()) / len(hits)
+
+
 def share_interval(hits: Tensor | np.ndarray) -> tuple[float, float]:
     """The 95% Clopper-Pearson interval of the share of true values."""
     hits = as_tensor(hits, "hits")

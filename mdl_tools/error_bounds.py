@@ -11,6 +11,7 @@ from mdl_tools.intervals import as_tensor
 
 ROOT_TOLERANCE = 1e-13  # a root is found to within this, and is then raised by it, so that it stays a bound
 SHARES_PART = 0.5  # of δ: what the bounds on the classes' shares may take, where the samples were chosen by class
+BY_CHANCE = 1e-3  # how often two sets from one source are taken to differ in their classes' shares
 
 Values = Tensor | np.ndarray
 
@@ -36,6 +37,13 @@ def largest_within_kl(observed: float, nats: float) -> float:
 def clopper_pearson(events: int | np.ndarray, n: int, delta: float) -> np.ndarray:
     """The largest e at which n draws give so few `events` with probability δ: a one-sided upper bound."""
     return np.where(events < n, 1 - scipy.special.betaincinv(n - events, events + 1, delta), 1.0)
+
+
+def shares_differ(first: Tensor, second: Tensor) -> bool:
+    """Whether two sets' class counts [C] are too unlike for draws from one source, by Pearson's χ² test."""
+    table = np.stack([first.cpu().numpy(), second.cpu().numpy()])
+    table = table[:, table.any(0)]
+    return table.shape[1] > 1 and bool(scipy.stats.chi2_contingency(table).pvalue < BY_CHANCE)
 
 
 class Draws:

@@ -1,8 +1,20 @@
-from .classifier import Classifier, load
+from .classifier import Classifier
 from .config import MultiviewConfig
-from .measurement import measure
 from .priors import GPMPrior
+from .record import ClassifierRun
+from .trained import TrainedClassifier, load, measure
 from .training import Observer, train
 from .views import draw_views
 
-__all__ = ["Classifier", "GPMPrior", "MultiviewConfig", "Observer", "draw_views", "load", "measure", "train"]
+__all__ = [
+    "Classifier",
+    "ClassifierRun",
+    "GPMPrior",
+    "MultiviewConfig",
+    "Observer",
+    "TrainedClassifier",
+    "draw_views",
+    "load",
+    "measure",
+    "train",
+]

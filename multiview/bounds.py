@@ -4,13 +4,13 @@
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from mdl_tools.error_bounds import shares_differ
 from mdl_tools.errors import require
 from mdl_tools.generalization import GapBounds, gap_bounds, is_vacuous
 from mdl_tools.observer import Observer
@@ -22,9 +22,6 @@ from spectrum_core.seeding import stream
 
 MOST_SAMPLES = 10_000  # in each subsample
 ERROR_DRAWS = 16  # the theorems are about the error of one draw, averaged over draws
-# The bounds get a warning where they are about less of the test set than this,
-SMALL_TEST_SHARE = 0.9
-SLIGHTED_CLASS = 0.5  # or where the share of one class is less than this much of the whole set's
 
 
 @dataclass(frozen=True)
@@ -75,13 +72,15 @@ class Bounds:
     n: int
     train_error: float
     held_out_error: float
-    square_root: float  # Theorem 2
+    square_root: float | None  # Theorem 2
     fast_rate: float | None  # Theorem 3
     tail: float | None  # Theorem 5
     lossy: Lossy | None  # None for a head on patterns
     predicted_class: Trivial
     vacuous: dict[str, bool]
     test_share: float = 1.0  # those n samples' share of the test set. The bounds say nothing of the rest
+    gap: float = 0.0  # the one that they bound: `held_out_error` less `train_error`
+    withheld: str | None = None  # why every bound is None, where the theorems do not apply
 
 
 def matched_pool(train: Encoded, test: Encoded) -> Encoded:
@@ -109,21 +108,19 @@ def _subsample(split: Encoded, counts: Tensor, name: str) -> Encoded:
     return split[torch.cat([order[labels == c][:count] for c, count in enumerate(counts.tolist())])]
 
 
-def coverage_warnings(pool: Encoded, test_labels: Tensor, classes: Sequence[str]) -> list[str]:
-    """A warning where the pool leaves out much of the test set, or of one class: the gap can then pass the bounds."""
-    whole = test_labels.bincount(minlength=len(classes))
-    covered = pool.labels.bincount(minlength=len(classes)) // 2
-    share = int(covered.sum()) / len(test_labels)
-    class_shares = torch.where(whole > 0, covered / whole, math.inf)
-    least = int(class_shares.argmin())
-    if share >= SMALL_TEST_SHARE and class_shares[least] >= SLIGHTED_CLASS * share:
-        return []
-    return [
-        f"The bounds are about {int(covered.sum()):,} of the {len(test_labels):,} test samples ({share:.1%}), with "
-        f"{int(covered[least]):,} of the {int(whole[least]):,} in the class {classes[least]}: they take as many "
-        f"training as test samples of each class, and about {MOST_SAMPLES:,} at most. "
-        "The gap on the whole test set can be larger than they allow."
-    ]
+def why_inapplicable(model: Classifier, train_labels: Tensor, test_labels: Tensor) -> str | None:
+    """The theorems assume that both splits are drawn alike. Where they are not, the gap can pass any of the bounds."""
+    if model.config.label_noise:
+        return "the training labels are wrong on purpose, so the two splits are not drawn alike"
+    train, test = (labels.bincount(minlength=len(model.classes)) for labels in (train_labels, test_labels))
+    if not shares_differ(train, test):
+        return None
+    in_train, in_test = train / train.sum(), test / test.sum()
+    most = int((in_train - in_test).abs().argmax())
+    return (
+        f"the two splits are not drawn alike: the class {model.classes[most]} is {in_train[most]:.1%} of the training "
+        f"samples, and {in_test[most]:.1%} of the test samples"
+    )
 
 
 def pattern_nats(index: Tensor, labels: Tensor) -> float:
@@ -209,13 +206,19 @@ def measure_bounds(
     components: int,
     test_samples: int | None = None,
     observer: Observer | None = None,
+    withheld: str | None = None,
 ) -> Bounds:
-    """For a `matched_pool` and its MDL. `test_samples` is the size of the test set that the pool was taken from."""
+    """For a `matched_pool` and its MDL. `test_samples` is the size of the test set that the pool was taken from.
+
+    With a reason from `why_inapplicable` as `withheld`, only the errors are given.
+    """
     n, own, trivial = len(pool.labels) // 2, _one_draw(model, pool, mdl.joint), _trivial(model, pool)
-    lossy = lossy_bounds(model, pool, own.gap, components, observer) if model.config.head == "latents" else None
+    gaps: dict[str, float | None] = dict.fromkeys(vars(own.gaps)) if withheld else dict(vars(own.gaps))
+    trivial, lossy = replace(trivial, tail=None) if withheld else trivial, None
+    if model.config.head == "latents" and not withheld:
+        lossy = lossy_bounds(model, pool, own.gap, components, observer)
 
     guessing_error = 1 - int(pool.labels.bincount().max()) / (2 * n)
-    gaps = dict(vars(own.gaps))
     if lossy:
         gaps |= {"lossy_square_root": lossy.square_root, "lossy_fast_rate": lossy.fast_rate}
     vacuous = {name: is_vacuous(gap, own.train_error, guessing_error) for name, gap in gaps.items()}
@@ -224,11 +227,13 @@ def measure_bounds(
         n=n,
         train_error=own.train_error,
         held_out_error=own.held_out_error,
-        square_root=own.gaps.square_root,
-        fast_rate=own.gaps.fast_rate,
-        tail=own.gaps.tail,
+        square_root=gaps["square_root"],
+        fast_rate=gaps["fast_rate"],
+        tail=gaps["tail"],
         lossy=lossy,
         predicted_class=trivial,
         vacuous=vacuous,
         test_share=n / (test_samples or n),
+        gap=own.gap,
+        withheld=withheld,
     )

@@ -1,26 +1,25 @@
 """The K-view classifier: an encoder for each view, and one linear layer on their latents."""
 
 import functools
-import itertools
 import math
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
 
-from mdl_tools.errors import InputError, require
 from mdl_tools.observer import Observer
 from multiview.absence import head_input, present_at, rows_with_view, silenced
 from multiview.config import MultiviewConfig
-from multiview.draws import noises_by_run, whole_noises
+from multiview.draws import Seeds, noises_by_run
 from multiview.encoders import SCALE_SAMPLES, Encoder, mu_and_sigma
-from multiview.given import Encoders, for_each_view, given_in, make_encoder, restore
+from multiview.given import Encoders, for_each_view, given_in, make_encoder
 from multiview.inputs import Array, checked_samples, require_finite, view_title
 from multiview.priors import make_regularizer
-from spectrum_core.checkpoint import Checkpoint, load_checkpoint
-from spectrum_core.data import Split, ViewReader
+from spectrum_core.data import ViewReader
+from spectrum_core.data.conform import by_column_names
+from spectrum_core.data.copies import NEW, digests, joined_digests
 from spectrum_core.data.lazy import part_of
+from spectrum_core.data.schema import Schema
 from spectrum_core.devices import full_precision
 from spectrum_core.seeding import stream
 from spectrum_vae.spiking import spike
@@ -29,7 +28,6 @@ TEST_DRAWS = 5  # testing averages the class probabilities of as many draws, as 
 GATE_SHARPNESS = 2.0  # of the sigmoid that stands in for a gate in the gradient
 CODE_GAIN = 10.0  # lets the code's logits move further than Adam's steps would take them
 ENCODING_BATCH = 256  # samples that the encoders take at once, outside training
-MOST_PROBABILITIES = 2**24  # held at once for one draw: 64 MiB, however many samples and classes there are
 
 
 def latent_of(mu: Tensor, sigma: Tensor, noise: Tensor, config: MultiviewConfig) -> Tensor:
@@ -85,6 +83,7 @@ class Classifier(nn.Module):
     ) -> None:
         super().__init__()
         self.config, self.shapes, self.classes = config, list(shapes), tuple(classes)
+        self.schema: Schema | None = None  # of its training data, in a model that is loaded
         views, class_count = len(shapes), len(classes)
         config.require_model_size(class_count, views)
         given = for_each_view(encoders, views)
@@ -93,35 +92,6 @@ class Classifier(nn.Module):
         self.regularizer = make_regularizer(config, class_count, views)
         code = torch.zeros(class_count, views, config.latent_dim)
         self.pattern_code = nn.Parameter(code) if config.pattern_penalty else None
-
-    @classmethod
-    def from_checkpoint(cls, checkpoint: Checkpoint, encoders: Encoders | None = None) -> "Classifier":
-        """The model, in eval mode. See `load` for `encoders`."""
-        if not (isinstance(encoders, str) and "," in encoders):
-            return cls._restored(checkpoint, encoders)
-        failures = []
-        for candidate in map(str.strip, encoders.split(",")):
-            try:
-                return cls._restored(checkpoint, candidate)
-            except InputError as error:
-                failures.append(f"{candidate}: {error}")
-        raise InputError(f"none of the encoders will do. {'. '.join(failures)}")
-
-    @classmethod
-    def _restored(cls, checkpoint: Checkpoint, encoders: Encoders | None) -> "Classifier":
-        given = for_each_view(encoders, len(checkpoint.architecture["shapes"]))
-        is_own = [f"encoders.{k}.probe" in checkpoint.weights for k in range(len(given))]
-        require(any(is_own) or encoders is None, "this model was trained with built-in encoders; leave out `encoders`")
-        for k, own in enumerate(is_own):
-            require(
-                given[k] is not None or not own,
-                f"view {k + 1} of this model has your own encoder, and a checkpoint holds its weights but no code; "
-                "give --encoder MODULE:FACTORY, or from Python pass the module as `encoders`",
-            )
-        chosen = [encoder if own else None for encoder, own in zip(given, is_own, strict=True)]
-        model = cls(MultiviewConfig.from_values(checkpoint.config), **checkpoint.architecture, encoders=chosen)
-        restore(model, checkpoint.weights)
-        return model.eval()
 
     @property
     def own_encoders(self) -> tuple[str, ...]:
@@ -183,15 +153,17 @@ class Classifier(nn.Module):
             views: Tensors or NumPy arrays. None stands for a view that every sample lacks.
             present: bool [N, K]: which views each sample has. What the others hold is ignored, NaN too.
         """
-        return self._encode_checked(views, present)[:2]
+        return self._encode_checked(*self._checked(views, present))
 
-    def _encode_checked(
-        self, views: Sequence[Array | None], present: Array | None
-    ) -> tuple[Tensor, Tensor, Tensor | None]:
+    def _checked(self, views: Sequence[Array | None], present: Array | None) -> tuple[list[Tensor], Tensor | None]:
         weight = self.head.weight
+        if self.schema and not self.config.view_names and len(views) == len(self.shapes):
+            views = [by_column_names(self.schema, view, k) for k, view in enumerate(views)]
         checked, cells = checked_samples(views, present, self.shapes, self.config.view_names, weight.dtype)
-        cells = None if cells is None else cells.to(weight.device)
-        return *self.finite(*self.encode_unchecked(checked, present=cells)), cells
+        return checked, None if cells is None else cells.to(weight.device)
+
+    def _encode_checked(self, views: Sequence[Tensor], present: Tensor | None) -> tuple[Tensor, Tensor]:
+        return self.finite(*self.encode_unchecked(views, present=present))
 
     def finite(self, mu: Tensor, sigma: Tensor) -> tuple[Tensor, Tensor]:
         """The same latents, checked: finite samples can still overflow on their way through a network."""
@@ -220,82 +192,78 @@ class Classifier(nn.Module):
         """A head on patterns is tested without noise."""
         return noise.to(mu) * (self.config.head == "latents")
 
-    def _test_noises(self, mu: Tensor, count: int) -> Iterator[Tensor]:
-        return (self._as_test_noise(noise, mu) for noise in whole_noises(mu.shape, count))
-
-    def _slices(self, samples: int) -> list[slice]:
-        """Runs of samples whose class probabilities are few enough to hold at once."""
-        size = max(1, MOST_PROBABILITIES // len(self.classes))
-        return [slice(start, start + size) for start in range(0, max(samples, 1), size)]
-
     @torch.no_grad()
-    def draws(self, mu: Tensor, sigma: Tensor, count: int = TEST_DRAWS, present: Tensor | None = None) -> Tensor:
-        """Class probabilities [count, N, C] of seeded draws."""
-        noises = self._test_noises(mu, count)
-        return torch.stack([self.logits(mu, sigma, noise, present).softmax(1) for noise in noises])
-
-    @torch.no_grad()
+    @full_precision()
     def drawn_labels(self, mu: Tensor, sigma: Tensor, count: int, present: Tensor | None = None) -> Tensor:
-        """The label [count, N] that each of `draws` gives by itself, without holding their probabilities."""
+        """The label [count, N] that each of `count` seeded draws gives by itself."""
+        labels = torch.empty(count, len(mu), dtype=torch.long, device=mu.device)
+        for rows, latents in self._drawn_latents(mu, sigma, count, None):
+            cells = present_at(present, rows)
+            labels[:, rows] = torch.stack([self._probabilities_of(drawn, cells).argmax(1) for drawn in latents])
+        return labels
 
-        def labels(noise: Tensor, rows: slice) -> Tensor:
-            return self.logits(mu[rows], sigma[rows], noise[rows], present_at(present, rows)).softmax(1).argmax(1)
+    def _drawn_latents(
+        self, mu: Tensor, sigma: Tensor, count: int, seeds: Seeds | None
+    ) -> Iterator[tuple[Tensor, list[Tensor]]]:
+        """Runs of the samples, each with what the head sees of its `count` draws."""
+        widest = max(len(self.classes), mu.shape[1:].numel())
+        for rows, noises in noises_by_run(mu.shape, count, seeds, widest):
+            rows = rows.to(mu.device)
+            yield rows, [latent_of(mu[rows], sigma[rows], self._as_test_noise(n, mu), self.config) for n in noises]
 
-        slices, noises = self._slices(len(mu)), self._test_noises(mu, count)
-        return torch.stack([torch.cat([labels(noise, rows) for rows in slices]) for noise in noises])
+    def _probabilities_of(self, latents: Tensor, present: Tensor | None) -> Tensor:
+        return self.head(head_input(latents, present)).softmax(1)
 
     @torch.no_grad()
-    def _mean_probabilities(self, mu: Tensor, sigma: Tensor, choices: Sequence[Tensor | None]) -> Iterator[Tensor]:
-        """The mean of `draws`, for one run of samples after another, and within a run for each choice of `present`."""
-        for run, noises in noises_by_run(mu.shape, TEST_DRAWS):
-            latents = [latent_of(mu[run], sigma[run], self._as_test_noise(noise, mu), self.config) for noise in noises]
-            for rows, present in itertools.product(self._slices(len(mu[run])), choices):
-                cells = present_at(present_at(present, run), rows)
-                draws = (self.head(head_input(drawn[rows], cells)).softmax(1) for drawn in latents)
-                yield functools.reduce(Tensor.add_, draws) / TEST_DRAWS
-            del latents  # or the next run's would be made beside them
+    @full_precision()
+    def _tested(
+        self,
+        mu: Tensor,
+        sigma: Tensor,
+        choices: Sequence[Tensor | None],
+        seeds: Seeds | None,
+        keep: Callable[[Tensor, Tensor], Tensor],
+    ) -> list[Tensor]:
+        """What `keep(probabilities, rows)` keeps of the mean of the test draws, under each choice of `present`."""
+        kept: list[list[Tensor]] = [[] for _ in choices]
+        order = [torch.zeros(0, dtype=torch.long, device=mu.device)]
+        for rows, latents in self._drawn_latents(mu, sigma, TEST_DRAWS, seeds):
+            order.append(rows)
+            for parts, present in zip(kept, choices, strict=True):
+                draws = (self._probabilities_of(drawn, present_at(present, rows)) for drawn in latents)
+                parts.append(keep(functools.reduce(Tensor.add_, draws) / TEST_DRAWS, rows))
+        of_no_sample, in_order = keep(mu.new_empty(0, len(self.classes)), order[0]), torch.cat(order).argsort()
+        return [torch.cat([of_no_sample, *parts])[in_order] for parts in kept]
 
-    def likeliest_labels(self, mu: Tensor, sigma: Tensor, choices: Sequence[Tensor | None]) -> list[Tensor]:
-        """What `predict` gives for the latents, under each of several choices of `present`. They share their draws."""
-        parts = [part.argmax(1) for part in self._mean_probabilities(mu, sigma, choices)]
-        return [torch.cat(parts[choice :: len(choices)]) for choice in range(len(choices))]
+    def likeliest_labels(
+        self, mu: Tensor, sigma: Tensor, choices: Sequence[Tensor | None], seeds: Seeds | None = None
+    ) -> list[Tensor]:
+        """The labels [N] of latents, under each of several choices of `present`. They share their draws."""
+        return self._tested(mu, sigma, choices, seeds, lambda probabilities, _: probabilities.argmax(1))
 
-    def mean_probabilities(self, mu: Tensor, sigma: Tensor, present: Tensor | None = None) -> Tensor:
-        """`probabilities`, of latents."""
-        return torch.cat(list(self._mean_probabilities(mu, sigma, [present])))
+    def mean_probabilities(
+        self, mu: Tensor, sigma: Tensor, present: Tensor | None = None, seeds: Seeds | None = None
+    ) -> Tensor:
+        """The class probabilities [N, C] of latents."""
+        return self._tested(mu, sigma, [present], seeds, lambda probabilities, _: probabilities)[0]
 
     def label_probabilities(self, mu: Tensor, sigma: Tensor, labels: Tensor, present: Tensor | None = None) -> Tensor:
         """[N]: `mean_probabilities` of each sample's own label, without holding those of all classes."""
-        found, done = [], 0
-        for part in self._mean_probabilities(mu, sigma, [present]):
-            found.append(part.gather(1, labels[done : done + len(part), None])[:, 0])
-            done += len(part)
-        return torch.cat(found)
+        return self._tested(mu, sigma, [present], None, lambda p, rows: p.gather(1, labels[rows, None])[:, 0])[0]
 
     def probabilities(self, views: Sequence[Array | None], present: Array | None = None) -> Tensor:
         """[N, C], the mean of five draws. See `encode` for the arguments."""
-        return self.mean_probabilities(*self._encode_checked(views, present))
+        checked, cells = self._checked(views, present)
+        return self.mean_probabilities(*self._encode_checked(checked, cells), cells, _seeds_of(checked, cells))
 
     def predict(self, views: Sequence[Array | None], present: Array | None = None) -> Tensor:
         """[N] indices into `classes`. See `encode` for the arguments."""
-        mu, sigma, cells = self._encode_checked(views, present)
-        return self.likeliest_labels(mu, sigma, [cells])[0]
-
-    def accuracy(self, mu: Tensor, sigma: Tensor, labels: Tensor, present: Tensor | None = None) -> float:
-        """The share of the latents for which `predict` would give `labels`."""
-        return int((self.likeliest_labels(mu, sigma, [present])[0] == labels).sum()) / len(labels)
-
-    def accuracy_on(self, samples: Split) -> float:
-        """`accuracy`, for samples on the model's device that the data path has checked."""
-        mu, sigma = self.encode_unchecked(samples.views, present=samples.present)
-        return self.accuracy(mu, sigma, samples.required_labels, samples.present)
+        checked, cells = self._checked(views, present)
+        return self.likeliest_labels(*self._encode_checked(checked, cells), [cells], _seeds_of(checked, cells))[0]
 
 
-def load(path: str | os.PathLike[str], *, encoders: Encoders | None = None) -> Classifier:
-    """The classifier in a checkpoint, on the CPU and in eval mode.
-
-    Arguments:
-        encoders: Your own, if it was trained with them, in any form that `train` takes. Their weights do not matter.
-            Of several factories with commas between them, the one that it was trained with is taken.
-    """
-    return Classifier.from_checkpoint(load_checkpoint(path, "classifier"), encoders)
+def _seeds_of(views: Sequence[Tensor], present: Tensor | None) -> Seeds:
+    """Each sample draws by the content of the views that it has."""
+    of_views = torch.stack([digests([view]) for view in views], 1)
+    found = joined_digests((of_views if present is None else of_views * present.cpu()).unbind(1))
+    return Seeds(found, torch.full_like(found, NEW))

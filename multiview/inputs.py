@@ -30,13 +30,6 @@ def as_tensor(values: Array, name: str) -> Tensor:
     return whole_numbers
 
 
-def checked_views(
-    views: Sequence[Array], shapes: Sequence[tuple[int, ...]], names: Sequence[str], dtype: torch.dtype
-) -> list[Tensor]:
-    """`checked_samples`, for samples that have every view."""
-    return checked_samples(views, None, shapes, names, dtype)[0]
-
-
 def checked_samples(
     views: Sequence[Array | None],
     present: Array | None,

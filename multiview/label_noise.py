@@ -26,7 +26,6 @@ def with_label_noise(labels: Tensor, fitted: Tensor, classes: int, config: Multi
 
 def label_noise_notes(config: MultiviewConfig) -> list[str]:
     note = (
-        f"{config.label_noise:.0%} of the training labels are wrong on purpose, and the training accuracy is against "
-        "them. The theorems assume that both splits are drawn alike, so their bounds do not apply."
+        f"{config.label_noise:.0%} of the training labels are wrong on purpose. The training accuracy is against them."
     )
     return [note] if config.label_noise else []

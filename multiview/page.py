@@ -45,11 +45,14 @@ def ranking_blocks(reports: Sequence[ClassifierResult]) -> list[Block]:
 def report_blocks(report: ClassifierResult) -> list[Block]:
     summary = (
         f"{report.path} has a pattern code of {number(report.patterns.class_code_bits)} bits given the class, "
-        f"with {report.patterns.count:,} patterns. It has a test accuracy of {report.accuracy.test:.4f}, "
-        f"and a gap of {report.gap:.4f}."
+        f"with {report.patterns.count:,} patterns."
     )
+    if report.test_samples:
+        summary += f" It has a test accuracy of {report.accuracy.test:.4f}, and a gap of {report.gap:.4f}"
+        summary += f", leaving out {report.copies:,} copies of training samples." if report.copies else "."
     names = [f"{k}: {view.name}" for k, view in enumerate(report.views, 1)]
     examples = dict(zip(names, report.evidence.examples, strict=True))
+    why = report.bounds.withheld
     curves = f"Learning curves. Training accuracy is on at most {START_SAMPLES:,} samples."
     return [
         Text(summary, strong=True),
@@ -57,8 +60,7 @@ def report_blocks(report: ClassifierResult) -> list[Block]:
         _figures(report),
         _views(report),
         *_attention(report),
-        _bounds(report),
-        Text(CAVEAT),
+        *([Text(f"There are no bounds on the gap, since {why}.")] if why else [_bounds(report), Text(CAVEAT)]),
         Plot("views", "The views of a few training samples.", lambda: sample_rows(examples)),
         Plot("learning", curves, lambda: _curves(report)),
         Plot("classes", "The share of each class on each of the commonest joint patterns.", lambda: _by_class(report)),
@@ -71,12 +73,13 @@ def _figures(report: ClassifierResult) -> Table:
     trained_on = f"on {report.samples:,} samples, with five seeded draws"
     each = f"{upper(report.nats_a_sample)} for each of {2 * report.bounds.n:,} samples"
     credit, distinct = f"{mdl.redundancy_credit:,.0f} nats", number(report.distinct_components, ".1f")
+    test = f"{accuracy.test:.4f}" if report.test_samples else number(None)
     code = f"{number(report.patterns.class_code_bits)} bits"
     rows = [
         ["Pattern code", code, "exact", "a pattern's mean length given its class, with independent gates"],
         ["Training accuracy", f"{accuracy.train:.4f}", "exact", trained_on],
         ["Validation accuracy", number(accuracy.validation, ".4f"), "estimate", "for choosing settings"],
-        ["Test accuracy", f"{accuracy.test:.4f}", "estimate", ""],
+        ["Test accuracy", test, "estimate", f"on {report.test_samples:,} samples that are new to it"],
         *pattern_rows(report.patterns),
         ["Joint MDL", f"{upper(mdl.joint, 0)} nats", "upper bound", each],
         ["Marginal MDL", f"{upper(mdl.marginal, 0)} nats", "upper bound", "with each view's weights on their own"],
@@ -165,9 +168,9 @@ def _bounds(report: ClassifierResult) -> Table:
         [name, upper(gap, 4), "VACUOUS" if bounds.vacuous[key] else "", how] for key, (name, gap, how) in listed.items()
     ]
     title = (
-        f"Upper bounds on the gap, for n = {bounds.n:,} training and as many test samples, which are "
-        f"{bounds.test_share:.1%} of the test set. One draw errs on {bounds.train_error:.4f} and "
-        f"{bounds.held_out_error:.4f} of them"
+        f"Upper bounds on the gap of one draw, on n = {bounds.n:,} training and as many test samples, which are "
+        f"{bounds.test_share:.1%} of the test set. It errs on {bounds.train_error:.4f} and "
+        f"{bounds.held_out_error:.4f} of them, so that gap is {bounds.gap:.4f}"
     )
     return Table(title, ["bound", "gap", "", "holds"], rows)
 

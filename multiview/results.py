@@ -65,6 +65,8 @@ class ClassifierResult:
     version: int = 1
     test_samples: int | None = None
     own_encoders: tuple[str, ...] = ()  # what the user's were given as, one for each view that has one
+    copies: int = 0  # the held-out samples that copy a training sample, and so are no part of `test_samples`
+    data_digest: str | None = None  # the same for reports on the same data
 
     @property
     def spiking(self) -> Tensor:

@@ -35,17 +35,20 @@ class DrawnView(LazyView):
         return replace(self, source_rows=at_rows(self.source_rows, rows), draw_rows=at_rows(self.draw_rows, rows))
 
 
-class StoredMasks:
-    """bool [N, *shape], at one bit a value, in a mapped temporary file that ends with this object or the process."""
+class StoredDistortions:
+    """Each image's affine draws and spared pixels. The latter take a bit each, in a mapped temporary file."""
 
-    def __init__(self, blocks: Iterable[Tensor], shape: tuple[int, ...]) -> None:
-        self.shape = shape
-        with tempfile.TemporaryFile() as file:
-            for block in blocks:  # written, since a full disk would kill a process that fills a map
-                file.write(np.packbits(block.flatten(1).numpy(), axis=1).tobytes())
+    def __init__(self, batches: Iterable[tuple[Tensor, Tensor, Tensor]], count: int, size: torch.Size) -> None:
+        self.size, self.affine, self.stored_at, done = size, torch.empty(0), torch.empty(count, dtype=torch.long), 0
+        with tempfile.TemporaryFile() as file:  # it ends with this object, or with the process
+            for samples, affine, spared in batches:  # written, since a full disk would kill a process that fills a map
+                self.affine = self.affine if done else affine.new_empty(count, affine.shape[1])
+                self.affine[samples], self.stored_at[samples] = affine, torch.arange(done, done + len(samples))
+                file.write(np.packbits(spared.flatten(1).numpy(), axis=1).tobytes())
+                done += len(samples)
             file.flush()
-            self.packed = np.memmap(file, np.uint8, "r").reshape(-1, math.ceil(math.prod(shape) / 8))
+            self.packed = np.memmap(file, np.uint8, "r").reshape(count, math.ceil(size.numel() / 8))
 
-    def __getitem__(self, rows: np.ndarray) -> Tensor:
-        bits = np.unpackbits(self.packed[rows], axis=1, count=math.prod(self.shape))
-        return torch.from_numpy(bits.view(bool)).reshape(len(rows), *self.shape)
+    def __getitem__(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
+        bits = np.unpackbits(self.packed[self.stored_at.numpy()[rows]], axis=1, count=self.size.numel())
+        return self.affine[rows], torch.from_numpy(bits.view(bool)).reshape(len(rows), 1, *self.size)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from mdl_tools.compatibility import share_of
 from mdl_tools.errors import require
 from multiview.absence import present_at, shown_to_head, with_stand_ins
 from multiview.classifier import Classifier
@@ -77,6 +78,7 @@ class ClassifierTask(ScheduledTask):
         self.training_views = TrainingViews(config, dict(enumerate(sources)))
         self.labels = with_label_noise(source.required_labels, fit, len(dataset.classes), config)
         self.validation, self.probe = self.data[aside], self.data[schedule.start_rows()]
+        self.validation_copies = None if dataset.validation_copies is None else dataset.validation_copies[aside.cpu()]
         model.prepare(self.data.views, fit, self.present)
         mu, _ = model.encode_unchecked(self.probe.views)
         model.regularizer.start(mu, self.probe.required_labels, stream(config.seed, "centres"), self.probe.present)
@@ -142,13 +144,21 @@ class ClassifierTask(ScheduledTask):
 
     def end_epoch(self, epoch: int) -> dict[str, float]:
         model, figures = self.model.eval(), {}
-        for name, split in (("train_accuracy", self.probe), ("validation_accuracy", self.validation)):
-            if len(split):
-                figures[name] = model.accuracy_on(split)
+        figures["train_accuracy"] = share_of(self._is_right(self.probe))
+        is_right = self._is_right(self.validation)
+        if len(is_right := is_right if self.validation_copies is None else is_right[~self.validation_copies]):
+            figures["validation_accuracy"] = share_of(is_right)
         if self.config.until_loss:
             figures[TRAIN_CROSS_ENTROPY] = self._training_cross_entropy()
         model.train()
         return figures
+
+    def _is_right(self, samples: Split) -> Tensor:
+        """bool [N], on the CPU."""
+        if not len(samples):
+            return torch.zeros(0, dtype=torch.bool)
+        mu, sigma = self.model.encode_unchecked(samples.views, present=samples.present)
+        return (self.model.likeliest_labels(mu, sigma, [samples.present])[0] == samples.required_labels).cpu()
 
     def _training_cross_entropy(self) -> float:
         """The mean of -ln p(label) over all samples that are trained on, with the probabilities that testing uses."""

@@ -1,8 +1,9 @@
 """Views of an image: an occlusion, then an affine distortion, then erased pixels."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import cast
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -11,9 +12,11 @@ from torch.nn import functional
 
 from mdl_tools.errors import require
 from multiview.config import Level, MultiviewConfig, parse_view
+from multiview.draws import Seeds, Turns
 from multiview.inputs import Array, as_tensor
-from multiview.streamed import DrawnView, StoredMasks
+from multiview.streamed import DrawnView, StoredDistortions
 from spectrum_core.data import LazyView, Split, ViewReader, as_float
+from spectrum_core.data.schema import USED, Role
 from spectrum_core.seeding import stream
 
 OVERLAP = 1 / 16  # of the side: how far past the middle an occlusion keeps
@@ -22,11 +25,24 @@ DRAWING_BATCH = 1024  # images that are distorted at once. The random numbers ar
 AFFINE_DRAWS = 4  # for each image: its angle, its scale and its two shifts
 
 
-def draw_view(images: Tensor, name: str, generator: torch.Generator, shared: bool = False) -> Tensor:
-    """One view of images [N, C, H, W], in their dtype and on their device, with a draw for each image.
+class Distortions(NamedTuple):
+    """What was drawn for a batch of images."""
 
-    The numbers are drawn on the CPU, so that every device gives the same views. For a `LazyView`, the same numbers are
-    drawn now and kept, and each image is distorted when it is read.
+    samples: Tensor  # [B]: their numbers
+    affine: Tensor  # [B, 4], in [-1, 1]
+    spared: Tensor  # bool [B, 1, H, W]: the pixels that are not erased
+
+
+def draw_view(images: Tensor, name: str, generator: torch.Generator, shared: bool = False) -> Tensor:
+    """One view of images [N, C, H, W], in their dtype and on their device. The images draw in turn."""
+    turns = Turns.of_all(len(images))
+    return _view(images, name, lambda level: _in_turn(turns, images.shape[2:], level, generator, shared))
+
+
+def _view(images: Tensor, name: str, draw: Callable[[Level], Iterable[Distortions]]) -> Tensor:
+    """The numbers are drawn on the CPU, so that every device gives the same views.
+
+    For a `LazyView`, the same numbers are drawn now and kept, and each image is distorted when it is read.
     """
     sides, level = parse_view(name)
     if not sides and level is None:
@@ -37,20 +53,21 @@ def draw_view(images: Tensor, name: str, generator: torch.Generator, shared: boo
         "features are used as they are, with no --views",
     )
     kept = _kept(sides, *images.shape[2:]).to(images.device)
-    uniform = torch.rand(1 if shared else len(images), AFFINE_DRAWS, generator=generator)
-    draws = uniform.expand(len(images), AFFINE_DRAWS) * 2 - 1
-    spared = _spared(images.shape, level, generator) if level else None
     if isinstance(images, LazyView):
-        masks = StoredMasks(spared, (1, *images.shape[2:])) if spared else None
+        stored = StoredDistortions(draw(level), len(images), images.shape[2:]) if level else None
 
         def distort(batch: Tensor, rows: np.ndarray) -> Tensor:
-            return _distorted(batch, kept, level, draws[rows], masks[rows] if masks else None)
+            return _distorted(batch, kept, level, *(stored[rows] if stored else ()))
 
         return cast(Tensor, DrawnView.of(images, distort))
     view = torch.empty_like(images)
-    for start in range(0, len(images), DRAWING_BATCH):
-        rows = slice(start, start + DRAWING_BATCH)
-        view[rows] = _distorted(images[rows], kept, level, draws[rows], next(spared) if spared else None)
+    if level is None:
+        for part, batch in zip(view.split(DRAWING_BATCH), images.split(DRAWING_BATCH), strict=True):
+            part.copy_(_distorted(batch, kept, level))
+        return view
+    for samples, affine, spared in draw(level):
+        samples = samples.to(images.device)
+        view[samples] = _distorted(images[samples], kept, level, affine, spared)
     return view
 
 
@@ -61,7 +78,7 @@ def draw_views(images: Array, names: Sequence[str], seed: int = 0) -> list[Tenso
 
 
 def view_of(source: Tensor, config: MultiviewConfig, k: int, draw: object) -> Tensor:
-    """View k of a run. `draw` names the split or the epoch that it is drawn for."""
+    """View k of a run's training samples. `draw` is "train", or the epoch that it is drawn anew for."""
     if not config.view_names:
         return source
     return draw_view(source, config.view_names[k], stream(config.seed, draw, k), config.shared_distortion)
@@ -75,15 +92,26 @@ def sources_of(split: Split, config: MultiviewConfig) -> tuple[Tensor, ...]:
     return split.views * len(config.view_names)
 
 
-def drawn_views(split: Split, config: MultiviewConfig, draw: object) -> tuple[Tensor, ...]:
-    """All K views of samples, which need no labels."""
-    return tuple(view_of(source, config, k, draw) for k, source in enumerate(sources_of(split, config)))
+def views_as_tested(samples: Split, config: MultiviewConfig, seeds: Seeds) -> Split:
+    """All K views of any samples. Those that the run used get the very views that it trained on."""
+    if not config.view_names:
+        return samples
+    sources = enumerate(zip(sources_of(samples, config), config.view_names, strict=True))
+    views = (_view(x, name, partial(_as_tested, seeds, x.shape[2:], config, k)) for k, (x, name) in sources)
+    return Split(tuple(views), samples.labels, present=samples.present)
 
 
-def views_of(split: Split, config: MultiviewConfig, draw: object, device: torch.device) -> Split:
-    """All K views of a split, on the device."""
-    split = split.to(device)
-    return Split(drawn_views(split, config, draw), split.required_labels, present=split.present)
+def _as_tested(seeds: Seeds, size: torch.Size, config: MultiviewConfig, k: int, level: Level) -> Iterator[Distortions]:
+    shared = config.shared_distortion
+    for draw, roles in (("train", USED), ("test", [Role.HELD_OUT]), ("test", [Role.UNUSED])):
+        yield from _in_turn(seeds.in_turn(*roles), size, level, stream(config.seed, draw, k), shared)
+    of_all = torch.rand(1, AFFINE_DRAWS, generator=stream(config.seed, "test", k))
+    widths = [AFFINE_DRAWS, 1, size.numel()]
+    drawn = seeds.by_content(lambda own: torch.rand(sum(widths), generator=own), DRAWING_BATCH, config.seed, k)
+    for samples, uniform in drawn:
+        affine, rates, pixels = uniform.split(widths, dim=1)
+        spared = (pixels >= level.erased * rates).view(-1, 1, *size)
+        yield Distortions(samples, (of_all.expand_as(affine) if shared else affine) * 2 - 1, spared)
 
 
 class TrainingViews:
@@ -139,22 +167,29 @@ def _kept(sides: str, height: int, width: int) -> Tensor:
     return kept
 
 
-def _spared(shape: torch.Size, level: Level, generator: torch.Generator) -> Iterator[Tensor]:
-    """bool [B, 1, H, W] for each `DRAWING_BATCH` of images [N, C, H, W]: the pixels that are not erased.
-
-    Each image draws a rate under the level's, and loses pixels at that rate.
-    """
-    for start in range(0, shape[0], DRAWING_BATCH):
-        count = min(DRAWING_BATCH, shape[0] - start)
+def _in_turn(
+    turns: Turns, size: torch.Size, level: Level, generator: torch.Generator, shared: bool
+) -> Iterator[Distortions]:
+    """Each image draws an affine map, and then a rate under the level's, at which it loses pixels."""
+    if not len(turns.samples):
+        return
+    uniform = torch.rand(1 if shared else turns.total, AFFINE_DRAWS, generator=generator)
+    affine = uniform.expand(turns.total, AFFINE_DRAWS) * 2 - 1
+    for start in range(0, turns.total, DRAWING_BATCH):
+        count = min(DRAWING_BATCH, turns.total - start)
         rates = level.erased * torch.rand(count, 1, 1, 1, generator=generator)
-        yield torch.rand(count, 1, *shape[2:], generator=generator) >= rates
+        spared = torch.rand(count, 1, *size, generator=generator) >= rates
+        samples, own = turns.between(start, start + count)
+        if len(samples):
+            yield Distortions(samples, affine[start + own], spared[own])
 
 
-def _distorted(images: Tensor, kept: Tensor, level: Level | None, draws: Tensor, spared: Tensor | None) -> Tensor:
-    """A batch's view, from what was drawn for its images. With no `level`, it is only occluded."""
+def _distorted(images: Tensor, kept: Tensor, level: Level | None, *drawn: Tensor) -> Tensor:
+    """A batch's view, from the affine maps and the spared pixels that were `drawn`. With no `level`, it is occluded."""
     pixels = as_float(images) * kept
-    if level is not None and spared is not None:
-        pixels = _warp(pixels, draws.to(pixels), level) * spared.to(pixels.device)
+    if level is not None:
+        affine, spared = drawn
+        pixels = _warp(pixels, affine.to(pixels), level) * spared.to(pixels.device)
     return ((pixels * 255).round() if images.dtype == torch.uint8 else pixels).to(images.dtype)
 
 

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from mdl_tools.errors import InputError, require
+from spectrum_core.data.schema import Schema
 from spectrum_core.failures import reading
 from spectrum_core.files import replacing
 from spectrum_core.migrations import VERSION, Stored, migrated
@@ -27,17 +28,22 @@ COMPILED, PARALLEL = "_orig_mod", "module"  # where torch.compile and Distribute
 class Checkpoint:
     kind: str  # "vae", "classifier", or a "part" of a classifier
     config: dict[str, Any]
-    data: dict[str, Any]  # where the data came from, and its fingerprint
+    data: dict[str, Any]  # the fields of its `Schema`
     architecture: dict[str, Any]
     weights: dict[str, Tensor]
     history: list[dict[str, float]]  # one row an epoch
     step: int
     training: dict[str, Any] | None  # what resuming needs, until the run is finished
     defaults: dict[str, Any] = dataclasses.field(default_factory=dict)  # of the settings, when the run was started
+    codec: dict[str, Any] | None = None  # a finished VAE's tables for `compress`
 
     @property
     def finished(self) -> bool:
         return self.training is None
+
+    @property
+    def schema(self) -> Schema:
+        return Schema.from_stored(self.data)
 
 
 def plain(value: Any) -> Any:

@@ -5,11 +5,17 @@ row below only where its default is not the old behaviour: an option that a chec
 """
 
 from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
 from typing import Any
+
+from spectrum_core.options import ReadingOptions
 
 Stored = dict[str, Any]  # a checkpoint as torch.load gives it
 
-VERSION = 2
+VERSION = 3
+
+USUAL_DEVIATIONS = 4.0  # a feature's range in training is taken to be its mean, give or take as many
 
 # Version 1 stored no defaults. These are what it had, and never change.
 _RUN_1 = {
@@ -81,7 +87,43 @@ def _from_version_1(stored: Stored) -> Stored:
     return stored | {"version": 2, "config": defaults | stored["config"], "defaults": dict(defaults)}
 
 
-_STEPS: dict[int, Callable[[Stored], Stored]] = {1: _from_version_1}
+def _from_version_2(stored: Stored) -> Stored:
+    """Its schema has no rows and no names of views. `KnownData` adds them, from the unchanged training data."""
+    config, data = stored["config"], stored["data"]
+    reading = data.get("reading")
+    options = {option.name: config[option.name] for option in fields(ReadingOptions) if option.name in config}
+    if "reading" not in data and Path(data["source"]).is_dir():  # such a run did not apply it to a folder
+        options["pixel_range"] = None
+    columns = (reading or {}).get("columns") or [()] * len(data["shapes"])
+    views = [
+        {"name": None, "shape": tuple(shape), "columns": tuple(names), **_feature_range(stored["weights"], k, shape)}
+        for k, (shape, names) in enumerate(zip(data["shapes"], columns, strict=False))
+    ]
+    validation = 0.0 if stored["kind"] == "vae" else config["validation"]
+    schema = {
+        "source": data["source"],
+        "from_python": bool(data.get("from_python")),
+        "options": options,
+        "reading": reading,
+        "views": views,
+        "classes": tuple(data["classes"]),
+        "label_values": tuple(data["classes"]),
+        "division": {"train_size": config["train_size"], "seed": config["seed"], "validation": validation},
+        "fingerprint": data["fingerprint"],
+        "rows": None,
+    }
+    return stored | {"version": 3, "data": schema, "codec": None}
+
+
+def _feature_range(weights: dict[str, Any], view: int, shape: tuple[int, ...]) -> dict[str, Any]:
+    """A classifier's built-in encoder kept each feature's mean and deviation."""
+    mean, deviation = (weights.get(f"encoders.{view}.{name}") for name in ("mean", "deviation"))
+    if mean is None or deviation is None or len(shape) > 1:
+        return {}
+    return {"low": mean - USUAL_DEVIATIONS * deviation, "high": mean + USUAL_DEVIATIONS * deviation}
+
+
+_STEPS: dict[int, Callable[[Stored], Stored]] = {1: _from_version_1, 2: _from_version_2}
 
 
 def migrated(stored: Stored) -> Stored:

@@ -127,7 +127,8 @@ class DataOptions(ReadingOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class RunConfig(DataOptions):
-    needs_labels: ClassVar[bool] = True  # whether labels that are no classes stop the run
+    # Whether it trains a classifier. Labels that are no classes then stop the run, and validation samples never train.
+    needs_labels: ClassVar[bool] = True
 
     out: Path = circumstance()
     """The folder for ckpt.pt."""

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -17,12 +17,16 @@ from mdl_tools.observer import Observer
 from spectrum_core.checkpoint import Checkpoint
 from spectrum_core.curves import tensorboard_curves
 from spectrum_core.data import Data, Dataset, as_dataset, load_data
+from spectrum_core.data.conform import with_model_classes
+from spectrum_core.data.schema import USED, Division, Schema
+from spectrum_core.data.values import require_visible
+from spectrum_core.devices import device_note, pick_device
+from spectrum_core.files import FileInUseError
 from spectrum_core.options import DataOptions, RunConfig, defaults_of
 from spectrum_core.store import Store
 
-GOAL_SAVING_STEPS = (
-    200  # a run to a goal may take thousands of tiny epochs, and saving each would take longer than they
-)
+# A run to a goal may take thousands of tiny epochs, and saving each would take longer than they do.
+GOAL_SAVING_STEPS = 200
 
 
 class Goal(NamedTuple):
@@ -60,17 +64,28 @@ class Task(Protocol):
     def load_state_dict(self, state: dict[str, Any]) -> None: ...
 
 
-def data_of_run(config: RunConfig, data: Data | None = None) -> Dataset:
-    """What `config.data` names, or else a program's own `data`, of which that is only the name."""
-    if data is None:
-        return load_data(config, needs_labels=config.needs_labels)
-    given = as_dataset(data, str(config.data), options=config, needs_labels=config.needs_labels)
-    return replace(given, from_python=True)
+def data_of_run(config: RunConfig, data: Data | None = None, earlier: Checkpoint | None = None) -> Dataset:
+    """What `config.data` names, or else a program's own `data`, of which that is only the name.
+
+    A run that goes on from an `earlier` checkpoint reads its data, and numbers its classes, as it did at the start.
+    """
+    schema = earlier.schema if earlier else None
+    source = config if data is None else data
+    dataset = as_dataset(source, str(config.data), options=config, needs_labels=config.needs_labels, schema=schema)
+    if schema:
+        dataset = with_model_classes(schema, dataset, strictly=False)
+    elif config.pixel_range is None:
+        require_visible(dataset.train.views, dataset.source)
+    return replace(dataset, from_python=data is not None)
+
+
+def division_of(config: RunConfig) -> Division:
+    return Division(config.train_size, config.seed, config.validation if config.needs_labels else 0.0)
 
 
 def training_data(dataset: Dataset, config: RunConfig) -> Dataset:
     """The splits that a run sees: with a test split, and no more training samples than it asks for."""
-    return dataset.with_test_split().subset(config.train_size, config.seed)
+    return division_of(config).apply(dataset)
 
 
 def run(make_task: Callable[[Dataset], Task], store: Store, observer: Observer, data: Data | None = None) -> Path:
@@ -83,17 +98,20 @@ def run(make_task: Callable[[Dataset], Task], store: Store, observer: Observer, 
     with store.claimed(reads_files=data is None):
         earlier = store.resume(observer)
         config = store.config
-        dataset = training_data(data_of_run(config, data), config)
-        record = dataset.record()
+        whole = data_of_run(config, data, earlier)
+        dataset = training_data(whole, config)
         if earlier:
-            store.require_same_data(earlier, record)
+            store.require_same_data(earlier, dataset.train)
         if earlier and earlier.finished:
             observer.note(f"{store.path} is already finished.")
             return store.path
         for note in (*dataset.notes, dataset.summary()):
             observer.note(note)
+        schema = Schema.of(whole, division_of(config), config)
+        del whole  # or the rows that the run leaves out would stay in memory
+        copies = schema.known_rows.known_copies(schema.known_rows.places_of(*USED))
         with torch.random.fork_rng(devices=[]):
-            train_task(make_task(dataset), store, earlier, record, observer)
+            train_task(make_task(replace(dataset, validation_copies=copies)), store, earlier, schema, observer)
     return store.path
 
 
@@ -110,26 +128,29 @@ def finished_before(config: RunConfig, read: Callable[[DataOptions], Dataset] = 
     store = Store(config)
     earlier = store.resume(Observer())
     if earlier:
-        dataset = training_data(read(DataOptions.from_values(vars(store.config))), store.config)
-        store.require_same_data(earlier, dataset.record())
+        dataset = with_model_classes(earlier.schema, read(DataOptions.from_values(vars(store.config))), strictly=False)
+        store.require_same_data(earlier, training_data(dataset, store.config).train)
     return earlier is not None and earlier.finished
 
 
-def train_task(task: Task, store: Store, earlier: Checkpoint | None, data: dict[str, Any], observer: Observer) -> None:
-    """Train to the end, and save after each epoch. Ctrl-C saves after the step in hand.
-
-    `data` is the `Dataset.record()` of what the task trains on.
-    """
-    state = _RunState(task, store, data)
+def train_task(task: Task, store: Store, earlier: Checkpoint | None, schema: Schema, observer: Observer) -> None:
+    """Train to the end, and save after each epoch. Ctrl-C saves after the step in hand."""
+    state = _RunState(task, store, schema)
     if earlier:
         state.restore(earlier)
+    observer.note(device_note(pick_device(store.config.device), store.config.device))
     curves = tensorboard_curves(store.path.parent) if store.writes_curves else nullcontext()
     with curves as write_curves, _deferred_interrupt(store.stops_alone) as interrupted:
         while state.done < state.total:
             ended_epoch = state.step()
             stopping = interrupted.is_set() and state.done < state.total
             if stopping or (ended_epoch and state.is_worth_saving):
-                state.save()
+                try:
+                    state.save()
+                except FileInUseError:
+                    if stopping or state.done == state.total:
+                        raise
+                    observer.note(f"{store.path} is open in another program, so this epoch is not saved there.")
                 if write_curves:
                     write_curves(state.history)
             observer.advance(state.done, state.total, state.history[-1] if state.history else {})
@@ -148,34 +169,35 @@ def train_task(task: Task, store: Store, earlier: Checkpoint | None, data: dict[
 class _RunState:
     """How far a task has come."""
 
-    def __init__(self, task: Task, store: Store, data: dict[str, Any]) -> None:
-        self.task, self.store, self.data = task, store, data
+    def __init__(self, task: Task, store: Store, schema: Schema) -> None:
+        self.task, self.store, self.data = task, store, asdict(schema)
         self.done, self.total = 0, task.epochs * task.steps_per_epoch
         self.goal: Goal | None = getattr(task, "goal", None)
         self.saved = 0  # the step of this process's last checkpoint
         self.defaults = defaults_of(store.config)
         self.history: list[dict[str, float]] = []
-        self.losses: list[Tensor] = []  # of this epoch's steps, left on the device until it ends
+        self.losses = torch.zeros(task.steps_per_epoch)  # of this epoch's steps, left on the device until it ends
         self.epoch_started = time.monotonic()
 
     def restore(self, earlier: Checkpoint) -> None:
-        self.store.require_same_data(earlier, self.data)
         self.done, self.history = earlier.step, earlier.history
         self.defaults |= earlier.defaults
         if earlier.training:
             self.task.load_state_dict(earlier.training["task"])
-            self.losses = list(earlier.training["losses"])
+            self.losses[: len(earlier.training["losses"])] = earlier.training["losses"]
 
     def step(self) -> bool:
         """Take a step, and say whether it ended an epoch."""
         epoch, index = divmod(self.done, self.task.steps_per_epoch)
-        self.losses.append(self.task.step(epoch, index).detach().clone())
+        loss = self.task.step(epoch, index).detach()
+        self.losses = self.losses.to(loss)
+        self.losses[index] = loss  # a new tensor for each step would pin the memory that the step has freed
         self.done += 1
         if index + 1 < self.task.steps_per_epoch:
             return False
-        figures = {"loss": float(self._checked_losses().mean()), **self.task.end_epoch(epoch)}
+        figures = {"loss": float(self._checked_losses(index + 1).mean()), **self.task.end_epoch(epoch)}
         self.history.append({"epoch": epoch + 1, **figures, "seconds": time.monotonic() - self.epoch_started})
-        self.losses, self.epoch_started = [], time.monotonic()
+        self.epoch_started = time.monotonic()
         if self.goal and self.goal.is_met(figures):
             self.total = self.done
         return True
@@ -189,7 +211,10 @@ class _RunState:
         # Minus infinity alone is no divergence: a user's attention mask holds it.
         if not all((weight.isfinite() | (weight == -torch.inf)).all() for weight in weights.values()):
             raise self._diverged("a weight", self.done)
-        finished = self.done == self.total
+        training = None
+        if self.done < self.total:
+            losses = self._checked_losses(self.done % self.task.steps_per_epoch)
+            training = {"task": self.task.state_dict(), "losses": losses}
         checkpoint = Checkpoint(
             kind=self.task.kind,
             config=vars(self.store.config),
@@ -198,14 +223,14 @@ class _RunState:
             weights=weights,
             history=self.history,
             step=self.done,
-            training=None if finished else {"task": self.task.state_dict(), "losses": self._checked_losses()},
+            training=training,
             defaults=self.defaults,
         )
         self.store.save(checkpoint)
         self.saved = self.done
 
-    def _checked_losses(self) -> Tensor:
-        values = torch.stack([loss.cpu() for loss in self.losses]) if self.losses else torch.zeros(0)
+    def _checked_losses(self, steps: int) -> Tensor:
+        values = self.losses[:steps].cpu().clone()
         if len(bad := (~values.isfinite()).nonzero()):
             steps_before = self.done - len(values)
             raise self._diverged("the loss", steps_before + int(bad[0]) + 1)

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 from mdl_tools.errors import require
 from mdl_tools.observer import Observer
 from spectrum_core.checkpoint import FILE_NAME, Checkpoint, load_checkpoint, plain, save_checkpoint
+from spectrum_core.data import Split
 from spectrum_core.data.readers import files_of
 from spectrum_core.files import claimed, require_apart
 from spectrum_core.options import RunConfig, defaults_of, flag, settings_of, without_code
@@ -45,7 +46,7 @@ class Store(Generic[Config]):
         folder = self.path.parent
         if reads_files:
             for output in (folder, self.path):
-                require_apart(output, files_of(self.config.data, self.config.data_root))
+                require_apart(output, files_of(self.config.data, self.config.data_root, self.config.label))
         require(folder.is_dir() or not folder.exists(), f"--out takes a folder, and {folder} is a file")
         with ExitStack() as locks:
             for path in self.claims:
@@ -75,11 +76,12 @@ class Store(Generic[Config]):
             observer.note(f"{self.path} keeps the defaults that it was started with: {kept}.")
         return found
 
-    def require_same_data(self, found: Checkpoint, record: dict[str, Any]) -> None:
-        """`record` is `Dataset.record()` of the data that the command would train on."""
+    def require_same_data(self, found: Checkpoint, train: Split) -> None:
+        """`train` holds the samples that the command would train on."""
+        schema = found.schema
         require(
-            all(found.data[key] == record[key] for key in ("fingerprint", "shapes")),
-            f"cannot resume {self.path}: the data differs from what it was trained on ({found.data['source']}); "
+            (schema.fingerprint, schema.shapes) == (train.fingerprint(), train.shapes),
+            f"cannot resume {self.path}: the data differs from what it was trained on ({schema.source}); "
             "give that data, or another --out",
         )
 

@@ -79,7 +79,7 @@ def _at_most(bound: float) -> str:
 
 def _method(found: Certificate) -> str:
     others = "goes to the nearest cell" if found.nearest else "counts as an error"
-    strata = " They come from a split by class, and the bounds allow for that." if found.stratified else ""
+    strata = " The bounds allow for their having been chosen by class." if found.stratified else ""
     return (
         f"The cells are the commonest patterns of the run's {found.training_samples:,} training samples, and any other "
         f"pattern {others}. Each cell has its commonest label among the n = {found.n:,} samples {found.origin}, "

@@ -8,23 +8,25 @@ from typing import Any
 
 from mdl_tools.errors import InputError, require
 from mdl_tools.observer import Observer
-from spectrum_core.checkpoint import FILE_NAME, load_checkpoint
+from spectrum_core.checkpoint import FILE_NAME
+from spectrum_core.data import Data
 from spectrum_core.factories import ModuleSource
 from spectrum_core.pages import Block, HasPage
+from spectrum_core.trained import MeasureOptions
 from spectrum_studies import record_files, tables
 from spectrum_studies.causal_verdicts import causal_verdict, factors_that_cancel, no_intervention
 from spectrum_studies.contrasts import contrasts_of
 from spectrum_studies.factors import Layout
-from spectrum_studies.figure_cache import FigureCache
 from spectrum_studies.interventions import chosen_factor, chosen_measure, intervene
-from spectrum_studies.kinds import Request, kind_of
 from spectrum_studies.measures import VIEW_COUNT, labels_of, with_pattern_measures
-from spectrum_studies.own_records import ClassifierRun, VAERun, classifier_run
+from spectrum_studies.own_records import ClassifierRun, VAERun
 from spectrum_studies.page.tables import comparison_blocks
-from spectrum_studies.per_sample import Source, as_data
+from spectrum_studies.per_sample import load
+from spectrum_studies.record_cache import RecordCache
 from spectrum_studies.records import Run, RunRecord
 from spectrum_studies.relations import relate
 from spectrum_studies.results import ComparisonResult
+from spectrum_studies.same_data import on_the_same_data
 from spectrum_studies.verdicts import verdict
 
 ERROR_PER_BIT = 0.02  # in choosing the run to draw, a bit of pattern entropy counts as this much test error
@@ -48,8 +50,8 @@ def compare_records(
 ) -> Comparison:
     """Relate each measure of the records to their gap and their test error. The keywords are those of `compare`."""
     require(records, "there are no runs to compare")
-    vae_runs = [record for record in records if isinstance(record, VAERun)]
-    given = [Run.of(record) for record in records if not isinstance(record, VAERun)]
+    vae_runs, other_vaes = on_the_same_data([record for record in records if isinstance(record, VAERun)])
+    given, others = on_the_same_data([Run.of(record) for record in records if not isinstance(record, VAERun)])
     sizes = [len(run.activity) for run in given if run.activity is not None and run.reached_loss is not False]
     counted = min(sizes, default=0)
     given = [with_pattern_measures(run, counted) for run in given]
@@ -61,7 +63,7 @@ def compare_records(
         runs=runs,
         correlations=relate(runs),
         vae_runs=vae_runs,
-        left_out={run.path: _why_unfitted(run) for run in unfitted},
+        left_out=others | other_vaes | {run.path: _why_unfitted(run) for run in unfitted},
         example=max((run for run in runs if run.activity is not None), key=_clarity, default=None),
         labels=labels_of(runs),
         unfitted_runs=unfitted,
@@ -81,6 +83,8 @@ def compare_records(
         result.verdict.append(
             f"Of {len(given)} runs, {len(unfitted)} did not reach the fixed loss, and are left out.{warning}"
         )
+    if apart := len(others) + len(other_vaes):
+        result.verdict.append(f"{apart} of the runs are on other data than the rest, and are left out.")
     return result
 
 
@@ -129,42 +133,26 @@ def find_runs(paths: Sequence[Path]) -> list[Path]:
     return list(found.values())
 
 
-find_checkpoints = find_runs  # its released name
-
-
 def record_of(
     path: str | os.PathLike[str],
-    data: Source | None = None,
+    data: Data | None = None,
     *,
-    device: str | None = None,
-    encoder: ModuleSource | None = None,
-    decoder: ModuleSource | None = None,
-    components: int = Request.components,
+    components: int = MeasureOptions.components,
     bounds: bool = True,
+    **loading: Any,
 ) -> RunRecord | VAERun:
-    """Measure one of our finished runs. `components` is as in `multiview.measure`, and the rest in `compare`."""
-    source = None if data is None else as_data(data)
-    request = Request(
-        data=source, device=device, encoder=encoder, decoder=decoder, components=components, bounds=bounds
-    )
-    return _record(Path(path), FigureCache(request, on_disk=False))
-
-
-def _record(path: Path, cache: FigureCache) -> RunRecord | VAERun:
-    checkpoint = load_checkpoint(path)
-    require(checkpoint.finished, "its training is unfinished")
-    if checkpoint.kind == "classifier":
-        return classifier_run(str(path), cache.figures(path, checkpoint), checkpoint)
-    kind = kind_of(checkpoint)
-    return kind.record(kind.measure(path, checkpoint, cache.request, Observer()), checkpoint)
+    """Measure one of our finished runs. `components` is as in `multiview.measure`, and the rest as in `compare`."""
+    options = MeasureOptions(components=components, bounds=bounds)
+    return RecordCache(data, options, on_disk=False).record(load(path, **loading))
 
 
 def compare(
     paths: Compared | Iterable[Compared],
-    data: Source | None = None,
+    data: Data | None = None,
     device: str | None = None,
     observer: Observer | None = None,
     *,
+    training_data: Data | None = None,
     encoder: ModuleSource | None = None,
     decoder: ModuleSource | None = None,
     intervention: str | None = None,
@@ -174,11 +162,13 @@ def compare(
 ) -> Comparison:
     """Relate the measures of many runs to their gap and their test error, as `spectrum-mdl compare` does.
 
-    A checkpoint or a record's file that cannot be used is listed, and left out. A mistake in a table is refused.
+    A checkpoint or a record's file that cannot be used is listed, and left out. So is a run on other data than
+    most of them. A mistake in a table is refused.
 
     Arguments:
         paths: One or several of: a record, a checkpoint, a record's file, a folder of such files, or a CSV table.
-        data: Where the checkpoints' data is, if not where it was in training.
+        data: Where the checkpoints' data is, if not where it was in training; or new samples to test them on.
+        training_data: Where their training data is, if `data` does not hold it and it has moved.
         encoder: Your own, for the checkpoints that were trained with it: a module, or MODULE:FACTORY. So is `decoder`.
         intervention: The option that is meant to move `measure` and little else. By default `pattern_penalty` or
             `penalty`. Without either, the verdict looks at the option that moves it most, and never claims a cause.
@@ -197,16 +187,15 @@ def compare(
         for column in table.unused_columns:
             left_out[f"the column {column} of {file}"] = "its name starts with neither option: nor measure:"
     files = [file for file in files if not _is_table(file)]
-    source = None if data is None else as_data(data)
-    request = Request(data=source, device=device, encoder=encoder, decoder=decoder, bounds=bounds)
-    measuring = FigureCache(request, on_disk=cache)
+    measuring = RecordCache(data, MeasureOptions(bounds=bounds), on_disk=cache)
     for done, file in enumerate(files):
         observer.advance(done, len(files), {})
         try:
             if file.suffix == ".npz":
                 records.append(record_files.load_record(file))
             else:
-                records.append(_record(file, measuring))
+                trained = load(file, training_data=training_data, device=device, encoder=encoder, decoder=decoder)
+                records.append(measuring.record(trained))
         except InputError as error:
             left_out[str(file)] = str(error)
     observer.advance(1, 1, {})

@@ -11,10 +11,10 @@ import numpy as np
 import torch
 
 from mdl_tools.errors import require
-from spectrum_core.data.arrays import require_archive_size
+from spectrum_core.data.readers.array_files import require_archive_size
 from spectrum_core.failures import reading
 from spectrum_core.files import replacing
-from spectrum_studies.records import Activity, Label, Run, RunRecord, plain_options
+from spectrum_core.records import Activity, Label, Run, RunRecord, plain_options
 
 FORMAT, VERSION = "spectrum-mdl run", 1
 SUFFIX = ".run.npz"  # by which `compare` finds records in a folder
@@ -22,7 +22,14 @@ SUFFIX = ".run.npz"  # by which `compare` finds records in a folder
 
 def save_record(record: RunRecord, path: str | os.PathLike[str]) -> Path:
     """Write a record to `path`, with .run.npz added if it lacks that, and return the file."""
-    run, arrays = Run.of(record), {}
+    file = Path(os.fspath(path).removesuffix(".npz").removesuffix(".run") + SUFFIX)
+    write_record(Run.of(record), file, {})
+    return file
+
+
+def write_record(run: Run, file: Path, more: dict[str, Any]) -> None:
+    """`more` goes into the header."""
+    arrays = {}
     header: dict[str, Any] = {
         "format": FORMAT,
         "version": VERSION,
@@ -35,7 +42,9 @@ def save_record(record: RunRecord, path: str | os.PathLike[str]) -> Path:
         "reached_loss": None if run.reached_loss is None else bool(run.reached_loss),
         "measures": {key: float(value) for key, value in run.measures.items()},
         "labels": {key: asdict(label) for key, label in run.labels.items()},
+        "data_digest": run.data_digest,
         "activity": None,
+        **more,
     }
     if (activity := run.activity) is not None:
         widths = [view.shape[1] for view in activity.views]
@@ -44,15 +53,17 @@ def save_record(record: RunRecord, path: str | os.PathLike[str]) -> Path:
         arrays["labels"] = activity.labels.cpu().numpy()
     buffer = io.BytesIO()  # NumPy hides a full disk behind an error of its own
     np.savez_compressed(buffer, record=np.array(json.dumps(header)), **arrays)  # type: ignore[arg-type]
-    file = Path(os.fspath(path).removesuffix(".npz").removesuffix(".run") + SUFFIX)
     with replacing(file) as stream:
         stream.write(buffer.getbuffer())
-    return file
 
 
 def load_record(path: str | os.PathLike[str]) -> Run:
     """Read what `save_record` wrote. Nothing in the file is executed."""
-    file = Path(path)
+    return read_record(Path(path))[0]
+
+
+def read_record(file: Path) -> tuple[Run, dict[str, Any]]:
+    """The record, and its whole header."""
     require(file.is_file(), f"there is no run record at {file}")
     foreign = f"{file} is not a run record; make one with spectrum_studies.run_record, and write it with save_record"
     with reading(file, f"{file} is damaged, or is not a run record; save it again"):
@@ -65,7 +76,7 @@ def load_record(path: str | os.PathLike[str]) -> Run:
                 header["version"] <= VERSION,
                 f"{file} has format version {header['version']}, newer than {VERSION}; upgrade spectrum-mdl",
             )
-            return Run(
+            run = Run(
                 path=header["path"],
                 gap=float(header["gap"]),
                 test_error=float(header["test_error"]),
@@ -76,7 +87,9 @@ def load_record(path: str | os.PathLike[str]) -> Run:
                 activity=_activity(header["activity"], arrays) if header["activity"] else None,
                 options=plain_options(header["options"]),
                 seed=header["seed"],
+                data_digest=header.get("data_digest"),
             )
+            return run, header
 
 
 def _activity(described: dict[str, Any], arrays: Any) -> Activity:

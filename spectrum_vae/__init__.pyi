@@ -5,13 +5,15 @@ from .families import load, train
 from .gates import Gates
 from .generation import blend_spectra, sample_spectra
 from .losses import differentiable_bits, worst_sample_loss
-from .measurement import measure, measure_autoencoder
+from .measurement import measure_autoencoder
 from .neural.model import NeuralVAE
 from .options import VAEConfig
 from .own.measuring import measure_model
 from .ranking import load_report, rank
+from .record import VAERun
 from .sources import DataOptions, Observer, load_data
 from .spiking import spike
+from .trained import TrainedVAE, measure
 
 __all__ = [
     "Autoencoder",
@@ -20,7 +22,9 @@ __all__ = [
     "NeuralVAE",
     "Observer",
     "SpectrumVAE",
+    "TrainedVAE",
     "VAEConfig",
+    "VAERun",
     "blend_spectra",
     "compress",
     "decompress",

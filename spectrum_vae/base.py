@@ -9,7 +9,9 @@ from torch import Tensor, nn
 
 from mdl_tools.errors import require
 from spectrum_core.data import as_float
+from spectrum_core.data.conform import by_column_names
 from spectrum_core.devices import full_precision
+from spectrum_core.known_data import KnownData
 from spectrum_vae.autoencoder import Transform, placement
 from spectrum_vae.inputs import Values, as_samples, as_spectra
 
@@ -31,6 +33,7 @@ class BaseVAE(nn.Module):
     """
 
     decoder: nn.Module
+    known_data: KnownData | None = None  # what a loaded model knows of its training data
 
     def __init__(self, shape: tuple[int, ...], latent_dim: int, threshold: float, bound: float, epsilon: float) -> None:
         super().__init__()
@@ -42,6 +45,7 @@ class BaseVAE(nn.Module):
 
         Images are [N, C, H, W], [N, H, W, C] or [N, H, W], as uint8 or in [0, 1]. Features are [N, F].
         """
+        x = by_column_names(self.known_data.schema, x) if self.known_data else x
         batches = as_samples(x, self.shape).split(BATCH)
         with full_precision():
             return torch.cat([self._encode(self._prepared(batch)) for batch in batches])

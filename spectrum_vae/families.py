@@ -10,6 +10,7 @@ from spectrum_core.checkpoint import Checkpoint, load_checkpoint
 from spectrum_core.data import Data, Dataset
 from spectrum_core.devices import full_precision, pick_device
 from spectrum_core.factories import ModuleSource
+from spectrum_core.known_data import KnownData
 from spectrum_core.options import NETWORKS, OWN, is_factory
 from spectrum_core.run_loop import Store, Task, run
 from spectrum_vae.box.model import SpectrumVAE
@@ -64,7 +65,9 @@ def from_checkpoint(
     sources, roles = {"encoder": encoder, "decoder": decoder}, own_roles(checkpoint.config)
     for role, source in sources.items():
         require(source is None or role in roles, f"this model was trained with no {role} of your own; leave it out")
-    return load_own(checkpoint, sources) if roles else MODELS[checkpoint.config["model"]].from_checkpoint(checkpoint)
+    model = load_own(checkpoint, sources) if roles else MODELS[checkpoint.config["model"]].from_checkpoint(checkpoint)
+    model.known_data = KnownData(checkpoint)
+    return model
 
 
 def load(

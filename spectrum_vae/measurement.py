@@ -3,37 +3,34 @@
 import math
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
 import torch
 from torch import Tensor, nn
 
-from mdl_tools.compatibility import check_compatibility, share_interval
+from mdl_tools.compatibility import check_compatibility, share_interval, share_of
 from mdl_tools.criteria import Criteria
 from mdl_tools.description import Description
 from mdl_tools.errors import require
 from mdl_tools.observer import SILENT, Observer
 from mdl_tools.patterns import Patterns, count_patterns, summarize_patterns
-from spectrum_core.checkpoint import load_checkpoint
-from spectrum_core.data import Data, Split, as_dataset, reload_data
-from spectrum_core.devices import pick_device
-from spectrum_core.factories import ModuleSource
+from spectrum_core.data import Data, Split, as_dataset
+from spectrum_core.data.held_out import Splits, splits_of
 from spectrum_core.files import replacing
+from spectrum_core.known_data import KnownData
 from spectrum_core.pages import Block
 from spectrum_core.pages.ranking import Report
 from spectrum_core.strict_json import to_json
-from spectrum_vae import families
 from spectrum_vae.autoencoder import Autoencoder, epsilon_for, evaluating, in_float64, on_remainder, require_autoencoder
-from spectrum_vae.evidence import CURVE_FACTORS, EXAMPLES, Encoded, gather
+from spectrum_vae.evidence import Encoded, gather
 from spectrum_vae.page.tables import ranking_blocks, report_blocks
 from spectrum_vae.passes import in_batches, joined
-from spectrum_vae.reconstruction import BATCH, decoding_errors, describe, errors_by_batch, reconstruct
+from spectrum_vae.reconstruction import BATCH, describe, errors_by_batch, reconstruct
 from spectrum_vae.remedies import remedies
 from spectrum_vae.results import Errors, GridEntry, HeldOut, Remainder, VAEResult
 from spectrum_vae.tolerance import RESOLUTION, largest_rounding, rounding_notes, triviality_notes
-
-_RELEASED_HERE = CURVE_FACTORS, EXAMPLES, decoding_errors  # programs may still import these from this module
 
 LISTED_GRIDS = 1000
 NEGLIGIBLE = 1e-5  # of ε/2: a decoder whose float32 output may be off by more is run in float64
@@ -64,40 +61,9 @@ class VAEReport(VAEResult, Report):
             file.write(to_json(self).encode())
 
 
-def measure(
-    path: str | os.PathLike[str],
-    data: Data | None = None,
-    *,
-    epsilon: float | None = None,
-    criteria: Criteria | None = None,
-    device: str | None = None,
-    evidence: bool = False,
-    observer: Observer | None = None,
-    encoder: ModuleSource | None = None,
-    decoder: ModuleSource | None = None,
-) -> VAEReport:
-    """Measure a checkpoint, as `measure_autoencoder` does. What is not given is as it was in training.
-
-    `encoder` and `decoder` are as for `load`.
-    """
-    checkpoint = load_checkpoint(path, "vae")
-    model = families.from_checkpoint(checkpoint, encoder=encoder, decoder=decoder).to(pick_device(device))
-    epsilon = epsilon_for(model, epsilon)  # a wrong one is refused before the data is read
-    return measure_autoencoder(
-        model,
-        reload_data(checkpoint, data),
-        epsilon=epsilon,
-        criteria=criteria or Criteria.from_values(checkpoint.config),
-        evidence=evidence,
-        observer=observer,
-        name=os.fspath(path),
-        history=checkpoint.history,
-    )
-
-
 def measure_autoencoder(
     model: Autoencoder,
-    data: Data,
+    data: Data | Splits,
     *,
     epsilon: float | None = None,
     criteria: Criteria | None = None,
@@ -109,8 +75,8 @@ def measure_autoencoder(
     """Whether a model is compatible with its data at ε/2, its description length, and how it does on unseen samples.
 
     Arguments:
-        data: `Samples`, a pair (train, test) of them, a `Dataset` or `DataOptions`. Without a test split, a seeded
-            fifth is held out.
+        data: A path, or data in any form that `train` takes. Without a test split, a seeded fifth is held out.
+            Copies of training samples are left out of the test split.
         epsilon: By default, the model's own.
         criteria: P₀, Γ₁ and Γ₂.
         evidence: Whether to gather what the page's figures need.
@@ -120,7 +86,8 @@ def measure_autoencoder(
     """
     require_autoencoder(model)
     epsilon, criteria = epsilon_for(model, epsilon), criteria or Criteria()
-    dataset = as_dataset(data, needs_labels=False).with_test_split()
+    splits = _splits(model, data)
+    dataset = splits.dataset
     on_train, on_test, on_bits, on_page = (observer or SILENT).parts(4, 1, 4, 3 if evidence else 0)
     with evaluating(model):
         decoder = faithful_decoder(model, dataset.train.samples, epsilon)
@@ -137,8 +104,14 @@ def measure_autoencoder(
         page = None
         if evidence:
             page = gather(model, dataset, train, test, patterns, description, epsilon, history, on_page)
+    remainder = Remainder(share_of(in_remainder[patterns.index]), share_of(test_in_remainder))
+    if not splits.has_new:
+        held_out, remainder = HeldOut.of_no_samples(), replace(remainder, held_out=math.nan if remainder.train else 0.0)
+        page = replace(page, held_out_errors=torch.zeros(0)) if page else None
     return VAEReport(
         path=name,
+        copies=splits.copies,
+        data_digest=splits.digest,
         epsilon=epsilon,
         samples=len(train.samples),
         compatible=verdict.compatible,
@@ -158,9 +131,16 @@ def measure_autoencoder(
             *triviality_notes(train.samples, epsilon),
         ),
         evidence=page,
-        remainder=Remainder(_share(in_remainder[patterns.index]), _share(test_in_remainder)),
+        remainder=remainder,
         remedies=remedies(train.errors, patterns, summary.dominant_ratio, epsilon, criteria),
     )
+
+
+def _splits(model: Autoencoder, data: Data | Splits) -> Splits:
+    if isinstance(data, Splits):
+        return data
+    known: KnownData | None = getattr(model, "known_data", None)  # a model that we loaded has it
+    return known.splits_as_given(data) if known else splits_of(as_dataset(data, needs_labels=False))
 
 
 def faithful_decoder(model: Autoencoder, samples: Tensor, epsilon: float) -> nn.Module:
@@ -183,10 +163,6 @@ def encoded(model: Autoencoder, decoder: nn.Module, split: Split, observer: Obse
     return Encoded(samples, spectra, _against_given(errors, split))
 
 
-def _share(hits: Tensor) -> float:
-    return int(hits.sum()) / len(hits)
-
-
 def _held_out(
     decoder: nn.Module, test: Encoded, split: Split, patterns: Patterns, description: Description, epsilon: float
 ) -> HeldOut:
@@ -199,7 +175,7 @@ def _held_out(
         hits["within_epsilon_quantized"] = known & (_against_given(rounded, split) <= epsilon)
     if description.code_lengths is not None and (within & known).any():
         mean_code = float(description.code_lengths[rows[within & known]].mean())
-    shares = {name: _share(hit) for name, hit in hits.items()}
+    shares = {name: share_of(hit) for name, hit in hits.items()}
     return HeldOut(
         len(rows),
         shares["within_half_epsilon"],

@@ -12,7 +12,7 @@ from spectrum_vae.measurement import VAEReport
 
 
 def rank(reports: Iterable[VAEReport]) -> Ranking[VAEReport]:
-    """Rank what `measure`, `measure_model` and `load_report` return. They should be about the same data."""
+    """Rank what `measure`, `measure_model` and `load_report` return. Those on other data are ranked apart."""
     given = list(reports)
     require(
         given and all(isinstance(report, VAEReport) for report in given),

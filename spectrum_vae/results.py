@@ -1,5 +1,6 @@
 """The fields of a VAE's report, which are also its JSON. docs/vae.md explains each."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Annotated
 
@@ -10,6 +11,8 @@ from mdl_tools.patterns import PatternSummary
 from spectrum_vae.evidence import Evidence
 
 NOT_READ = pydantic.PlainValidator(lambda value: None)  # for a field that no JSON holds
+# The share of no samples is NaN, which is null in JSON.
+Share = Annotated[float, pydantic.BeforeValidator(lambda value: math.nan if value is None else value)]
 
 
 @dataclass(frozen=True)
@@ -27,13 +30,17 @@ class HeldOut:
     """
 
     samples: int
-    within_half_epsilon: float
-    known_pattern: float
+    within_half_epsilon: Share
+    known_pattern: Share
     within_epsilon_quantized: float | None  # on a known pattern, and within ε on its grid
     intervals: dict[str, tuple[float, float]]
     # The mean of log₂ |P_m| - log₂(N_m / N), with certified |P_m| and the training samples' N_m, over the test samples
     # that are within ε/2 on a known pattern. None where there is no such sample, or no certificate.
     mean_code: float | None = None
+
+    @classmethod
+    def of_no_samples(cls) -> "HeldOut":
+        return cls(0, math.nan, math.nan, None, dict.fromkeys(["within_half_epsilon", "known_pattern"], (0.0, 1.0)))
 
 
 @dataclass(frozen=True)
@@ -41,7 +48,7 @@ class Remainder:
     """The shares of samples that go to the model's remainder. Both are 0 where it has none."""
 
     train: float = 0.0
-    held_out: float = 0.0
+    held_out: Share = 0.0
 
 
 @dataclass(frozen=True)
@@ -75,3 +82,5 @@ class VAEResult:
     version: int = 1
     remainder: Remainder = Remainder()
     remedies: tuple[str, ...] = ()  # what would mend each of the failed conditions
+    copies: int = 0  # the held-out samples that copy a training sample, and so are no part of `held_out`
+    data_digest: str | None = None  # the same for reports on the same data

@@ -1,7 +1,7 @@
 """The checkpoints of clients and a server: one part for each process, and their merging."""
 
 import os
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import torch
@@ -11,8 +11,12 @@ from mdl_tools.errors import require
 from multiview.config import MultiviewConfig
 from multiview.parallel.group import talking
 from spectrum_core.checkpoint import FILE_NAME, Checkpoint, load_checkpoint, save_checkpoint
+from spectrum_core.data.copies import joined_digests
+from spectrum_core.data.schema import Schema
 from spectrum_core.files import claimed
 from spectrum_core.run_loop import Store
+
+OWN_FILE = "{rank}"  # in --data: each process reads a file of its own
 
 
 def part_name(rank: int) -> str:
@@ -86,7 +90,26 @@ def _merge_into(target: Path, folder: str | os.PathLike[str], overwrite: bool) -
     for key in ("gaussians.means", "gaussians.variances"):
         weights[f"regularizer.{key}"] = torch.cat([client.weights[key] for client in clients], 1)
     shapes = [client.architecture["shape"] for client in clients]
-    data = server.data | {"shapes": shapes[:1] if server.config["views"] else shapes}
+    data = asdict(_pooled_schema(server.schema, [client.schema for client in clients], bool(server.config["views"])))
     architecture = {"shapes": shapes, "classes": server.architecture["classes"]}
     save_checkpoint(replace(server, kind="classifier", data=data, architecture=architecture, weights=weights), target)
     return target
+
+
+def _pooled_schema(server: Schema, clients: list[Schema], are_drawn: bool) -> Schema:
+    """Where each process read a file of its own, the server knows the labels and each client its view's samples.
+
+    Views that `are_drawn` all come from the same images.
+    """
+    if OWN_FILE not in server.source:
+        return server
+    clients = clients[:1] if are_drawn else clients
+    pooled = replace(server, views=tuple(client.views[0] for client in clients), reading=None, rows=None)
+    if (rows := server.rows) is None:
+        return pooled
+    of_views = [client.known_rows.digests for client in clients]
+    all_have_the_test_split = all(len(digests) == len(rows.digests) for digests in of_views)
+    kept = slice(None if all_have_the_test_split else rows.pool)
+    assert rows.labels is not None
+    digests = joined_digests([digests[kept] for digests in of_views])
+    return replace(pooled, rows=replace(rows, digests=digests, roles=rows.roles[kept], labels=rows.labels[kept]))

@@ -13,18 +13,20 @@ from multiview.config import MultiviewConfig
 from multiview.given import Encoders, for_each_view
 from multiview.label_noise import with_label_noise
 from multiview.parallel.group import process_group
-from multiview.parallel.parts import PartStore
+from multiview.parallel.parts import OWN_FILE, PartStore
 from multiview.parallel.roles import Client, Link, Server
 from multiview.schedule import Schedule
 from multiview.views import sources_of
 from spectrum_core.data import Data, Dataset, Split, load_data
-from spectrum_core.data.arrays import from_arrays, read_npz
+from spectrum_core.data.conform import with_model_classes
 from spectrum_core.data.dataset import CLASSES_SHOWN
 from spectrum_core.data.lazy import part_of
+from spectrum_core.data.readers import Found
+from spectrum_core.data.readers.array_files import read_archive
+from spectrum_core.data.schema import Division, Schema
+from spectrum_core.data.sources import from_found
 from spectrum_core.data.values import read_views
-from spectrum_core.run_loop import data_of_run, train_task, training_data
-
-OWN_FILE = "{rank}"  # in --data: each process reads a file of its own
+from spectrum_core.run_loop import data_of_run, division_of, train_task, training_data
 
 
 def train(
@@ -37,25 +39,29 @@ def train(
         config = store.config
         own_files = data is None and OWN_FILE in str(config.data)
         dataset = _own_data(config, rank) if data is None else data_of_run(config, data)
+        if earlier:
+            dataset = with_model_classes(earlier.schema, dataset, strictly=False)
         found = len(config.view_names) or (views if own_files else len(dataset.view_names))
         require(
             found == views > 0, f"{found} views need {found + 1} processes, one of them the server; got {views + 1}"
         )
-        record = (dataset if rank else training_data(dataset, config)).record()
+        train = dataset.train if rank else training_data(dataset, config).train  # only the server divides
+        schema = Schema.of(dataset, Division() if rank else division_of(config), config, search=not (rank or own_files))
+        schema = replace(schema, fingerprint=train.fingerprint())
         if own_files and not rank:
-            record["source"] = str(config.data)  # no one file holds it, so `measure` asks for --data
+            schema = replace(schema, source=str(config.data))  # no one file holds it, so `measure` asks for --data
         if earlier:
-            store.require_same_data(earlier, record)
+            store.require_same_data(earlier, train)
         if earlier and earlier.finished:
             return store.path
         with torch.random.fork_rng(devices=[]):
             if rank:
                 client = _client(config, dataset, rank - 1, views, device, encoders)
-                train_task(client, store, earlier, record, Observer())
+                train_task(client, store, earlier, schema, Observer())
             else:
                 observer.note(f"Found the classes {listed(dataset.classes, CLASSES_SHOWN)}.")
                 server = _server(config, dataset, views, device)
-                train_task(server, store, earlier, record, observer)
+                train_task(server, store, earlier, schema, observer)
                 observer.note(
                     f"A step sends {server.step_bytes:,} bytes, both ways and over all clients. "
                     f"To pool the parts into one checkpoint: spectrum-mdl merge {config.out}"
@@ -70,9 +76,9 @@ def _own_data(config: MultiviewConfig, rank: int) -> Dataset:
         return load_data(own)
     if rank:
         return _view_with_gaps(own) or load_data(own)
-    labels = {key: array for key, array in read_npz(Path(own.data), "y_train").items() if key[0] != "x"}
+    labels = {key: array for key, array in read_archive(Path(own.data), "y_train").arrays.items() if key[0] != "x"}
     blanks = {f"x{key[1:]}": np.zeros((len(array), 1)) for key, array in labels.items() if key[0] == "y"}
-    return from_arrays(labels | blanks, own.data, own)
+    return from_found(Found(labels | blanks, source=own.data), own)
 
 
 def _view_with_gaps(own: MultiviewConfig) -> Dataset | None:
@@ -80,7 +86,7 @@ def _view_with_gaps(own: MultiviewConfig) -> Dataset | None:
     path = Path(own.data).expanduser()
     if path.suffix.lower() != ".npz" or not path.is_file():
         return None
-    arrays = {key: array for key, array in read_npz(path).items() if key.startswith("x_")}
+    arrays = {key: array for key, array in read_archive(path, "x_train").arrays.items() if key.startswith("x_")}
     keys = [key for key in arrays if key.startswith("x_train")]
     if len(keys) != 1 or not any(array.dtype.kind == "f" and np.isnan(array).any() for array in arrays.values()):
         return None

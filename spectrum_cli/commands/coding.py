@@ -1,22 +1,20 @@
 """`compress` and `decompress`."""
 
 import io
-from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 import spectrum_vae
 from mdl_tools.errors import require
 from spectrum_cli import image_folder, output
+from spectrum_cli.inputs import files_read
 from spectrum_cli.options.coding import Compress, Decompress
 from spectrum_cli.progress import progress_bar
-from spectrum_core.checkpoint import checkpoint_file, load_checkpoint
-from spectrum_core.data import Dataset, Split, load_data
-from spectrum_core.data.readers import files_of
+from spectrum_core.checkpoint import checkpoint_file
 from spectrum_core.files import claimed, require_apart, require_outside
-from spectrum_studies.kinds import Request, loaded
+from spectrum_core.trained import TrainedModel
+from spectrum_studies.per_sample import load
 from spectrum_vae.codec import Decompressed
 from spectrum_vae.codec.summary import coded_blocks
 from spectrum_vae.options import require_epsilon
@@ -26,21 +24,22 @@ MOST_PNG_CHANNELS = 4
 
 def compress(options: Compress) -> None:
     require_epsilon(options.epsilon)
-    require_apart(
-        options.out,
-        chain([checkpoint_file(options.checkpoint)], files_of(options.data, options.data_root, options.label)),
-    )
+    require_apart(options.out, files_read(options.checkpoint, options))
     require(not options.out.is_dir(), f"--out {options.out} is a folder; name a file, as in --out test.smdl")
     with claimed(options.out), progress_bar("Compressing") as observer:
         _require_free(options.out, options.overwrite)
-        model = _model(options)
-        dataset = load_data(options, for_training=False, trained=load_checkpoint(options.checkpoint))
-        dataset = dataset.with_test_split() if options.split and not dataset.only_test else dataset
-        for note in dataset.notes:
+        trained = _trained(options)
+        selection = trained.data.select(options, options.split, with_unused=True)
+        for note in selection.notes:
             observer.note(note)
-        split = _chosen_split(dataset, options.split)
         coded = spectrum_vae.compress(
-            model, split, options.epsilon, code=options.code, layout=dataset.layout, observer=observer
+            trained.model,
+            selection.rows.samples,
+            options.epsilon,
+            code=options.code,
+            layout=selection.of.dataset.layout,
+            order=selection.of.order,
+            observer=observer,
         )
         output.write_bytes(options.out, coded.data)
     figures = {"path": options.out, "bytes": len(coded.data), "bits_each": coded.bits_each}
@@ -48,13 +47,10 @@ def compress(options: Compress) -> None:
     output.show(options.json, figures, coded_blocks(options.out, coded))
 
 
-def _model(options: Compress | Decompress) -> Any:
-    request = Request(device=options.device, encoder=options.encoder, decoder=options.decoder)
-    return loaded(options.checkpoint, load_checkpoint(options.checkpoint, "vae"), request)
-
-
-def _chosen_split(dataset: Dataset, name: str | None) -> Split:
-    return dataset.train if name == "train" or dataset.test is None else dataset.test
+def _trained(options: Compress | Decompress) -> TrainedModel:
+    trained = load(options.checkpoint, **options.loading)
+    require(trained.kind == "vae", f"{options.checkpoint} holds a {trained.kind}, and this needs a vae")
+    return trained
 
 
 def decompress(options: Decompress) -> None:
@@ -80,7 +76,7 @@ def decompress(options: Decompress) -> None:
 
 def _decode(options: Decompress) -> Decompressed:
     with progress_bar("Decompressing") as observer:
-        model = _model(options)
+        model = _trained(options).model
         return spectrum_vae.decompress(model, options.file.read_bytes(), observer=observer)
 
 

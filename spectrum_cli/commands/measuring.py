@@ -1,76 +1,56 @@
 """`measure`."""
 
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
 
 import spectrum_vae
-from mdl_tools.errors import require
+from mdl_tools.errors import InputError, require
 from spectrum_cli import output
+from spectrum_cli.inputs import files_read
 from spectrum_cli.options.models import Measure
 from spectrum_cli.progress import progress_bar
-from spectrum_core.checkpoint import checkpoint_file, load_checkpoint
-from spectrum_core.data.readers import files_of
-from spectrum_core.files import claimed, require_apart
-from spectrum_core.pages import Block, write_page
-from spectrum_core.pages.ranking import Ranking
-from spectrum_studies.kinds import KINDS, Request, kind_of
+from spectrum_core.files import require_apart
+from spectrum_core.pages import claimed_page, write_page
+from spectrum_core.pages.ranking import Ranking, Report
+from spectrum_core.trained import MeasureOptions
+from spectrum_studies.kinds import KINDS
+from spectrum_studies.per_sample import load
 
 
 def measure(options: Measure) -> None:
     require(options.checkpoints, "name a checkpoint, as in: spectrum-mdl measure run/ckpt.pt")
-    if options.report is None:
-        _measure_and_show(options)
-        return
-    require_apart(options.report, map(checkpoint_file, options.checkpoints))
-    require(
-        options.report.suffix in (".html", ".htm") and not options.report.is_dir(),
-        "--report takes a file that ends in .html",
-    )
-    with claimed(options.report):
-        write_page(options.report, Ranking.page_title, _measure_and_show(options))
+    if page := options.report:
+        for path in options.checkpoints:
+            require_apart(page, [path] if _is_saved_report(path) else files_read(path, options))
+    with claimed_page(page, options.overwrite) if page else nullcontext():
+        found = [_report(path, number, options) for number, path in enumerate(options.checkpoints, 1)]
+        rankings = [Ranking.of([report for report in found if report.kind == kind]) for kind in KINDS]
+        reports = [report for ranking in rankings for report in ranking.reports]
+        blocks = [block for ranking in rankings for block in ranking.blocks()]
+        output.show(options.json, reports if len(reports) > 1 else reports[0], blocks)
+        if page:
+            write_page(page, Ranking.page_title, blocks)
 
 
-def _measure_and_show(options: Measure) -> list[Block]:
-    reports: list[Any] = []
-    blocks: list[Block] = []
-    for found in _reports_by_kind(options).values():
-        ranking = Ranking.of(found)
-        reports += ranking.reports
-        blocks += ranking.blocks()
-    output.show(options.json, reports if len(reports) > 1 else reports[0], blocks)
-    return blocks
+def _is_saved_report(path: Path) -> bool:
+    return path.suffix.lower() == ".json"
 
 
-def _saved_report(path: Path, options: Measure) -> Any:
-    report = spectrum_vae.load_report(path)
-    require(
-        options.epsilon in (None, report.epsilon),
-        f"{path} was measured at ε = {report.epsilon:.15g}, and holds no model; measure that again at this --epsilon",
-    )
-    return report
-
-
-def _reports_by_kind(options: Measure) -> dict[str, list[Any]]:
-    request = Request(
-        data=options.data_options,
-        device=options.device,
-        criteria={name: getattr(options, name) for name in ("p0", "min_samples", "min_dominant_ratio")},
-        epsilon=options.epsilon,
-        components=options.components,
-        for_page=options.report is not None,
-        encoder=options.encoder,
-        decoder=options.decoder,
-    )
-    reports: dict[str, list[Any]] = {kind: [] for kind in KINDS}
-    for number, path in enumerate(options.checkpoints, 1):
-        if path.suffix.lower() == ".json":
-            reports["vae"].append(_saved_report(path, options))
-            continue
-        checkpoint = load_checkpoint(path)
-        if options.report:
-            require_apart(options.report, files_of(options.data or checkpoint.data["source"]))
-        label = "Measuring" if len(options.checkpoints) == 1 else f"Measuring {number} of {len(options.checkpoints)}:"
-        with progress_bar(label) as observer:
-            report = kind_of(checkpoint).measure(path, checkpoint, request, observer)
-        reports[checkpoint.kind].append(report)
-    return reports
+def _report(path: Path, number: int, options: Measure) -> Report:
+    if _is_saved_report(path):
+        report = spectrum_vae.load_report(path)
+        require(
+            options.epsilon in (None, report.epsilon),
+            f"{path} was measured at ε = {report.epsilon:.15g}, and holds no model; "
+            "measure that again at this --epsilon",
+        )
+        return report
+    total, data = len(options.checkpoints), options.data_options
+    asked = MeasureOptions.from_values(vars(options) | {"evidence": options.report is not None})
+    with progress_bar("Measuring" if total == 1 else f"Measuring {number} of {total}:") as observer:
+        try:
+            return load(path, **options.loading).measure(data, asked, observer)
+        except InputError as error:
+            if total == 1 or str(path) in str(error):
+                raise
+            raise InputError(f"{path}: {error}") from None

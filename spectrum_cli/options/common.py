@@ -1,7 +1,7 @@
 """Options that several commands share."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 from tyro.conf import arg
 
@@ -19,15 +19,26 @@ class OnDevice:
 class Loading(OnDevice):
     encoder: Annotated[str | None, arg(metavar="MODULE:FACTORY")] = None
     """Your own encoder, for the checkpoints that were trained with it. They hold its weights, and no code.
-    For classifiers, name several with commas between, and each takes its own."""
+    Name several with commas between, and each checkpoint takes its own."""
     decoder: Annotated[str | None, arg(metavar="MODULE:FACTORY")] = None
     """Your own decoder, likewise."""
 
+    @property
+    def loading(self) -> dict[str, Any]:
+        """The keywords of `spectrum_studies.load`."""
+        return {name: getattr(self, name, None) for name in ("training_data", "device", "encoder", "decoder")}
+
 
 @dataclass(frozen=True, kw_only=True)
-class Measuring(ReadingOptions, Loading):
+class Recalling(Loading):
+    training_data: str | None = None
+    """Where the model's training data is, if it has moved and --data does not hold it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measuring(ReadingOptions, Recalling):
     data: str | None = None
-    """Where the data is, if not where it was in training."""
+    """The training data, if it has moved; or new samples, which are then the held-out ones."""
     json: bool = False
     """Print one JSON value in place of the tables."""
 

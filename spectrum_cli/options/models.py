@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from tyro.conf import Positional, arg
 
 from multiview.config import MultiviewConfig
-from spectrum_cli.options.common import Loading, Measuring, OnDevice
+from spectrum_cli.options.common import Measuring, OnDevice, Recalling
 from spectrum_core.options import DataOptions
 from spectrum_vae.options import VAEConfig
 
@@ -53,7 +53,9 @@ class Measure(Measuring):
     epsilon: float | None = None
     """A VAE's ε, if not the one that it was trained for."""
     report: Path | None = None
-    """Also write one self-contained HTML page, with figures."""
+    """Also write one self-contained HTML page, with plots."""
+    overwrite: bool = False
+    """Replace a --report that spectrum-mdl did not write."""
     p0: float | None = None
     """P₀. This and the next two default to what they were in training."""
     min_samples: int | None = None
@@ -65,7 +67,7 @@ class Measure(Measuring):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PerSample(DataOptions, Loading):
+class PerSample(DataOptions, Recalling):
     checkpoint: Positional[Path]
     out: Path
     """A file that ends in .csv or .npz."""
@@ -80,9 +82,6 @@ class Encode(PerSample):
 
     Example: spectrum-mdl encode run/ckpt.pt --data photos --out spectra.npz
     """
-
-    training_data: str | None = None
-    """Where the training data is, if it has moved. The patterns are numbered on it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,14 +104,14 @@ class Certify(Measuring):
     """Labelled samples that the run never used. Default: those that its --train-size left out."""
     split: Literal["train", "test"] | None = None
     """test takes the test split, which must have played no part in choosing the model. Default: train."""
-    training_data: str | None = None
-    """Where the training data is, if it has moved. The samples are checked against it."""
     delta: float = 0.05
     """The probability with which the bound may fail."""
     nearest: bool = True
     """Send any other pattern to the nearest cell. Without it, such a sample is an error."""
     report: Path | None = None
     """Also write one self-contained HTML page, with the bound against the count."""
+    overwrite: bool = False
+    """Replace a --report that spectrum-mdl did not write."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,9 +1,12 @@
-"""The one data path, for every command: named sets, files, folders and a program's own objects."""
+"""The one way in for data: a reader for each format gives named arrays, which become a `Dataset` of `Samples`.
+
+Training derives a `Schema` from its data, and all later data goes through `conform`.
+"""
 
 from spectrum_core.data.batching import ReadAhead, ViewReader, batches
-from spectrum_core.data.dataset import Dataset, Split, as_float
-from spectrum_core.data.lazy import LazyView
-from spectrum_core.data.sources import Data, as_dataset, load_data, reload_data
+from spectrum_core.data.dataset import Dataset, Split
+from spectrum_core.data.lazy import LazyView, as_float
+from spectrum_core.data.sources import Data, as_dataset, load_data
 
 __all__ = [
     "Data",
@@ -16,5 +19,4 @@ __all__ = [
     "as_float",
     "batches",
     "load_data",
-    "reload_data",
 ]

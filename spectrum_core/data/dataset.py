@@ -2,8 +2,8 @@
 
 import hashlib
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from typing import Any, cast
 
@@ -12,16 +12,11 @@ import torch
 from torch import Tensor
 
 from mdl_tools.errors import InputError, listed, require
-from spectrum_core.data.lazy import CPU, LazyView, chunks_of, part_of, require_size
+from spectrum_core.data.lazy import CPU, LazyView, as_float, chunks_of, part_of, require_size, stacked
 from spectrum_core.samples import Batch
 
 TEST_SHARE = 0.2
 CLASSES_SHOWN = 100
-
-
-def as_float(samples: Tensor) -> Tensor:
-    """Images are kept as uint8 until they are used."""
-    return samples / 255 if samples.dtype == torch.uint8 else samples
 
 
 @dataclass(frozen=True)
@@ -46,6 +41,18 @@ class Split:
         names = None if self.source_names is None else self.source_names[torch.arange(len(self))[rows].numpy()]
         part = self._mapped(lambda tensor: part_of(tensor, rows))
         return replace(part, origin=self._origin_of(rows), source_names=names)
+
+    def followed_by(self, other: "Split") -> "Split":
+        """These samples, and then the other's. They have labels only if both do."""
+        both = self, other
+        roundings = [torch.zeros(len(s), dtype=torch.float64) if s.rounding is None else s.rounding for s in both]
+        return Split(
+            tuple(map(stacked, self.views, other.views)),
+            None if self.labels is None or other.labels is None else torch.cat([self.labels, other.labels]),
+            None if self.rounding is None and other.rounding is None else torch.cat(roundings),
+            source_names=np.concatenate([self.names, other.names]),
+            present=torch.cat([self.cells, other.cells]) if self.absent or other.absent else None,
+        )
 
     @property
     def in_memory(self) -> bool:
@@ -77,6 +84,11 @@ class Split:
     @property
     def shapes(self) -> tuple[tuple[int, ...], ...]:
         return tuple(tuple(view.shape[1:]) for view in self.views)
+
+    @property
+    def cells(self) -> Tensor:
+        """`present`, written out."""
+        return torch.ones(len(self), len(self.views), dtype=torch.bool) if self.present is None else self.present
 
     @property
     def absent(self) -> int:
@@ -119,8 +131,6 @@ class Split:
         if self.labels is None:
             raise InputError("a classifier needs labels: y_train and y_test, a folder for each class, or --label")
         return self.labels
-
-    classes = required_labels  # its released name; everywhere else, `classes` are the classes' names
 
     @property
     def samples(self) -> Tensor:
@@ -177,26 +187,37 @@ class Dataset:
     view_names: tuple[str, ...]
     layout: str  # of the source's array: NF, NHW, NHWC or NCHW
     notes: tuple[str, ...] = ()
+    _: KW_ONLY
+    columns: tuple[tuple[str, ...], ...] = ()  # each view's feature names, where a table gave them
+    label_values: tuple[str, ...] = ()  # each class's label in the source, which the array `classes` may have named
+    views_in_order: bool = False  # whether the user gave the views' order, as a list or with --sources
     from_python: bool = False  # whether a program passed it, so that `source` is only a name
-    reading: dict[str, Any] | None = None  # a file's format, labels, views and columns, to read others like it
-    only_test: bool = False  # whether the one split was the file's test split
+    reading: dict[str, Any] | None = None  # what the reader needs to read other data like it
+    validation_copies: Tensor | None = None  # bool [N]: the validation samples that copy one which is trained on
 
     def loaded(self) -> "Dataset":
         """Both splits in memory."""
-        return replace(self, train=self.train.loaded(), test=None if self.test is None else self.test.loaded())
+        return self.mapped(Split.loaded)
+
+    @property
+    def splits(self) -> list[Split]:
+        return [self.train] if self.test is None else [self.train, self.test]
+
+    def mapped(self, change: Callable[[Split], Split], **changes: Any) -> "Dataset":
+        """With `change` made to both splits."""
+        return replace(self, train=change(self.train), test=None if self.test is None else change(self.test), **changes)
 
     def summary(self) -> str:
         """What training found, so that a misread folder shows at once."""
         views = f" in the views {listed(self.view_names)}" if len(self.view_names) > 1 else ""
-        found = f"Found {len(self.train):,} training samples of {_shown(list(self.train.shapes))}{views}"
+        found = f"Found {len(self.train):,} training samples of {shown_shapes(self.train.shapes)}{views}"
         if not self.classes:
             return f"{found}, and no labels."
         counted = "1 class" if len(self.classes) == 1 else f"{len(self.classes):,} classes"
         return f"{found}, and {counted}: {listed(self.classes, CLASSES_SHOWN)}."
 
     def with_absence_noted(self) -> "Dataset":
-        splits = [split for split in (self.train, self.test) if split is not None]
-        absent, views = sum(split.absent for split in splits), sum(map(len, splits)) * len(self.view_names)
+        absent, views = sum(split.absent for split in self.splits), sum(map(len, self.splits)) * len(self.view_names)
         if not absent:
             return self
         note = f"{absent:,} of the samples' {views:,} views ({absent / views:.1%}) are absent."
@@ -207,8 +228,8 @@ class Dataset:
             return self
         kept, aside = self.train.divide(TEST_SHARE, seed=0)
         require(len(aside), f"{self.source} has too few samples to hold any out; add more, or a test split")
-        note = f"The data has no test split, so a seeded {TEST_SHARE:.0%} ({len(aside):,} samples) is held out."
-        return replace(self, train=self.train[kept], test=self.train[aside], notes=(*self.notes, note))
+        notes = (*self.notes, seeded_split_note(len(aside)))
+        return replace(self, train=self.train[kept], test=self.train[aside], notes=notes)
 
     def subset(self, size: int | None, seed: int) -> "Dataset":
         if size is None:
@@ -225,21 +246,10 @@ class Dataset:
         assert self.test is not None, "call with_test_split first"
         return self.test
 
-    def record(self) -> dict[str, Any]:
-        """What a checkpoint keeps of its data."""
-        return {
-            "source": self.source,
-            "fingerprint": self.train.fingerprint(),
-            "shapes": list(self.train.shapes),
-            "classes": self.classes,
-            "from_python": self.from_python,
-            "reading": self.reading,
-        }
 
-    def require_shapes(self, shapes: list[tuple[int, ...]]) -> None:
-        found = list(self.train.shapes)
-        require(found == shapes, f"{self.source} has samples of {_shown(found)}, but the model takes {_shown(shapes)}")
+def seeded_split_note(samples: int) -> str:
+    return f"The data has no test split, so a seeded {TEST_SHARE:.0%} ({samples:,} samples) is held out."
 
 
-def _shown(shapes: list[tuple[int, ...]]) -> str:
+def shown_shapes(shapes: Iterable[tuple[int, ...]]) -> str:
     return " and ".join("×".join(map(str, shape)) for shape in shapes)

@@ -11,8 +11,7 @@ from mdl_tools.errors import require
 from spectrum_core.data.dataset import Dataset, Split
 from spectrum_core.data.lazy import StoredArray, fits_in_memory, row_chunks
 from spectrum_core.data.readers.objects import LastBatch, as_array
-from spectrum_core.data.rounding import side_by_side
-from spectrum_core.data.values import presence, read_views
+from spectrum_core.data.values import joint_rounding, presence, read_views
 from spectrum_core.options import MEMORY_LIMIT, ReadingOptions
 from spectrum_core.samples import Batch, Samples
 
@@ -36,7 +35,8 @@ def from_samples(train: Samples, test: Samples | None, name: str, memory_limit: 
             require(largest < classes, f"the test samples have the label {largest}, which the training samples lack")
     view_names = ("",) if len(fit.views) == 1 else tuple(map(str, range(len(fit.views))))
     layout = "NF" if len(fit.shapes[0]) == 1 else "NCHW"
-    return Dataset(name, fit, held_out, tuple(map(str, range(classes))), view_names, layout).with_absence_noted()
+    dataset = Dataset(name, fit, held_out, tuple(map(str, range(classes))), view_names, layout, views_in_order=True)
+    return dataset.with_absence_noted()
 
 
 class _Source:
@@ -76,7 +76,7 @@ class _Source:
         return Split(
             tuple(view.samples for view in views),
             _labels(self.samples, self.what),
-            rounding=side_by_side([earlier_rounding, *(view.rounding for view in views)]),
+            rounding=joint_rounding([earlier_rounding, *(view.rounding for view in views)]),
             origin=self.samples.fingerprint(),
             source_names=_names(self.samples, self.what),
             present=presence(list(self.present.unbind(1)), self.what),

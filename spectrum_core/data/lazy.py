@@ -13,7 +13,7 @@ from mdl_tools.errors import require
 from spectrum_core.options import ReadingOptions
 
 MAX_VALUES = 2**31  # in a data set that is held in memory, or a coded file: 8 GiB as float32
-VALUES_IN_A_CHUNK = 2**22  # 16 MiB as float32, which bounds the memory of a pass over all samples
+VALUES_IN_A_CHUNK = 2**20  # 4 MiB as float32, which bounds the memory of a pass over all samples
 BYTES_IN_A_GB = 10**9
 CPU = torch.device("cpu")
 
@@ -118,6 +118,26 @@ class LazyView:
 def part_of(view: Tensor, rows: Tensor) -> Tensor:
     """Some rows of a split's view. Those of a `LazyView` stay unread."""
     return cast(Tensor, view.part(rows)) if isinstance(view, LazyView) else view[rows]
+
+
+def stacked(first: Tensor, second: Tensor) -> Tensor:
+    """One view's rows after another's. Where either is unread, so is the result."""
+    same_type = first.dtype == second.dtype
+    if not isinstance(first, LazyView) and not isinstance(second, LazyView):
+        return torch.cat([first, second] if same_type else [as_float(first), as_float(second)])
+
+    def read(rows: np.ndarray) -> Tensor:
+        in_first = rows < len(first)
+        samples = stacked(first[rows[in_first]], second[rows[~in_first] - len(first)])
+        return samples[np.argsort(np.argsort(~in_first, kind="stable"))]
+
+    dtype = first.dtype if same_type else torch.float32
+    return cast(Tensor, LazyView(read, np.arange(len(first) + len(second)), tuple(first.shape[1:]), dtype))
+
+
+def as_float(samples: Tensor) -> Tensor:
+    """Images are kept as uint8 until they are used."""
+    return samples / 255 if samples.dtype == torch.uint8 else samples
 
 
 def chunks_of(view: Tensor | LazyView) -> Iterator[Tensor]:

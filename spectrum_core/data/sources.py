@@ -1,176 +1,175 @@
-"""From the user's `--data` to a `Dataset`."""
+"""From whatever a user gives as data, through a reader's named arrays, to a `Dataset`."""
 
-import re
+import math
+import os
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 from torch import Tensor
 from torch.utils.data import Dataset as TorchDataset
 
-from mdl_tools.errors import require
-from spectrum_core.checkpoint import Checkpoint
-from spectrum_core.data.arrays import from_arrays, without_test_labels
-from spectrum_core.data.dataset import TEST_SHARE, Dataset
+from mdl_tools.errors import listed, require
+from spectrum_core.data.dataset import Dataset, Split
 from spectrum_core.data.given import from_samples
-from spectrum_core.data.readers import NAMES, Expected, Found, read_object, read_path
+from spectrum_core.data.labels import read_labels
+from spectrum_core.data.lazy import fits_in_memory, require_size
+from spectrum_core.data.readers import Found, read_object, read_path
+from spectrum_core.data.schema import Schema
+from spectrum_core.data.values import View, joint_rounding, presence, read_views, require_samples
 from spectrum_core.options import DataOptions, ReadingOptions
 from spectrum_core.samples import Samples
 
-Data = DataOptions | Dataset | Samples | np.ndarray | Tensor | TorchDataset | Mapping[str, Any] | tuple | list
+Arrays = np.ndarray | Tensor | Mapping[str, Any] | tuple | list
+Data = str | os.PathLike[str] | DataOptions | Dataset | Samples | TorchDataset | Arrays
 
 
-def load_data(
-    options: DataOptions,
-    shape: tuple[int, ...] | None = None,
-    *,
-    for_training: bool = True,
-    needs_labels: bool = True,
-    trained: Checkpoint | None = None,
-    test_alone: bool = False,
-) -> Dataset:
+def load_data(options: DataOptions, shape: tuple[int, ...] | None = None, *, needs_labels: bool = True) -> Dataset:
     """Read and check a source. Mapped files and images past `options.memory_limit` stay on disk.
 
     Arguments:
         shape: A model's (C, H, W), to which a folder's images are brought.
-        for_training: Without it, a file may hold `x_test` alone, and the test labels are not read.
         needs_labels: Without it, labels that a classifier could not use get a note in place of an error.
-        trained: The model that will take the data, which is then read as that model's own was.
-        test_alone: With it, a file may hold `x_test` alone, and keeps its labels.
     """
-    expected = _expected(trained, takes_test_alone=test_alone or not for_training)
-    found = read_path(options, expected, needs_labels=needs_labels and for_training, shape=shape)
-    if found.scaled:
-        options = replace(options, channels="last", pixel_range=None)
-    return _from_found(found, found.source, options, expected, for_training, needs_labels, test_alone)
-
-
-def _expected(trained: Checkpoint | None, takes_test_alone: bool) -> Expected | None:
-    if trained is None:
-        return Expected("", None, (), (), ()) if takes_test_alone else None
-    record, reading = trained.data, trained.data.get("reading")
-    columns = tuple((reading or {}).get("columns") or [()] * len(record["shapes"]))
-    return Expected(record["source"], reading, tuple(record["shapes"]), columns, tuple(record["classes"]))
-
-
-def _from_found(
-    found: Found,
-    source: str,
-    options: ReadingOptions,
-    expected: Expected | None,
-    for_training: bool,
-    needs_labels: bool,
-    test_alone: bool = False,
-) -> Dataset:
-    only_test = not any(key.startswith("x_train") for key in found.arrays)
-    require(not only_test or test_alone or not for_training, f"{source} has no x_train")
-    arrays = _aligned(found, expected)
-    arrays = arrays if for_training else without_test_labels(arrays)
-    if only_test and test_alone:
-        arrays = {key.replace("_test", "_train", 1): array for key, array in arrays.items()}
-    dataset = from_arrays(arrays, source, options, needs_labels=needs_labels and for_training)
-    columns = tuple(found.columns.get(key, ()) for key in found.arrays if key.startswith("x_train"))
-    reading = {**found.reading, "columns": columns} if found.reading and found.source else None
-    return replace(dataset, notes=(*found.notes, *dataset.notes), only_test=only_test, reading=reading)
-
-
-def _aligned(found: Found, expected: Expected | None) -> dict[str, Any]:
-    """The arrays with their columns in the model's order, or else the training split's. Numbered labels are numbers."""
-    arrays, orders = dict(found.arrays), [*(expected.columns if expected else ()), *found.columns.values()]
-    for key, names in found.columns.items():
-        order = next(order for order in orders if set(order) == set(names))
-        place = {name: k for k, name in enumerate(names)}
-        arrays[key] = arrays[key][:, [place[name] for name in order]]
-    texts = [key for key in ("y_train", "y_test") if key in arrays and arrays[key].dtype.kind == "U"]
-    if not found.scaled and all(
-        re.fullmatch(r"0|-?[1-9]\d{0,17}", label) for key in texts for label in arrays[key].flat
-    ):
-        arrays |= {key: arrays[key].astype(np.int64) for key in texts}
-    return arrays
+    return from_found(read_path(options, needs_labels=needs_labels, shape=shape), options, needs_labels=needs_labels)
 
 
 def as_dataset(
     data: Data,
     name: str = "the data",
-    shape: tuple[int, ...] | None = None,
     *,
     options: ReadingOptions | None = None,
-    for_training: bool = True,
     needs_labels: bool = True,
-    trained: Checkpoint | None = None,
+    schema: Schema | None = None,
 ) -> Dataset:
-    """Whatever training and measuring take as data, as a `Dataset`. `Samples` keep their own fingerprint.
+    """Whatever training and measuring take as data, as a `Dataset`.
 
     Arguments:
-        data: `DataOptions`; a `Dataset`; a dict with the keys of an `.npz`; or one split or a pair (train, test), each
-            of them `Samples`, a torch Dataset, x or (x, y). An x is an array, a tensor or a list of views.
+        data: A name or a path, as after --data; `DataOptions`; a dict with the keys of an `.npz`; or one split or a
+            pair (train, test), each of them `Samples`, a torch Dataset, x or (x, y). An x is an array, a tensor, a
+            DataFrame or a list of views.
         name: What messages and checkpoints call a program's own data.
-        options: How to read that. By default, as `trained` did.
-
-    The other arguments are those of `load_data`.
+        options: How to read that.
+        schema: Of a model that will take the data, which is then read and scaled as that model's own was. A test
+            split may then be alone. `conform` goes on from there.
     """
-    if isinstance(data, DataOptions):
-        return load_data(data, shape, for_training=for_training, needs_labels=needs_labels, trained=trained)
     if isinstance(data, Dataset):
         return data
-    if options is None:
-        was_given = trained is not None and trained.data.get("from_python")
-        options = ReadingOptions.from_values(trained.config if trained and was_given else {})
+    if isinstance(data, str | os.PathLike):
+        data = DataOptions(data=os.fspath(data))
+    expected = schema.expected if schema else None
+    if isinstance(data, DataOptions):
+        found = read_path(_for_files(data, schema), expected, needs_labels=needs_labels)
+        return from_found(found, data, needs_labels=needs_labels, schema=schema)
+    options = options or (schema.options_for_objects if schema else ReadingOptions())
     train, test = data if isinstance(data, tuple | list) and len(data) == 2 else (data, None)
     if isinstance(train, Samples) and isinstance(test, Samples | None):
         return from_samples(cast(Samples, train), test, name, options.memory_limit)
-    expected = _expected(trained, takes_test_alone=not for_training)
-    found = read_object(data, options, expected, needs_labels=needs_labels and for_training)
-    return _from_found(found, name, options, expected, for_training, needs_labels)
+    found = replace(read_object(data, options, expected, needs_labels=needs_labels), source=name)
+    dataset = from_found(found, options, needs_labels=needs_labels, schema=schema)
+    return replace(dataset, views_in_order=dataset.views_in_order or dataset.view_names[0] == "0")
 
 
-def reload_data(checkpoint: Checkpoint, options: Data | None = None) -> Dataset:
-    """The data that a checkpoint was trained on or, with a note, other data, in any form that `as_dataset` takes."""
-    record = checkpoint.data
-    if options is None:
+def _for_files(options: DataOptions, schema: Schema | None) -> DataOptions:
+    """Image files hold whole numbers, so they take no range that training had for floats, such as -1 to 1."""
+    if schema is None:
+        return options
+    trained = schema.options
+    black, white = trained.pixel_range or (0, 0)
+    return replace(
+        options,
+        data_root=options.data_root or trained.data_root,
+        channels=options.channels or trained.channels,
+        pixel_range=options.pixel_range or (trained.pixel_range if black >= 0 and white >= 1 else None),
+    )
+
+
+def from_found(
+    found: Found, options: ReadingOptions, *, needs_labels: bool = True, schema: Schema | None = None
+) -> Dataset:
+    """Check a reader's arrays, scale them and number their labels. The keywords are those of `as_dataset`."""
+    splits = [split for split in ("train", "test") if any(key[1:].startswith(f"_{split}") for key in found.arrays)]
+    suffixes = [key.removeprefix(f"x_{splits[0]}") for key in found.arrays if key.startswith(f"x_{splits[0]}")]
+    require(suffixes and (schema or "train" in splits), f"{found.source} has no x_train")
+    arrays, columns = _with_columns_aligned(found, [[f"x_{split}{suffix}" for split in splits] for suffix in suffixes])
+    samples = [array for key, array in arrays.items() if key.startswith("x_")]
+    whole = all(type(array) is np.ndarray for array in samples) or fits_in_memory(samples, options)
+    if whole:
+        require_size(sum(math.prod(array.shape) for array in samples), found.source)
+    stated = ReadingOptions(channels="last") if found.scaled else options
+    trained = schema.options if schema and not found.scaled else None
+
+    views = {}
+    for split in splits:
+        paired = _paired(arrays, [f"x_{split}{suffix}" for suffix in suffixes], f"y_{split}", found.source)
+        views[split] = read_views(paired, stated, trained=trained, whole=whole, gaps=len(paired) > 1)
+    for suffix, seen, unseen in zip(suffixes, views[splits[0]], views[splits[-1]], strict=True):
+        first, second = list(seen.samples.shape[1:]), list(unseen.samples.shape[1:])
+        require(first == second, f"a sample of x_train{suffix} is {first}, and one of x_test{suffix} {second}")
+    labels = read_labels(arrays, schema.label_values if schema else None, needs_labels)
+    train, *test = (_split(views[s], labels.numbers.get(s), arrays.get(f"names_{s}"), f"x_{s}") for s in splits)
+    dataset = Dataset(
+        source=found.source,
+        train=train,
+        test=test[0] if test else None,
+        classes=labels.names,
+        view_names=tuple(suffix.removeprefix("_") for suffix in suffixes),
+        layout=views[splits[0]][0].layout,
+        notes=(*found.notes, *labels.notes),
+        columns=columns,
+        label_values=labels.values,
+        views_in_order=bool(options.sources),
+        reading=found.reading,
+    )
+    return dataset.with_absence_noted()
+
+
+def _with_columns_aligned(found: Found, views: list[list[str]]) -> tuple[dict[str, Any], tuple[tuple[str, ...], ...]]:
+    """The arrays with the test split's columns in the training split's order, and each view's columns.
+
+    `views` holds the keys of each view's splits.
+    """
+    arrays = dict(found.arrays)
+    for first, *others in views:
+        for other in others:
+            wanted, own = found.columns.get(first), found.columns.get(other)
+            if wanted and own and own != wanted:
+                arrays[other] = arrays[other][:, column_order(own, wanted, f"{other} of {found.source}")]
+    return arrays, tuple(found.columns.get(first, ()) for first, *_ in views)
+
+
+def column_order(own: tuple[str, ...], wanted: tuple[str, ...], what: str) -> list[int]:
+    """The place among `own` of each of the `wanted` columns. Letter case counts only where it tells two apart."""
+    place = {name.casefold(): k for k, name in enumerate(own)} | {name: k for k, name in enumerate(own)}
+    order = [place.get(name, place.get(name.casefold(), -1)) for name in wanted]
+    lacking = [name for name, k in zip(wanted, order, strict=True) if k < 0]
+    require(not lacking, f"{what} lacks columns that training has: {listed(lacking)}")
+    others = [own[k] for k in sorted(set(range(len(own))) - set(order))]
+    require(not others, f"{what} has columns that training lacks: {listed(others)}; leave them out with --drop")
+    return order
+
+
+def _paired(arrays: Mapping[str, Any], keys: list[str], labels: str, source: str) -> dict[str, Any]:
+    """One split's views, whose rows pair up with each other and with its labels."""
+    for key in keys:
+        require(key in arrays, f"{source} has the keys {', '.join(arrays)}; {key} is missing")
+        require_samples(key, arrays[key])
+    wanted = len(arrays[keys[0]])
+    for key in [*keys, labels]:
+        rows = (*np.shape(arrays[key]), 1)[0] if key in arrays else wanted
         require(
-            not record.get("from_python"),
-            f"the training data ({record['source']}) was passed from Python, and a checkpoint holds no samples; "
-            "pass the same object as `data`, or name a file of it with --data",
+            rows == wanted,
+            f"{key} has {rows} rows and {keys[0]} has {wanted}: index {min(rows, wanted)} has no partner",
         )
-        options = remembered_options(checkpoint, record["source"])
-        require(
-            record["source"] in NAMES or Path(record["source"]).exists(),
-            f"the training data is not at {record['source']}; say where it is with --data",
-        )
-    given = as_dataset(options, needs_labels=checkpoint.kind != "vae", trained=checkpoint)
-    given.require_shapes(record["shapes"])
-    own = as_in_training(checkpoint, given)
-    dataset = own or _divided(given, checkpoint)
-    notes = [*dataset.notes, *([] if own else ["This data differs from what the model was trained on."])]
-    if not checkpoint.finished:
-        notes.append(f"Training is unfinished, at step {checkpoint.step}; --resume goes on with it.")
-    return replace(dataset, notes=tuple(notes))
+    return {key: arrays[key] for key in keys}
 
 
-def remembered_options(checkpoint: Checkpoint, source: str) -> DataOptions:
-    """The options that training read its data with. --label is left to `load_data`, which knows where its file was."""
-    values = {**checkpoint.config, "data": source, "label": None}
-    if "reading" not in checkpoint.data and Path(source).is_dir():  # such a run did not apply it to a folder
-        values["pixel_range"] = None
-    return DataOptions.from_values(values)
-
-
-def as_in_training(checkpoint: Checkpoint, dataset: Dataset) -> Dataset | None:
-    """The run's own splits, if this is the data that it was trained on."""
-    candidates = [dataset]
-    if dataset.test is not None and "reading" not in checkpoint.data:  # such a run passed over `x_val`
-        candidates.append(replace(dataset, test=None))
-    for candidate in candidates:
-        if candidate.test is not None or len(candidate.train.divide(TEST_SHARE, seed=0)[1]):
-            divided = _divided(candidate, checkpoint)
-            if divided.train.fingerprint() == checkpoint.data["fingerprint"]:
-                return divided
-    return None
-
-
-def _divided(dataset: Dataset, checkpoint: Checkpoint) -> Dataset:
-    dataset, size = dataset.with_test_split(), checkpoint.config["train_size"]
-    return dataset.subset(size, checkpoint.config["seed"]) if size and size <= len(dataset.train) else dataset
+def _split(views: list[View], labels: Tensor | None, names: np.ndarray | None, what: str) -> Split:
+    return Split(
+        tuple(view.samples for view in views),
+        labels,
+        joint_rounding(view.rounding for view in views),
+        source_names=np.arange(len(views[0].samples)) if names is None else names,
+        present=presence([view.present for view in views], what),
+    )

@@ -1,7 +1,11 @@
-"""Arrays of samples, checked a chunk at a time, and brought to float32 features or to images in [0, 1]."""
+"""Arrays of samples, checked a chunk at a time, and brought to float32 features or to images in [0, 1].
+
+That may round the user's values, and every promise about an error is made against theirs. So we keep how far each
+sample moved: by the triangle inequality, an error of e against our values is at most e + rounding against theirs.
+"""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -9,13 +13,14 @@ import torch
 from torch import Tensor
 
 from mdl_tools.errors import require
-from spectrum_core.data.lazy import Array, LazyView, row_chunks
+from spectrum_core.data.lazy import Array, LazyView, chunks_of, row_chunks
 from spectrum_core.data.readers.images import require_range
-from spectrum_core.data.rounding import feature_rounding, pixel_rounding
 from spectrum_core.options import ReadingOptions
 
 CHANNEL_COUNTS = (1, 2, 3, 4)
+NEARLY_BLACK = 32  # 8-bit images that never reach this were probably counted to another white, such as 1 or 16
 SNAP = 1e-3  # pixels that are all this near to whole grey levels were 8-bit values
+PIXEL_RESOLUTION = 2.0**-23  # a float this near to k/255 is that 8-bit value, as well as float32 can write it
 
 
 def require_finite(key: str, array: np.ndarray, start: int = 0) -> None:
@@ -26,6 +31,20 @@ def require_finite(key: str, array: np.ndarray, start: int = 0) -> None:
     )
 
 
+def require_visible(views: Iterable[Tensor], source: str) -> None:
+    """Refuse to train on 8-bit images that are nearly black throughout: their white is probably not 255."""
+    for view in (view for view in views if view.dtype == torch.uint8):
+        brightest = 0
+        for chunk in chunks_of(view):
+            if (brightest := max(brightest, int(chunk.max()))) >= NEARLY_BLACK:
+                break
+        require(
+            not 0 < brightest < NEARLY_BLACK,
+            f"the images of {source} reach only {brightest} of 255, and so are nearly black; state their black and "
+            f"white, as in --pixel-range 0 {brightest}, or --pixel-range 0 255 if they are that dark",
+        )
+
+
 class View(NamedTuple):
     samples: Tensor  # images [N, C, H, W], or features [N, F]
     layout: str  # of the user's array
@@ -33,26 +52,45 @@ class View(NamedTuple):
     present: Tensor | None = None  # bool [N]: which samples have this view, if any lacks it
 
 
-def read_view(key: str, array: Array, options: ReadingOptions) -> View:
-    """One array of samples, checked. Messages call it `key`."""
-    return read_views({key: array}, options)[0]
-
-
 def read_views(
-    arrays: Mapping[str, Array], options: ReadingOptions, *, whole: bool = True, gaps: bool = False
+    arrays: Mapping[str, Array],
+    options: ReadingOptions,
+    *,
+    trained: ReadingOptions | None = None,
+    whole: bool = True,
+    gaps: bool = False,
 ) -> list[View]:
-    """The views of the same samples, checked in one pass.
+    """The views of the same samples, checked in one pass. Messages call each by its key.
 
     Arguments:
+        trained: How a model's training data was read. It settles what `options` and the arrays leave open.
         whole: Whether to keep them in memory. Otherwise each `View.samples` is a `LazyView`.
         gaps: Whether a sample that is all NaN is absent from its view. It is then held as zeros.
     """
-    readers = [_ViewReader(key, array, options, whole, gaps) for key, array in arrays.items()]
+    trained = trained or ReadingOptions()
+    readers = [_ViewReader(key, array, _settled(options, trained, array), whole, gaps) for key, array in arrays.items()]
     count, shapes = len(readers[0].array), [reader.shape for reader in readers]
     for rows in row_chunks(count, shapes):
         for reader in readers:
             reader.scan(rows)
     return [reader.view() for reader in readers]
+
+
+def _settled(options: ReadingOptions, trained: ReadingOptions, array: Array) -> ReadingOptions:
+    """Bytes have a black and a white of their own, unless training's range is one that bytes can have."""
+    black, white = trained.pixel_range or (0, 1)
+    takes_range = array.dtype != np.uint8 or (black >= 0 and 1 <= white <= 255)
+    is_ambiguous = len(array.shape) == 4 and (array.shape[1] in CHANNEL_COUNTS) == (array.shape[3] in CHANNEL_COUNTS)
+    return ReadingOptions(
+        pixel_range=options.pixel_range or (trained.pixel_range if takes_range else None),
+        channels=options.channels or (trained.channels if is_ambiguous else None),
+    )
+
+
+def joint_rounding(roundings: Iterable[Tensor | None]) -> Tensor | None:
+    """The rounding of samples that are made of several views."""
+    known = [rounding for rounding in roundings if rounding is not None]
+    return torch.stack(known).norm(dim=0) if known else None
 
 
 def presence(columns: list[Tensor | None], what: str) -> Tensor | None:
@@ -109,10 +147,21 @@ class _ViewReader:
             for earlier in row_chunks(rows[0], [self.shape]):
                 self.scan(earlier)
         held = self._snapped(values)
-        moved = pixel_rounding(given, held, self.black, self.white) if self.images else feature_rounding(given, held)
-        self.rounding[part] = 0 if moved is None else moved
+        if self.images or not np.can_cast(given.dtype, np.float32):
+            self.rounding[part] = self._distances(given, held.numpy())
         if self.whole:
             self.held[part] = held
+
+    def _distances(self, given: np.ndarray, held: np.ndarray) -> Tensor:
+        """‖given − held‖ for each row. For images it is on the scale from 0 to 1, and counts clamping and snapping."""
+        if not self.images:
+            moved = given.astype(np.longdouble) - held  # float64 does not hold every 64-bit integer
+        else:
+            moved = (given.astype(np.float64) - self.black) / (self.white - self.black)
+            moved -= held / 255 if held.dtype == np.uint8 else held
+            if held.dtype == np.uint8:
+                moved[np.abs(moved) <= PIXEL_RESOLUTION] = 0
+        return torch.from_numpy(np.linalg.norm(moved.reshape(len(moved), -1), axis=1).astype(np.float64))
 
     def read(self, rows: np.ndarray) -> Tensor:
         given = self._given(rows)

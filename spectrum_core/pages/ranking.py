@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, Self, TypeVar
 
-from spectrum_core.pages.blocks import Block
+from spectrum_core.pages.blocks import Block, Text
 from spectrum_core.pages.writer import HasPage
 
 
@@ -13,6 +13,10 @@ class Report(HasPage):
     """What `measure` gives for one model."""
 
     page_title = "Description length"
+
+    path: str
+    kind: str  # that of the model's checkpoint
+    data_digest: str | None  # the same for reports on the same data. None in one that an earlier release saved
 
     @property
     @abstractmethod
@@ -30,19 +34,35 @@ AnyReport = TypeVar("AnyReport", bound=Report)
 
 @dataclass(frozen=True)
 class Ranking(HasPage, Generic[AnyReport]):
-    """Its page is that of `spectrum-mdl measure` on several checkpoints."""
+    """Only reports on the same data are ranked together. Its page is that of `spectrum-mdl measure`."""
 
     page_title = Report.page_title
 
-    reports: list[AnyReport]  # the best first
+    groups: list[list[AnyReport]]  # those on the same data, with the best first
 
     @classmethod
     def of(cls, reports: Sequence[AnyReport]) -> Self:
-        return cls(sorted(reports, key=lambda report: report.sort_key))
+        by_data: dict[object, list[AnyReport]] = {}
+        for number, report in enumerate(reports):
+            by_data.setdefault(report.data_digest or number, []).append(report)
+        return cls([sorted(group, key=lambda report: report.sort_key) for group in by_data.values()])
+
+    @property
+    def reports(self) -> list[AnyReport]:
+        """Group after group."""
+        return [report for group in self.groups for report in group]
 
     def blocks(self) -> list[Block]:
-        ranking = self.reports[0].ranking_blocks(self.reports) if len(self.reports) > 1 else []
-        return [*ranking, *(block for report in self.reports for block in report.blocks())]
+        blocks: list[Block] = []
+        if len(self.groups) > 1:
+            apart = "; ".join(" and ".join(report.path for report in group) for group in self.groups)
+            blocks.append(Text(f"These are not on the same data, and are not ranked together: {apart}.", strong=True))
+            if any(report.data_digest is None for report in self.reports):
+                blocks.append(Text("A report of an earlier release does not tell its data. Measure its model again."))
+        for group in self.groups:
+            blocks += group[0].ranking_blocks(group) if len(group) > 1 else []
+        return [*blocks, *(block for report in self.reports for block in report.blocks())]
 
     def __repr__(self) -> str:
-        return "\n".join(f"{place}. {report!r}" for place, report in enumerate(self.reports, 1))
+        places = (f"{place}. {report!r}" for group in self.groups for place, report in enumerate(group, 1))
+        return "\n".join(places)

@@ -46,7 +46,7 @@ def plots(report: VAEResult, evidence: Evidence) -> list[Plot]:
         found.append(Plot("map", caption, partial(patterns.pattern_map, evidence)))
     found.append(Plot("frequencies", FREQUENCIES, partial(patterns.shares_and_bits, report, evidence)))
     found.append(Plot("samples", SAMPLES, partial(patterns.reconstructions, evidence)))
-    if report.bits.certified is not None:
+    if report.held_out.samples and report.bits.certified is not None:
         found.append(Plot("bits", BITS, partial(curves.across_epsilon, report, evidence)))
     if any(name not in curves.NOT_CURVES for row in evidence.history for name in row):
         found.append(Plot("training", TRAINING, partial(curves.training_curves, evidence.history)))

@@ -56,7 +56,7 @@ def ranking_blocks(reports: Sequence[VAEResult]) -> list[Block]:
         "Each model's held-out share, with its 95% interval, against its certified bits. "
         "A model beats another only if it lies to the left of it and no lower."
     )
-    certified = any(report.bits.certified is not None for report in reports)
+    certified = any(report.bits.certified is not None and report.held_out.samples for report in reports)
     return [
         *(verdicts or [Text("None of these is compatible, with a certificate.", strong=True)]),
         Table("Ranking", header, rows),
@@ -106,7 +106,7 @@ def report_blocks(report: VAEResult) -> list[Block]:
         *_verdict(report),
         *map(Text, report.notes),
         _training_table(report),
-        _held_out_table(report),
+        *([_held_out_table(report)] if report.held_out.samples else []),
         *([_pattern_table(report)] if report.grids else []),
         *(plots.plots(report, report.evidence) if report.evidence else []),
         Text(""),

@@ -12,13 +12,13 @@ from multiview import draws
 from multiview.bounds import Encoded
 from multiview.classifier import Classifier, scale_rows
 from multiview.encoders import SCALE_SAMPLES
-from multiview.figures import measure_figures
 from multiview.task import ClassifierTask
 from multiview.views import draw_view
 from spectrum_core.checkpoint import load_checkpoint
 from spectrum_core.data import Dataset, LazyView, Split
 from spectrum_core.options import DataOptions
 from spectrum_core.seeding import stream
+from spectrum_studies import record_of
 from spectrum_studies.certification import certify
 from spectrum_studies.per_sample import encode, predict
 
@@ -72,9 +72,9 @@ def test_the_memory_limit_changes_no_result(name, tmp_path, ctrl_c, rough_fits):
     assert [row | {"seconds": 0} for row in one.history] == [row | {"seconds": 0} for row in other.history]
 
     def results(data):
-        report, figures = multiview.measure(path, data, components=1), measure_figures(path, data, bounds=False)
+        report, record = multiview.measure(path, data, components=1), record_of(path, data, bounds=False)
         tables = encode(path, data, "train"), encode(path, data, "test"), predict(path, data, "train")
-        numbers = report.accuracy, report.patterns, report.views, report.bounds, figures.rivals
+        numbers = report.accuracy, report.patterns, report.views, report.bounds, record.measures
         examples = [images.tolist() for images in report.evidence.examples]
         columns = [column.tolist() for table in tables for column in table.columns.values()]
         certificate = certify(path, data)
@@ -119,10 +119,13 @@ def test_a_step_reads_each_batch_once_for_all_views_and_ahead_in_another_thread(
 @pytest.mark.parametrize("samples", [0, 3, 32, 33, 47, 48, 101])
 def test_the_test_draws_are_the_same_in_runs(monkeypatch, samples):
     monkeypatch.setattr(draws, "RUN_SAMPLES", 2 * draws.NORMAL_GROUP)
-    monkeypatch.setattr("multiview.classifier.MOST_PROBABILITIES", 30)
     model, labels = Classifier(config(latent_dim=3), [(2,)] * 3, "abc"), torch.arange(samples) % 3
     mu, sigma, present = torch.randn(samples, 3, 3), torch.rand(samples, 3, 3), torch.rand(samples, 3) < 0.7
-    wanted = model.draws(mu, sigma, present=present).mean(0)  # from noise that is drawn whole
+    generator = stream("test draws")
+    noises = [torch.randn(mu.shape, generator=generator) for _ in range(5)]  # drawn whole
+    each = torch.stack([model.logits(mu, sigma, noise, present).softmax(1) for noise in noises]).detach()
+    assert model.drawn_labels(mu, sigma, 5, present).equal(each.argmax(2))
+    wanted = each.mean(0)
     torch.testing.assert_close(model.mean_probabilities(mu, sigma, present), wanted)
     torch.testing.assert_close(model.label_probabilities(mu, sigma, labels, present), wanted[range(samples), labels])
 

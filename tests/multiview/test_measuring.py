@@ -26,21 +26,24 @@ def trained(folder, train_counts, test_counts, **options):
 
 
 @pytest.mark.parametrize(
-    ("train", "test", "n", "warning"),
+    ("train", "test", "n", "withheld"),
     [
-        ([1000, 1000, 5], [100] * 3, 205, "205 of the 300 test samples (68.3%), with 5 of the 100 in the class 2"),
-        ([50] * 19 + [1], [20] * 20, 381, "with 1 of the 20 in the class 19"),
-        ([40] * 3, [100] * 3, 120, "120 of the 300 test samples (40.0%)"),
-        ([100] * 3, [100] * 3, 300, None),
+        ([1000, 1000, 5], [100] * 3, 205, "the class 2 is 0.2% of the training samples, and 33.3% of the test"),
+        ([50] * 19 + [1], [20] * 20, 381, "the class 19"),
+        ([40] * 3, [100] * 3, 120, None),
     ],
 )
-def test_the_bounds_say_how_much_of_the_test_set_they_are_about(cli, tmp_path, train, test, n, warning):
+def test_a_bound_stands_only_beside_the_gap_that_it_bounds(cli, tmp_path, train, test, n, withheld):
     path = trained(tmp_path, train, test, head="patterns")
-    report, printed = cli("measure", path, "--json").json, cli("measure", path).out
-    assert (report["bounds"]["n"], report["bounds"]["test_share"]) == (n, n / sum(test))
-    assert f"{n / sum(test):.1%} of the test set" in printed
-    warnings = [note for note in report["notes"] if "whole test set" in note]
-    assert [warning in note and note in printed for note in warnings] == ([True] if warning else [])
+    bounds, printed = cli("measure", path, "--json").json["bounds"], cli("measure", path).out
+    (compared,) = cli("compare", tmp_path, "--out", tmp_path / "page", "--json").json["runs"]
+    assert (bounds["n"], bounds["test_share"], compared["bounds"]) == (n, n / sum(test), bounds)
+    gaps = [bounds["square_root"], bounds["fast_rate"], bounds["tail"], bounds["predicted_class"]["tail"]]
+    if withheld:
+        assert (gaps, withheld in printed, "Theorem" in printed) == ([None] * 4, True, False)
+    else:
+        assert bounds["square_root"] > bounds["gap"] == bounds["held_out_error"] - bounds["train_error"]
+        assert f"{n / sum(test):.1%} of the test set" in printed
 
 
 def test_a_saturated_count_is_led_by_the_pattern_code_and_names_its_remedy(cli, tmp_path):
@@ -90,13 +93,3 @@ def test_many_classes_never_need_every_probability_at_once(tmp_path):
 def test_the_fitted_prior_has_a_limit(tmp_path):
     with pytest.raises(InputError, match="the fitted prior"):
         multiview.measure(trained(tmp_path, [1] * 100, [1] * 100, latent_dim=200), components=1000)
-
-
-def test_probabilities_in_parts_are_those_of_the_whole(classifier_path, digits, monkeypatch):
-    model, views = multiview.load(classifier_path), [digits.test.samples] * 2
-    mu, sigma = model.encode(views)
-    draws = model.draws(mu, sigma + 1)
-    monkeypatch.setattr("multiview.classifier.MOST_PROBABILITIES", 70)
-    torch.testing.assert_close(model.probabilities(views), model.draws(mu, sigma).mean(0))
-    assert model.drawn_labels(mu, sigma + 1, 5).equal(draws.argmax(2))
-    assert model.accuracy(mu, sigma + 1, draws.mean(0).argmax(1)) == 1

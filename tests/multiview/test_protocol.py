@@ -10,7 +10,6 @@ from mdl_tools import InputError
 from multiview import MultiviewConfig
 from multiview.classifier import Classifier
 from multiview.label_noise import with_label_noise
-from multiview.measurement import EncodedRun
 from spectrum_core.checkpoint import load_checkpoint
 
 
@@ -34,7 +33,7 @@ def test_a_run_ends_at_the_first_epoch_under_the_loss_and_resumes_exactly(tmp_pa
     assert whole.finished
     assert last < 0.1 <= min(before)
 
-    run = EncodedRun(options.out)
+    run = multiview.TrainedClassifier(options.out).encoded_run()
     probabilities = run.model.mean_probabilities(run.train.mu, run.train.sigma)
     assert float(torch.nn.functional.nll_loss(probabilities.log(), run.train.labels)) == pytest.approx(last, rel=1e-3)
     assert run.accuracy.train > 0.97 > 0.9 > run.accuracy.test
@@ -72,7 +71,7 @@ def test_what_cannot_be_done_is_refused(options):
 
 def test_a_high_threshold_learns(tmp_path):
     options = config(tmp_path, threshold=2.5, bound=5, regularizer="gpm", epochs=20)
-    assert EncodedRun(multiview.train(options)).accuracy.train > 0.9
+    assert multiview.TrainedClassifier(multiview.train(options)).accuracy().train > 0.9
 
 
 @pytest.mark.parametrize("options", [{"threshold": 1}, {"threshold": 2, "latent": "gaussian"}])

@@ -136,9 +136,11 @@ def test_data_that_moved_or_changed(cli, tmp_path, monkeypatch):
     assert "seeded 20%" in cli("measure", "ckpt.pt").out
     (tmp_path / "a.npz").rename("b.npz")
     cli("measure", "ckpt.pt").refuses("--data")
-    assert "differs" not in cli("measure", "ckpt.pt", "--data", "b.npz").out
-    np.savez("b.npz", x_train=x + 1)
-    assert "differs" in cli("measure", "ckpt.pt", "--data", "b.npz").out
+    assert cli("measure", "ckpt.pt", "--data", "b.npz", "--json").json["held_out"]["samples"] == 8
+    np.savez("c.npz", x_train=x + 1)
+    cli("measure", "ckpt.pt", "--data", "c.npz").refuses("--training-data")
+    found = cli("measure", "ckpt.pt", "--data", "c.npz", "--training-data", "b.npz", "--json").json
+    assert (found["samples"], found["held_out"]["samples"]) == (32, 40)
     cli("measure", "ckpt.pt", "--data", "digits").refuses("1×8×8")
 
 
@@ -183,7 +185,7 @@ def test_users_text_stays_text_and_collapse_is_named(cli, tmp_path, rough_fits):
     np.savez(
         tmp_path / "a.npz",
         y_train=names[np.arange(60) % 3],
-        **{"x_train_$a_$ <b>": np.eye(3)[np.arange(60) % 3]},
+        **{"x_train_$a_$ <b>": np.random.default_rng(0).normal(size=(60, 3))},
     )
     run = tmp_path / "<b>[red] é"
     options = "--epochs", 1, "--threshold", 90, "--bound", 99

@@ -93,7 +93,7 @@ def test_patterns_are_numbered_only_on_the_training_data(cli, small, tmp_path):
     assert "--training-data" in cli(*command, tmp_path / "z.npz").err
     assert set(np.load(tmp_path / "z.npz")) == {"sample", "spectra"}
     cli(*command, tmp_path / "z.npz").refuses("--overwrite")
-    cli(*command, tmp_path / "z.npz", "--overwrite", "--training-data", "digits").refuses("not trained on")
+    cli(*command, tmp_path / "z.npz", "--overwrite", "--training-data", new).refuses("are not in", "new.npz")
     assert cli(*command, tmp_path / "z.npz", "--overwrite", "--training-data", moved).code == 0
     assert np.array_equal(np.load(tmp_path / "z.npz")["pattern"], before["pattern"])
 

@@ -6,7 +6,6 @@ import torch
 
 from mdl_tools import InputError
 from spectrum_core.data import Split, as_dataset
-from spectrum_core.data.arrays import from_arrays
 from spectrum_core.options import ReadingOptions
 
 PRESENT = torch.tensor([[1, 1], [0, 1], [1, 0], [1, 1], [0, 1]]).bool()
@@ -18,7 +17,9 @@ def with_gaps(**changes):
     arrays = {"a": features, "b": images}
     for name, cells in changes.items():
         arrays[name][cells] = np.nan
-    return from_arrays({f"x_train_{k}": v for k, v in arrays.items()}, "gaps", ReadingOptions(pixel_range=(-1, 1)))
+    return as_dataset(
+        {f"x_train_{k}": v for k, v in arrays.items()}, "gaps", options=ReadingOptions(pixel_range=(-1, 1))
+    )
 
 
 def test_a_row_of_nan_is_an_absent_view():

@@ -15,6 +15,7 @@ import spectrum_vae
 from mdl_tools import InputError
 from spectrum_core.checkpoint import load_checkpoint
 from spectrum_core.data import ReadAhead, Split, as_dataset, batches, lazy, load_data
+from spectrum_core.data.schema import Division, Schema
 from spectrum_core.options import DataOptions, ReadingOptions
 
 RNG = np.random.default_rng(0)
@@ -113,11 +114,11 @@ SOURCES = {
 @pytest.mark.parametrize("source", SOURCES)
 def test_lazy_data_is_what_it_is_in_memory(tmp_path, monkeypatch, source):
     held = SOURCES[source](tmp_path, 1).with_test_split().subset(12, seed=1)
-    expected = held.record()
+    expected = held.train.fingerprint(), held.classes
     monkeypatch.setattr(lazy, "VALUES_IN_A_CHUNK", 300)
     unread = SOURCES[source](tmp_path, 0).with_test_split().subset(12, seed=1)
     assert held.train.in_memory and not (unread.train.in_memory or unread.test.in_memory)
-    assert (unread.record(), unread.notes) == (expected, held.notes)
+    assert (unread.train.fingerprint(), unread.classes, unread.notes) == (*expected, held.notes)
     for name in ("labels", "rounding", "present"):
         torch.testing.assert_close(getattr(unread.train, name), getattr(held.train, name), rtol=0, atol=0)
     same = [(unread.train.take(ROWS), held.train.take(ROWS)), (unread.loaded().test.views, held.test.views)]
@@ -142,7 +143,8 @@ def test_checks_and_the_fingerprint_hold_only_a_chunk(tmp_path, monkeypatch):
     monkeypatch.setattr(lazy, "VALUES_IN_A_CHUNK", 2**14)
     np.save(tmp_path / "x_train", np.ones((1000, 2000), np.float32))
     tracemalloc.start()
-    load_data(DataOptions(data=tmp_path, memory_limit=0.007)).with_test_split().record()
+    options = DataOptions(data=tmp_path, memory_limit=0.007)
+    Schema.of(load_data(options), Division(), options, search=False)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1e6  # the file holds 8e6 bytes

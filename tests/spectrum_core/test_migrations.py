@@ -18,13 +18,13 @@ from spectrum_core.options import circumstances
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
-def test_version_1_gains_its_defaults_and_is_saved_as_version_2(tmp_path):
+def test_version_1_gains_its_defaults_and_is_saved_in_the_present_version(tmp_path):
     stored = torch.load(FIXTURES / "v1-vae.pt", weights_only=True)
     loaded = load_checkpoint(FIXTURES / "v1-vae.pt")
     assert (stored["version"], "model" in stored["config"]) == (1, False)
     assert loaded.config == stored["config"] | {"model": "box", "margin_rule": "worst"}
     save_checkpoint(loaded, tmp_path / "ckpt.pt")
-    assert torch.load(tmp_path / "ckpt.pt", weights_only=True)["version"] == 2
+    assert torch.load(tmp_path / "ckpt.pt", weights_only=True)["version"] == 3
     assert load_checkpoint(tmp_path).defaults == VERSION_1_DEFAULTS["vae"]
 
 

@@ -11,9 +11,9 @@ import torch
 import multiview
 import spectrum_vae
 from mdl_tools import InputError, certify_predictions
-from spectrum_core.checkpoint import load_checkpoint
 from spectrum_core.data import Split
 from spectrum_studies import certify, encode, predict
+from spectrum_studies.per_sample import load
 from spectrum_studies.unseen import unseen_samples
 
 QUICK = {"encoder": "mlp", "latent_dim": 8, "epochs": 4, "regularizer": "none", "device": "cpu"}
@@ -61,7 +61,7 @@ def kl(found):
 
 
 def test_the_rows_that_train_size_left_out(cli, run, used, images, tmp_path):
-    rows = unseen_samples(load_checkpoint(run), None).samples.names
+    rows = unseen_samples(load(run).data, None).rows.samples.names
     assert sorted([*rows, *used[0], *used[1]]) == list(range(POOL))
     found = cli("certify", run, "--json", "--report", tmp_path / "page.html").json
     assert (found["n"], found["classes"], found["stratified"]) == (POOL - SIZE, 10, True)
@@ -97,18 +97,18 @@ def test_the_certified_predictor_with_some_classes_missing(run, images, tmp_path
     found, strict = certify(run, new), certify(run, new, nearest=False)
     assert (found.predict(encode(run, new)["spectra"]).numpy() != y).mean() == pytest.approx(found.error)
     assert found.head.error == pytest.approx((predict(run, new)["label"] != y.astype(str)).mean())
-    assert (found.classes, found.bound < strict.bound) == (10, True)
+    assert (found.classes, found.stratified, 0.5 < found.bound <= strict.bound) == (10, True, True)
     assert "<img" in found._repr_html_()
 
 
 @pytest.mark.parametrize("which", [0, 1], ids=["trained on", "validated on"])
 @pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.float64])
-def test_one_copy_in_another_file_is_refused(cli, run, used, images, tmp_path, which, dtype):
+def test_one_copy_in_another_file_counts_as_an_error(cli, run, used, images, tmp_path, which, dtype):
     x, y = (array[POOL:].copy() for array in images)
     x[17] = images[0][used[which][0]]  # under whatever label stood there
     x = x if dtype is np.uint8 else (x / 255).astype(dtype)
     other = saved(tmp_path / "other.npz", x_train=x, y_train=y)
-    cli("certify", run, "--data", other).refuses(f"1 of the {len(x)}", "trained or validated", "17")
+    assert unseen_samples(load(run).data, other).repeats.nonzero().tolist() == [[17]]
 
 
 def test_a_run_that_used_every_sample(cli, classifier_path, vae_path):
@@ -130,14 +130,16 @@ def test_training_data_that_cannot_be_checked(cli, images, tmp_path):
     moved = shutil.move(data, tmp_path / "moved.npz")
     for arguments in ([], ["--data", new]):
         cli("certify", path, *arguments).refuses("is not at", "--training-data")
-    cli("certify", path, "--data", new, "--training-data", new).refuses("differs")
+    cli("certify", path, "--data", new, "--training-data", new).refuses("300 of the 300", "unchanged")
     assert cli("certify", path, "--data", new, "--training-data", moved, "--json").json["n"] == len(x) - POOL
     assert certify(path, moved).bound == certify(path, training_data=moved).bound == found.bound
     saved(data, x_train=x[:POOL][::-1], y_train=y[:POOL][::-1])
-    cli("certify", path).refuses("differs")
+    assert certify(path).bound == found.bound
+    saved(data, x_train=x[100:POOL], y_train=y[100:POOL])
+    cli("certify", path).refuses("were changed", "--training-data")
 
 
-def test_repeats_count_as_errors_until_they_are_many(cli, images, tmp_path):
+def test_repeats_count_as_errors_however_many(cli, images, tmp_path):
     x, y = (array.copy() for array in images)
     x[-1], x[-2] = x[0], x[-3]
     data = saved(tmp_path / "data.npz", x_train=x[:SIZE], y_train=y[:SIZE], x_test=x[SIZE:], y_test=y[SIZE:])
@@ -147,7 +149,8 @@ def test_repeats_count_as_errors_until_they_are_many(cli, images, tmp_path):
     assert (found.repeats, found.error) == (2, pytest.approx((wrong[:-2].sum() + 2) / found.n))
     assert "count as errors" in found.notes[0]
     twice = saved(tmp_path / "twice.npz", x_train=np.tile(x[SIZE:POOL], (2, 1, 1)), y_train=np.tile(y[SIZE:POOL], 2))
-    cli("certify", path, "--data", twice).refuses("600 of the 1,200", "independent")
+    found = certify(path, twice)
+    assert (found.n, found.repeats, found.head.bound > 0.5) == (1200, 600, True)
 
 
 def test_a_vae_whose_data_had_no_labels(cli, images, tmp_path):
@@ -171,7 +174,7 @@ def test_features_from_python_with_absent_views(tmp_path):
         certify(path)
     found = certify(path, training_data=samples)
     assert (found.n, found.head.bound < found.bound < 0.25, "absent" in found.notes[-1]) == (280, True, True)
-    with pytest.raises(InputError, match="200 of the 600"):
+    with pytest.raises(InputError, match="under other labels"):
         certify(path, replace(samples, labels=1 - labels)[torch.randperm(600)], training_data=samples)
 
 
@@ -182,18 +185,18 @@ def test_copies_in_a_table_and_data_that_stays_on_disk(cli, tmp_path):
     np.save(folder / "x_train.npy", x[:300])
     np.save(folder / "y_train.npy", labels[:300])
     path = trained(folder, tmp_path / "run", train_size=100, memory_limit=1e-9)
-    assert not unseen_samples(load_checkpoint(path), None).samples.in_memory
+    assert not unseen_samples(load(path).data, None).rows.samples.in_memory
     assert certify(path).n == 140
     table = pandas.DataFrame(x, columns=list("abcd")).assign(kind=labels)
     table.to_csv(tmp_path / "all.csv", index=False)
     table[300:].to_csv(tmp_path / "new.csv", index=False)
-    cli("certify", path, "--data", tmp_path / "all.csv", "--label", "kind").refuses("100 of the 500")
+    assert cli("certify", path, "--data", tmp_path / "all.csv", "--label", "kind", "--json").json["n"] == 340
     assert cli("certify", path, "--data", tmp_path / "new.csv", "--label", "kind", "--json").json["n"] == 200
 
 
 def test_mistakes(cli, run, images, tmp_path):
     x, y = (array[POOL:] for array in images)
     cli("certify", run, "--delta", 1).refuses("delta")
-    cli("certify", run, "--report", run / "data.npz").refuses(".html")
+    cli("certify", run, "--report", run / "page.txt").refuses(".html")
     cli("certify", run, "--data", saved(tmp_path / "a.npz", x_train=x, y_train=y + 1)).refuses("lacks: 10")
     cli("certify", run, "--data", saved(tmp_path / "b.npz", x_train=x[:, :7], y_train=y)).refuses("1×7×8")

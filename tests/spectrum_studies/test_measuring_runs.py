@@ -7,10 +7,9 @@ import pytest
 
 import multiview
 from spectrum_cli.output import to_csv
-from spectrum_core.checkpoint import load_checkpoint
+from spectrum_core.data import as_dataset
 from spectrum_core.strict_json import to_json
-from spectrum_studies import compare, figure_cache, record_of
-from spectrum_studies.own_records import classifier_record
+from spectrum_studies import compare, record_cache, record_of
 from spectrum_studies.runs_csv import csv_rows
 
 RIVALS = {"inverse_margin", "noise_flatness", "noise_pac_bayes", "path_norm_over_margin"}
@@ -27,7 +26,7 @@ def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("fixed-loss")
     write_data(folder / "data.npz")
     options = {"data": str(folder / "data.npz"), "latent_dim": 8, "regularizer": "none", "device": "cpu"}
-    options |= {"until_loss": 0.1, "label_noise": 0.2, "train_size": 60}
+    options |= {"until_loss": 0.1, "train_size": 60}
     for name, epochs in (("fitted", 300), ("stopped", 1)):
         multiview.train(multiview.MultiviewConfig(out=folder / "runs" / name, epochs=epochs, **options))
     return folder
@@ -36,11 +35,12 @@ def trained(tmp_path_factory):
 def test_a_record_has_the_figures_of_measure_and_the_rivals(trained):
     path = trained / "runs" / "fitted"
     report = multiview.measure(path, components=1)
-    ours, expected = record_of(path, components=1), classifier_record(report, load_checkpoint(path))
+    ours = record_of(path, components=1)
     (counted,) = compare(ours).runs
     assert counted.measures["class_code_bits"] == pytest.approx(report.patterns.class_code_bits)
-    assert {key for key in RIVALS if ours.measures.pop(key) > 0} == RIVALS
-    assert to_json(ours) == to_json(expected)
+    assert {key for key in RIVALS if ours.measures[key] > 0} == RIVALS
+    assert (ours.gap, ours.bounds, ours.data_digest) == (report.gap, report.bounds, report.data_digest)
+    assert ours.measures["mdl_nats_per_sample"] == report.nats_a_sample
 
 
 def test_a_run_that_missed_its_loss_is_left_out_and_the_table_has_every_figure(trained, tmp_path):
@@ -58,8 +58,8 @@ def test_a_run_that_missed_its_loss_is_left_out_and_the_table_has_every_figure(t
 
 
 def test_figures_are_kept_until_the_checkpoint_or_the_data_changes(trained, tmp_path, monkeypatch):
-    calls, measure_figures = [], figure_cache.measure_figures
-    monkeypatch.setattr(figure_cache, "measure_figures", lambda *a, **k: calls.append(a) or measure_figures(*a, **k))
+    calls, record = [], multiview.TrainedClassifier.record
+    monkeypatch.setattr(multiview.TrainedClassifier, "record", lambda *a: calls.append(a) or record(*a))
     run, data = shutil.copytree(trained / "runs" / "fitted", tmp_path / "run"), tmp_path / "data.npz"
     write_data(data)
 
@@ -75,7 +75,7 @@ def test_figures_are_kept_until_the_checkpoint_or_the_data_changes(trained, tmp_
     kept = run / "ckpt.pt.figures.npz"
     kept.write_bytes(kept.read_bytes()[:-40])
     assert measured() == (quick, 1)
-    monkeypatch.setattr(figure_cache, "VERSION", 0)
+    monkeypatch.setattr(record_cache, "VERSION", 0)
     assert measured() == (quick, 1)
     write_data(data, test_samples=30)
     assert measured()[1] == 1
@@ -88,7 +88,7 @@ def test_figures_are_kept_until_the_checkpoint_or_the_data_changes(trained, tmp_
 
 
 def test_runs_on_one_file_read_it_once(trained, monkeypatch):
-    calls, reload_data = [], figure_cache.reload_data
-    monkeypatch.setattr(figure_cache, "reload_data", lambda *a: calls.append(a) or reload_data(*a))
+    calls = []
+    monkeypatch.setattr(record_cache, "as_dataset", lambda *a, **k: calls.append(a) or as_dataset(*a, **k))
     compare(trained / "runs", bounds=False, cache=False)
     assert len(calls) == 1

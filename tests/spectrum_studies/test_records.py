@@ -15,8 +15,9 @@ from spectrum_core.checkpoint import load_checkpoint
 from spectrum_core.pages import Plot, Table, Text, to_page
 from spectrum_core.strict_json import to_json
 from spectrum_studies.comparison import compare_records, record_of
-from spectrum_studies.kinds import KINDS, kind_of, kind_trained_by
+from spectrum_studies.kinds import KINDS, kind_trained_by
 from spectrum_studies.page.tables import comparison_blocks
+from spectrum_studies.per_sample import load
 from spectrum_studies.records import Activity, Label, Outcomes
 from spectrum_studies.runs_csv import csv_rows
 
@@ -119,9 +120,9 @@ def test_records_that_break_the_contract_are_refused():
 def test_each_kind_loads_its_checkpoints(name):
     path = FIXTURES / f"v1-{name}.pt"
     checkpoint = load_checkpoint(path)
-    kind = kind_of(checkpoint)
+    kind = KINDS[checkpoint.kind]
     assert kind_trained_by(kind.config.from_values(checkpoint.config)) is kind is KINDS[name]
-    torch.testing.assert_close(kind.load(path).state_dict(), checkpoint.weights)
+    torch.testing.assert_close(load(path, device="cpu").model.state_dict(), checkpoint.weights)
 
 
 def test_the_table_of_kinds_needs_no_torch():

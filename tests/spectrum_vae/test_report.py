@@ -34,14 +34,14 @@ class Scaled:
 
 def measured(masks, labels=None, classes=(), **options):
     model = Scaled(masks.shape[1])
-    x = (torch.where(masks, 1.1 + 1.8 * torch.rand(masks.shape), 0.5 * torch.rand(masks.shape))) * model.scales
-    split = Split((x.unflatten(1, (1, 2, -1)),), labels)
-    dataset = Dataset("", split, split, classes, ("",), "NCHW")
-    return measure_autoencoder(model, dataset, epsilon=0.5, evidence=True, **options), split.samples
+    x, unseen = (torch.where(masks, 1.1 + 1.8 * u, 0.5 * u) * model.scales for u in torch.rand(2, *masks.shape))
+    split, test = (Split((values.unflatten(1, (1, 2, -1)),), labels) for values in (x, unseen))
+    dataset = Dataset("", split, test, classes, ("",), "NCHW")
+    return measure_autoencoder(model, dataset, epsilon=0.5, evidence=True, **options), (split.samples, test.samples)
 
 
 def figures(reports):
-    return {block.name: block for block in Ranking(reports).blocks() if isinstance(block, Plot)}
+    return {block.name: block for block in Ranking([reports]).blocks() if isinstance(block, Plot)}
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +52,7 @@ def ladder():
 
 
 def test_a_portrait_shows_its_own_pattern(ladder):
-    report, x, lengths = ladder
+    report, (x, _), lengths = ladder
     evidence, own = report.evidence, x[lengths == 3]
     portrait = evidence.portraits[0]
     torch.testing.assert_close(evidence.means[0], own.mean(0))
@@ -81,7 +81,7 @@ def test_the_table_by_class_and_the_map(ladder):
 
 
 def test_the_share_is_drawn_against_the_bits(ladder):
-    report, x, _ = ladder
+    report, (_, x), _ = ladder
     bits, shares = figures([report])["bits"].draw().axes[1].lines[0].get_data()
     errors = (x - Scaled(4).decoder(Scaled(4).encode(x))).flatten(1).norm(dim=1)
     assert list(bits) == list(report.evidence.bits_by_epsilon.values())

@@ -1,0 +1,229 @@
+"""The one way in for a trained model's data: matched by name, scaled as in training, and known row by row."""
+
+import math
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mdl_tools.errors import InputError, listed, require
+from spectrum_core.data.copies import NEW, Identified, digests, first_places
+from spectrum_core.data.dataset import Dataset, Split, shown_shapes
+from spectrum_core.data.lazy import as_float, chunks_of, part_of
+from spectrum_core.data.schema import Rows, Schema, ViewSchema
+from spectrum_core.data.sources import Data, as_dataset, column_order
+
+# A value is far from training's if it lies outside their range by this many times that range. Data is refused if
+FAR = 3.0
+FAR_SAMPLES = 0.01  # a larger share of its samples is far from all of a view's values,
+FAR_IN_A_COLUMN = 0.5  # or a larger share is far from one column's,
+FAINT = 0.1  # or if its largest value is under this share of the faintest training samples'.
+FEWEST_JUDGED = 8  # samples. Fewer may lie far in one column, or be faint, by chance
+
+
+@dataclass(frozen=True)
+class Conformed:
+    dataset: Dataset  # with the model's views, columns and class numbers, and the user's own splits
+    digests: Tensor  # int64 [N], for the training split and then the test split
+    places: Tensor  # [N]: see `Identified`
+    order: list[int] | None  # with the views side by side, the user's value j is the model's value order[j]
+
+    @property
+    def in_test_split(self) -> Tensor:
+        return torch.arange(len(self.places)) >= len(self.dataset.train)
+
+    @property
+    def is_own(self) -> bool:
+        """Whether it is the run's data, or a part of it: most of its distinct samples have a place."""
+        return 2 * len(self.digests[self.places != NEW].unique()) > len(self.digests.unique())
+
+    def __getitem__(self, rows: Tensor) -> Identified:
+        rows, train = torch.arange(len(self.places))[rows], self.dataset.train
+        if (rows < len(train)).all():
+            samples, part = train, slice(len(train))
+        elif (rows >= len(train)).all():
+            samples, part, rows = self.dataset.held_out, slice(len(train), None), rows - len(train)
+        else:
+            samples, part = train.followed_by(self.dataset.held_out), slice(None)
+        return Identified(samples, self.digests[part], self.places[part])[rows]
+
+
+def conform(schema: Schema, data: Data, *, classifies: bool, needs_labels: bool = False) -> Conformed:
+    """`data` as the model with this schema takes it, and which of its rows the model has seen.
+
+    Arguments:
+        classifies: Whether the model is a classifier, which says nothing of values far from its training's.
+        needs_labels: Whether labels that the model cannot use are an error. Otherwise they are left as they are.
+    """
+    given = as_dataset(data, needs_labels=needs_labels, schema=schema)
+    dataset, order, is_guess = in_model_order(schema, given)
+    dataset = with_model_classes(schema, dataset, strictly=needs_labels)
+    found = torch.cat([digests(split.views) for split in dataset.splits])
+    places = torch.full_like(found, NEW) if schema.rows is None else _places(found, dataset, schema)
+    require(
+        not is_guess or (places != NEW).any(),  # a known sample proves the order
+        f"{given.source} has the views {listed(given.view_names)}, and the model {_view_names(schema)}; "
+        "name the model's views, in their order, with --sources",
+    )
+    conformed = Conformed(dataset, found, places, order)
+    if (places == NEW).any() and (classifies or schema.options.pixel_range):
+        new = conformed[places == NEW].samples
+        for k, (view, known) in enumerate(zip(new.views, schema.views, strict=True)):
+            what = f"the view {dataset.view_names[k]} of {given.source}" if len(new.views) > 1 else given.source
+            if classifies or view.ndim == 4:
+                require_familiar(part_of(view, new.cells[:, k]) if new.absent else view, known, what)
+    return conformed
+
+
+def in_model_order(schema: Schema, given: Dataset) -> tuple[Dataset, list[int] | None, bool]:
+    """The data with the model's views and columns; `Conformed.order`; and whether the views' order is a guess."""
+    views, is_guess = _view_order(schema, given)
+    shapes = [given.train.shapes[k] for k in views]
+    named = given.columns or [()] * len(views)
+    columns = [
+        _column_order(schema, named[k], known, given.source) for k, known in zip(views, schema.views, strict=True)
+    ]
+    require(
+        shapes == list(schema.shapes),
+        f"{given.source} has samples of {shown_shapes(shapes)}, but the model takes {shown_shapes(schema.shapes)}",
+    )
+    if views == sorted(views) and not any(columns):
+        return given, None, is_guess
+
+    def reordered(split: Split) -> Split:
+        ordered = (split.views[k][:, own] if own else split.views[k] for k, own in zip(views, columns, strict=True))
+        return replace(split, views=tuple(ordered), present=None if split.present is None else split.present[:, views])
+
+    starts = [0, *accumulate(map(math.prod, given.train.shapes))]
+    theirs = [
+        starts[k] + j for k, own in zip(views, columns, strict=True) for j in own or range(starts[k + 1] - starts[k])
+    ]
+    dataset = given.mapped(reordered, view_names=tuple(given.view_names[k] for k in views), columns=schema.columns)
+    return dataset, torch.tensor(theirs).argsort().tolist(), is_guess
+
+
+def _view_order(schema: Schema, given: Dataset) -> tuple[list[int], bool]:
+    """Which of the given views is each of the model's: by name, else by columns, else as the user ordered them."""
+    count = len(given.view_names)
+    require(
+        count == len(schema.views),
+        f"{given.source} has samples of {shown_shapes(given.train.shapes)}, but the model takes "
+        f"{shown_shapes(schema.shapes)}" + (f", in the views {_view_names(schema)}" if len(schema.views) > 1 else ""),
+    )
+    names = [name.casefold() for name in given.view_names]
+    known = [(view.name or "").casefold() for view in schema.views]
+    by_columns = [[repr(sorted(columns)) for columns in views] for views in (given.columns, schema.columns)]
+    for own, wanted in ((names, known), by_columns):
+        if sorted(own) == sorted(wanted) and all(own.count(name) == 1 for name in own):
+            return [own.index(name) for name in wanted], False
+    in_order = list(range(count))
+    if count == 1 or (
+        given.views_in_order and all(n == k or n not in known for n, k in zip(names, known, strict=True))
+    ):
+        return in_order, False
+    had_names = any(known) and known != list(map(str, in_order))
+    return in_order, had_names or len(set(schema.shapes)) < count
+
+
+def _view_names(schema: Schema) -> str:
+    if schema.views[0].name is None:
+        return "names that only its unchanged training data can tell (see --training-data)"
+    return listed(view.name for view in schema.views)
+
+
+def by_column_names(schema: Schema, values: Any, view: int = 0) -> Any:
+    """A DataFrame that a program gives a model itself, as an array in the model's order. All else is as it was."""
+    if not hasattr(values, "columns"):
+        return values
+    names = tuple(map(str, values.columns))
+    is_numbered = names == tuple(map(str, range(len(names))))  # pandas' default, which names nothing
+    order = _column_order(schema, () if is_numbered else names, schema.views[view], "the DataFrame")
+    return (values if order is None else values.iloc[:, order]).to_numpy(float)
+
+
+def _column_order(schema: Schema, own: tuple[str, ...], known: ViewSchema, source: str) -> list[int] | None:
+    """None where the columns stay as they are. Those of an array have no names, and go by their place."""
+    require(
+        not (own and known.name is None and schema.from_python),
+        f"this checkpoint is of an earlier release, which kept no names of a program's columns, so those of {source} "
+        "cannot be checked; pass its unchanged training data as `training_data`",
+    )
+    return column_order(own, known.columns, source) if own and known.columns and own != known.columns else None
+
+
+def with_model_classes(schema: Schema, dataset: Dataset, strictly: bool) -> Dataset:
+    """Classes go by name. Labels that nothing names go as the same labels did in training."""
+    values = dataset.label_values or dataset.classes
+    for known, own in ((schema.label_values, values), (schema.classes, dataset.classes)):
+        if (own == dataset.classes) and set(own) <= set(known):
+            number_of = {name: number for number, name in enumerate(known)}
+            numbers = torch.tensor([number_of[name] for name in own], dtype=torch.long)
+            return dataset.mapped(
+                lambda split: split if split.labels is None else replace(split, labels=numbers[split.labels]),  # noqa: B023
+                classes=schema.classes,
+                label_values=schema.label_values,
+            )
+    unknown = [name for name in dataset.classes if name not in schema.classes]
+    require(
+        not strictly,
+        f"{dataset.source} has classes that the model lacks: {listed(unknown, 5)}; "
+        f"its own are {listed(schema.classes)}",
+    )
+    return dataset
+
+
+def _places(found: Tensor, dataset: Dataset, schema: Schema) -> Tensor:
+    """Each place goes to one sample. Of equal samples, the first with the row's label takes it, and else the first."""
+    rows: Rows = schema.known_rows
+    places = torch.full_like(found, NEW)
+    if rows.labels is not None and dataset.classes == schema.classes:
+        labels = torch.cat([torch.full((len(s),), -1) if s.labels is None else s.labels for s in dataset.splits])
+        places = _paired_in_turn(found + labels, rows.digests + rows.labels)
+    free = (~torch.isin(torch.arange(len(rows.digests)), places)).nonzero()[:, 0]
+    rest = _paired_in_turn(found[places == NEW], rows.digests[free])
+    places[places == NEW] = torch.cat([free, torch.tensor([NEW])])[rest]
+    return places
+
+
+def _paired_in_turn(wanted: Tensor, among: Tensor) -> Tensor:
+    """The place of the k-th `among` of some value for the k-th `wanted` of that value, or `NEW`."""
+
+    def with_turns(values: Tensor) -> Tensor:
+        ordered, order = values.sort(stable=True)
+        turns = torch.arange(len(values)) - torch.searchsorted(ordered, ordered)
+        return values.index_add(0, order, turns << 32)
+
+    return first_places(with_turns(wanted), with_turns(among))
+
+
+def require_familiar(view: Tensor, known: ViewSchema, what: str) -> None:
+    """Refuse samples that are on another scale than training's, such as bytes for values in [0, 1]."""
+    count, least, most = len(view), math.inf, -math.inf
+    far_samples, far_in_column = 0, torch.zeros(known.shape[0])
+    for values in map(as_float, chunks_of(view)):
+        least, most = min(least, float(values.min())), max(most, float(values.max()))
+        if known.low is not None and known.high is not None and (whole := known.high.max() - known.low.min()):
+            values, spans = values.cpu(), (known.high - known.low).where(known.high > known.low, whole)
+            far_samples += int(_is_far(values, known.low.min(), known.high.max(), whole).any(1).sum())
+            far_in_column += _is_far(values, known.low, known.high, spans).sum(0)
+    remedy = "scale it as the training data was" if view.ndim == 2 else "state its black and white with --pixel-range"
+    is_far_column = count >= FEWEST_JUDGED and far_in_column.max() > FAR_IN_A_COLUMN * count
+    if known.low is not None and known.high is not None and (is_far_column or far_samples > FAR_SAMPLES * count):
+        k = int(far_in_column.argmax())
+        raise InputError(
+            f"{what} lies far outside training's range: {int(far_in_column[k]):,} of {count:,} new samples do in the "
+            f"column {known.columns[k] if known.columns else k + 1}, which ran from {known.low[k]:.4g} to "
+            f"{known.high[k]:.4g}; {remedy}"
+        )
+    largest = max(-least, most)
+    require(
+        not (0 < largest < FAINT * known.faintest and (count >= FEWEST_JUDGED or view.ndim == 4)),
+        f"{what} is on another scale than training's: its values reach only {largest:.4g}, where nearly every "
+        f"training sample reached {known.faintest:.4g}; {remedy}",
+    )
+
+
+def _is_far(values: Tensor, low: Tensor, high: Tensor, span: Tensor) -> Tensor:
+    return (values < low - FAR * span) | (values > high + FAR * span)

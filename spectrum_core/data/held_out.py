@@ -1,0 +1,112 @@
+"""Honest held-out samples: those that no model has trained on, and that copy none which it has."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from mdl_tools.errors import require
+from spectrum_core.data.conform import Conformed
+from spectrum_core.data.copies import NEW, Identified, copies_of, digest_of_all, digests
+from spectrum_core.data.dataset import Dataset, seeded_split_note
+from spectrum_core.data.schema import USED, Role, Rows, Schema
+
+MOST_MISSING = 0.01  # of the training samples. Past it, a search for their near copies would miss too many
+
+
+@dataclass(frozen=True)
+class Splits:
+    """The samples that a model is measured on."""
+
+    dataset: Dataset  # whose two splits are the samples of `training` and of `held_out`
+    training: Identified  # in training's order
+    held_out: Identified  # in an order that is the same for any order of the file
+    copies: int  # the samples that are left out of `held_out`
+    digest: str  # the same for the same data. Reports and runs are compared only where it is
+    # Where every held-out sample is a copy, they stay in `held_out` for what needs some samples to run on.
+    # Nothing that is measured on them may then be reported.
+    has_new: bool = True
+
+    def with_notes(self, *notes: str) -> "Splits":
+        return replace(self, dataset=replace(self.dataset, notes=(*self.dataset.notes, *notes)))
+
+
+def held_out_of(given: Conformed, training: Identified, home: Dataset, schema: Schema, with_labels: bool) -> Splits:
+    """For a model with a schema: its `training` samples, which were found in `home`, and the unseen ones of `given`."""
+    rows, places, notes = schema.known_rows, given.places, [*given.dataset.notes]
+    used = rows.places_of(*USED)
+    unseen = rows.have(places, Role.HELD_OUT, Role.NEW)
+    if not (given.is_own and unseen.any()):  # in the run's own data, the rows that --train-size left are for `certify`
+        unseen |= rows.have(places, Role.UNUSED)
+    if seeded := int((rows.have(places, Role.HELD_OUT) & (places < rows.pool)).sum()):
+        notes.append(seeded_split_note(seeded))
+
+    was_searched = rows.have(places, Role.HELD_OUT) & (rows.copies is not None)
+    if missing := len(used) - len(training):
+        lost = f"{missing:,} of the {len(used):,} training samples are missing from {home.source}, or were changed"
+        notes.append(f"{lost}. The training figures are of the others.")
+        can_be_checked = was_searched | (missing <= MOST_MISSING * len(used))
+        can_be_checked &= (places != NEW) | (not given.is_own)  # a new row there may be a training row, changed
+        require(
+            (unseen & can_be_checked).any(),
+            f"{lost}, so no sample can be shown to be new to the model; give the unchanged data with --training-data",
+        )
+        if unchecked := int((unseen & ~can_be_checked).sum()):
+            notes.append(f"{unchecked:,} samples could be altered copies of the missing ones, and are left out.")
+        unseen &= can_be_checked
+
+    is_copy = torch.isin(given.digests, rows.digests[used])
+    is_copy[was_searched] |= rows.known_copies(places[was_searched])
+    if (to_search := unseen & ~was_searched & ~is_copy).any():
+        is_copy[to_search] = copies_of(given[to_search], training, len(schema.classes))
+    was_offered = unseen if given.is_own else torch.ones_like(unseen)
+    copies = int((was_offered & is_copy).sum())
+    require(
+        unseen.any(),
+        f"{given.dataset.source} holds only samples that trained or validated the model; give others with --data",
+    )
+    notes += _copies_notes(copies, int(was_offered.sum()))
+
+    has_new = bool((unseen & ~is_copy).any())
+    held_out = rows.at_first_places(given[_in_fixed_order(given, unseen & ~is_copy if has_new else unseen)])
+    digest = schema.content_digest(with_labels)
+    if (held_out.places == NEW).any():
+        digest += f"+{digest_of_all(given.digests[unseen & (places == NEW)])}"
+    test = held_out.samples if given.dataset.classes == home.classes else replace(held_out.samples, labels=None)
+    dataset = replace(home, train=training.samples, test=test, notes=tuple(notes))
+    return Splits(dataset, training, held_out, copies, digest, has_new)
+
+
+def _in_fixed_order(given: Conformed, chosen: Tensor) -> Tensor:
+    """The chosen rows' numbers: first those of the model's data, in its order, and then the new ones by digest."""
+    numbers = chosen.nonzero()[:, 0]
+    known, new = numbers[given.places[numbers] != NEW], numbers[given.places[numbers] == NEW]
+    return torch.cat([known[given.places[known].argsort()], new[given.digests[new].argsort(stable=True)]])
+
+
+def validation_copies(training: Identified, rows: Rows, classes: int) -> Tensor:
+    """bool [N]: which of a model's `training` samples validated it, and copy one that trained it."""
+    copies, validated = rows.known_copies(training.places), rows.have(training.places, Role.VALIDATED)
+    if rows.copies is None:
+        copies[validated] |= copies_of(training[validated], training[~validated], classes)
+    return copies
+
+
+def splits_of(dataset: Dataset, seen: Tensor | None = None) -> Splits:
+    """For a model with no schema: the data's own splits, or a seeded fifth. `seen` are more digests to leave out."""
+    dataset = dataset.with_test_split()
+    training, test = (Identified(s, digests(s.views), torch.full((len(s),), NEW)) for s in dataset.splits)
+    is_copy = copies_of(test, training, len(dataset.classes))
+    if seen is not None:
+        is_copy |= torch.isin(test.digests, seen)
+    copies, has_new = int(is_copy.sum()), not is_copy.all()
+    held_out, digest = test[~is_copy] if has_new else test, digest_of_all(torch.cat([training.digests, test.digests]))
+    splits = Splits(replace(dataset, test=held_out.samples), training, held_out, copies, digest, has_new)
+    return splits.with_notes(*_copies_notes(copies, len(test)))
+
+
+def _copies_notes(copies: int, offered: int) -> list[str]:
+    left_out = f"{copies:,} of the {offered:,} held-out samples are exact or near copies of training samples"
+    if copies == offered:
+        return [f"All {left_out}, so nothing is known of new samples. Give some with --data."]
+    return [f"{left_out}, and are left out. The held-out figures are of the other {offered - copies:,}."] * (copies > 0)

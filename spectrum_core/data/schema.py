@@ -1,0 +1,223 @@
+"""What a model knows of its data. Training derives it, a checkpoint stores it, and later data conforms to it."""
+
+import math
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from spectrum_core.data.copies import NEW, Identified, copies_of, digest_of_all, digests, first_places
+from spectrum_core.data.dataset import Dataset, Split
+from spectrum_core.data.lazy import as_float, chunks_of, part_of
+from spectrum_core.data.readers import Expected
+from spectrum_core.options import DataOptions, ReadingOptions
+from spectrum_core.seeding import derived_seed
+
+RANGE_SAMPLES = 4096  # enough to tell a view's range
+FAINT_QUANTILE = 0.01
+QUICK_SEARCH = 2**25  # pairs of samples. Up to here, training itself looks for near copies, in under a second
+
+
+class Role(IntEnum):
+    """What a run made of a row of its data."""
+
+    NEW = NEW  # its data had no such row
+    TRAINED = 0
+    VALIDATED = 1
+    HELD_OUT = 2
+    UNUSED = 3  # --train-size left it out
+
+
+USED = Role.TRAINED, Role.VALIDATED
+
+
+@dataclass(frozen=True)
+class Division:
+    """How a run divides its data."""
+
+    train_size: int | None = None
+    seed: int = 0
+    validation: float = 0.0  # the share that a classifier sets aside. A VAE's promise covers all its training split
+
+    def apply(self, dataset: Dataset) -> Dataset:
+        """The splits that a run sees: with a test split, and no more training samples than it asks for."""
+        return dataset.with_test_split().subset(self.train_size, self.seed)
+
+    def roles(self, dataset: Dataset) -> Tensor:
+        """The `Role` of each row of the training split, and then of the test split."""
+        count, total = len(dataset.train), sum(map(len, dataset.splits))
+        numbers = Split((torch.arange(count),), dataset.train.labels)
+        held_out = None if dataset.test is None else Split((torch.arange(count, total),), None)
+        divided = self.apply(replace(dataset, train=numbers, test=held_out))
+        (used,), (_, aside) = divided.train.views, divided.train.divide(self.validation, self.seed)
+        roles = torch.full((total,), Role.UNUSED, dtype=torch.int8)
+        roles[used], roles[divided.held_out.views[0]] = Role.TRAINED, Role.HELD_OUT
+        roles[used[aside]] = Role.VALIDATED
+        return roles
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Every row of a run's data, in the source's order, at 14 bytes each. A row's index here is its place."""
+
+    digests: Tensor  # int64 [N]
+    roles: Tensor  # int8 [N]
+    labels: Tensor | None  # int32 [N], with -1 where a row has none
+    pool: int  # the first rows, which the run divided. Any others are the source's own test split
+    copies: Tensor | None  # bool [N]: see `copies_among`. None where the search is left to measuring
+
+    def roles_at(self, places: Tensor) -> Tensor:
+        return self.roles[places].where(places != NEW, Role.NEW)
+
+    def have(self, places: Tensor, *roles: Role) -> Tensor:
+        """bool [n]: whether the row at each place has one of the roles."""
+        return torch.isin(self.roles_at(places), torch.tensor(roles, dtype=torch.int8))
+
+    def places_of(self, *roles: Role) -> Tensor:
+        return self.have(torch.arange(len(self.roles)), *roles).nonzero()[:, 0]
+
+    def at_first_places(self, samples: Identified) -> Identified:
+        """Equal samples all get the place of the first of them, so that a model treats them alike in any order."""
+        return replace(samples, places=first_places(samples.digests, self.digests))
+
+    def known_copies(self, places: Tensor) -> Tensor:
+        """bool [n], with no search: which validation and test rows at `places` are known to be copies."""
+        if self.copies is not None:
+            return self.copies[places]
+        digests, trained = self.digests[places], self.digests[self.places_of(Role.TRAINED)]
+        return self.have(places, Role.VALIDATED, Role.HELD_OUT) & torch.isin(digests, trained)
+
+    @property
+    def class_counts(self) -> Tensor | None:
+        """[C]: in the rows that the run divided."""
+        return None if self.labels is None else self.labels[: self.pool].bincount()
+
+
+@dataclass(frozen=True)
+class ViewSchema:
+    name: str | None  # None where a checkpoint of version 1 or 2 did not keep it
+    shape: tuple[int, ...]
+    columns: tuple[str, ...] = ()  # the features' names, where a table gave them
+    low: Tensor | None = None  # [F]: each feature's least value in training. Images are always in [0, 1]
+    high: Tensor | None = None
+    faintest: float = 0.0  # nearly every training sample that is not blank has a value at least this large
+
+    @classmethod
+    def of(cls, name: str, view: Tensor, columns: tuple[str, ...]) -> "ViewSchema":
+        """`view` holds training samples that have it."""
+        if not len(view):
+            return cls(name, tuple(view.shape[1:]), columns)
+        some = part_of(view, torch.arange(0, len(view), math.ceil(len(view) / RANGE_SAMPLES)))
+        sizes = torch.cat([as_float(chunk).flatten(1).abs().amax(1) for chunk in chunks_of(some)])
+        faintest = float(sizes[sizes > 0].quantile(FAINT_QUANTILE)) if sizes.any() else 0.0
+        if view.ndim > 2:
+            return cls(name, tuple(view.shape[1:]), faintest=faintest)
+        low, high = torch.full(view.shape[1:], math.inf), torch.full(view.shape[1:], -math.inf)
+        for chunk in chunks_of(some):
+            low, high = low.minimum(chunk.amin(0)), high.maximum(chunk.amax(0))
+        return cls(name, tuple(view.shape[1:]), columns, low, high, faintest)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schema:
+    source: str  # a set's name, an absolute path, or the name of a program's data
+    from_python: bool
+    options: ReadingOptions  # how it was read and scaled
+    reading: dict[str, Any] | None  # what the reader needs to read other data like it
+    views: tuple[ViewSchema, ...]
+    classes: tuple[str, ...]
+    label_values: tuple[str, ...]  # see `Dataset`
+    division: Division
+    fingerprint: str  # of the training split, in its order. Resuming needs the very same
+    rows: Rows | None  # None in a checkpoint of version 1 or 2, until its unchanged training data is found
+
+    @classmethod
+    def of(cls, dataset: Dataset, division: Division, options: ReadingOptions, search: bool = True) -> "Schema":
+        """Of the whole `dataset`, before it is divided. With `search`, small data is searched for copies now."""
+        train, names = dataset.train, dataset.view_names
+        columns = dataset.columns or [()] * len(names)
+        present = [part_of(view, train.cells[:, k]) if train.absent else view for k, view in enumerate(train.views)]
+        return cls(
+            source=dataset.source,
+            from_python=dataset.from_python,
+            options=ReadingOptions.from_values(vars(options)),
+            reading=dataset.reading,
+            views=tuple(map(ViewSchema.of, names, present, columns)),
+            classes=dataset.classes,
+            label_values=dataset.label_values or dataset.classes,
+            division=division,
+            fingerprint=division.apply(dataset).train.fingerprint(),
+            rows=_rows_of(dataset, division.roles(dataset), search),
+        )
+
+    @classmethod
+    def from_stored(cls, stored: dict[str, Any]) -> "Schema":
+        """`stored` is `dataclasses.asdict` of a schema."""
+        parts: dict[str, Any] = {
+            "options": ReadingOptions.from_values(stored["options"]),
+            "views": tuple(ViewSchema(**view) for view in stored["views"]),
+            "division": Division(**stored["division"]),
+            "rows": stored["rows"] and Rows(**stored["rows"]),
+        }
+        return cls(**stored | parts)
+
+    @property
+    def shapes(self) -> tuple[tuple[int, ...], ...]:
+        return tuple(view.shape for view in self.views)
+
+    @property
+    def columns(self) -> tuple[tuple[str, ...], ...]:
+        return tuple(view.columns for view in self.views)
+
+    @property
+    def known_rows(self) -> Rows:
+        assert self.rows is not None, "complete the schema first"
+        return self.rows
+
+    @property
+    def expected(self) -> Expected:
+        """What a reader is told."""
+        return Expected(self.source, self.reading, self.shapes, self.columns, self.classes)
+
+    def options_at(self, source: str) -> DataOptions:
+        """How to read the training data, which lies at `source`. The reader remembers the labels and the views."""
+        return DataOptions.from_values(vars(self.options) | {"data": source, "label": None})
+
+    @property
+    def options_for_objects(self) -> ReadingOptions:
+        """How to read a program's data. Its scale is left to `read_views`, which knows each array's type."""
+        as_given = replace(self.options, channels=None, pixel_range=None)
+        return as_given if self.from_python else ReadingOptions(memory_limit=self.options.memory_limit)
+
+    def content_digest(self, with_labels: bool) -> str:
+        """Text that is the same for the same samples, in any order and container, and however a run divided them."""
+        rows = self.known_rows
+        if with_labels and rows.labels is not None:
+            return digest_of_all(rows.digests ^ torch.tensor([*map(derived_seed, self.classes), 0])[rows.labels])
+        return digest_of_all(rows.digests)
+
+
+def _rows_of(dataset: Dataset, roles: Tensor, search: bool) -> Rows:
+    labels = None
+    if dataset.train.labels is not None:
+        labels = torch.cat([torch.full((len(s),), -1) if s.labels is None else s.labels for s in dataset.splits]).int()
+    rows = Rows(torch.cat([digests(split.views) for split in dataset.splits]), roles, labels, len(dataset.train), None)
+    used, others = rows.places_of(*USED), rows.places_of(Role.VALIDATED, Role.HELD_OUT)
+    if not search or len(used) * len(others) > QUICK_SEARCH:
+        return rows
+    whole = dataset.train if dataset.test is None else dataset.train.followed_by(dataset.test)
+    everything = Identified(whole, rows.digests, torch.arange(len(roles)))
+    copies = torch.zeros(len(roles), dtype=torch.bool)
+    copies[others] = copies_among(everything[others], everything[used], rows, len(dataset.classes))
+    return replace(rows, copies=copies)
+
+
+def copies_among(samples: Identified, used: Identified, rows: Rows, classes: int) -> Tensor:
+    """bool [n]: the validation samples that copy one which trained, and the other samples that copy any `used` one."""
+    validated, copies = rows.have(samples.places, Role.VALIDATED), torch.zeros(len(samples), dtype=torch.bool)
+    if validated.any():
+        copies[validated] = copies_of(samples[validated], used[rows.have(used.places, Role.TRAINED)], classes)
+    copies[~validated] = copies_of(samples[~validated], used, classes)
+    return copies

@@ -1,0 +1,88 @@
+"""The records of our own checkpoints. A classifier's is kept beside it, and a second comparison reads that."""
+
+import hashlib
+from contextlib import suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import pydantic
+
+from mdl_tools.errors import InputError, require
+from multiview.bounds import Bounds
+from multiview.record import ClassifierRun
+from spectrum_core.checkpoint import checkpoint_file
+from spectrum_core.data import Data, Dataset, as_dataset
+from spectrum_core.trained import MeasureOptions, TrainedModel
+from spectrum_studies.measures import MDL, MEASURES
+from spectrum_studies.record_files import read_record, write_record
+from spectrum_vae.record import VAERun
+
+VERSION = 2  # raise it whenever `TrainedClassifier.record` would give another result
+SUFFIX = ".figures.npz"  # after the checkpoint's own name
+OWN_FIELDS = "validation_accuracy", "distinct_components", "train_cross_entropy", "source"
+
+
+class RecordCache:
+    """Measures one run after another, and reads data once for all that follow each other on it.
+
+    Arguments:
+        data: What they are measured on. By default, each on its own.
+        on_disk: Whether to read and write the files. A run with the user's own encoder never has one, since their
+            code may have changed.
+    """
+
+    def __init__(self, data: Data | None, options: MeasureOptions, on_disk: bool) -> None:
+        self.data, self.options, self.on_disk = data, options, on_disk
+        self._last: tuple[str, Dataset, list[Any]] | None = None  # what it was read by, the data, and its fingerprints
+
+    def record(self, trained: TrainedModel) -> ClassifierRun | VAERun:
+        require(trained.checkpoint.finished, "its training is unfinished")
+        dataset, fingerprints = self._read(trained)
+        if trained.kind != "classifier":
+            return trained.record(dataset, self.options)
+        if not self.on_disk or trained.has_own_networks:
+            return self._measured(trained, dataset)
+        checkpoint = checkpoint_file(trained.path)
+        with checkpoint.open("rb") as stream:
+            key = [VERSION, hashlib.file_digest(stream, "sha256").hexdigest(), *fingerprints, self.options.components]
+        file = checkpoint.with_name(checkpoint.name + SUFFIX)
+        kept = _kept(file, key)
+        if kept and not self.options.bounds:
+            measures = {key: value for key, value in kept.measures.items() if key != MDL}
+            return _labelled(replace(kept, path=trained.path, measures=measures, bounds=None))
+        if kept and kept.bounds:
+            return replace(kept, path=trained.path)
+        run = self._measured(trained, dataset)
+        own = {name: getattr(run, name) for name in OWN_FIELDS} | {"bounds": run.bounds and asdict(run.bounds)}
+        with suppress(InputError):  # the runs may lie in a folder that we cannot write to
+            write_record(run, file, {"key": key, "options": run.options, **own})
+        return run
+
+    def _measured(self, trained: TrainedModel, dataset: Dataset) -> ClassifierRun:
+        return _labelled(trained.record(dataset, self.options))
+
+    def _read(self, trained: TrainedModel) -> tuple[Dataset, list[Any]]:
+        known, schema = trained.data, trained.data.schema
+        read_by = repr([schema.source, schema.options, schema.reading, schema.shapes, schema.columns, trained.kind])
+        read_by += repr([schema.from_python, schema.classes, schema.label_values])
+        if self._last is None or self._last[0] != read_by:
+            source = known.source("--data") if self.data is None else self.data
+            dataset = as_dataset(source, needs_labels=known.classifies, schema=schema)
+            named = repr([dataset.classes, dataset.view_names, dataset.columns])
+            self._last = read_by, dataset, [*(split.fingerprint() for split in dataset.splits), named]
+        return self._last[1:]
+
+
+def _labelled(run: ClassifierRun) -> ClassifierRun:
+    return replace(run, labels={key: MEASURES[key] for key in run.measures})
+
+
+def _kept(file: Path, key: list[Any]) -> ClassifierRun | None:
+    """None for a file that is missing, damaged, or about anything else."""
+    with suppress(InputError, pydantic.ValidationError):
+        run, header = read_record(file)
+        if header.get("key") == key:
+            bounds = header["bounds"] and pydantic.TypeAdapter(Bounds).validate_python(header["bounds"])
+            return ClassifierRun(**vars(run), **{name: header[name] for name in OWN_FIELDS}, bounds=bounds)
+    return None
