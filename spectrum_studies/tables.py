@@ -1,6 +1,5 @@
 """A CSV table with a row for each run, read as records. It imports no torch."""
 
-import io
 import math
 import os
 import re
@@ -9,11 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from mdl_tools.errors import InputError, require
-from spectrum_core.failures import reading
 from spectrum_studies.records import Run
 
 SUFFIXES = (".csv", ".tsv")
-SEPARATORS = ",;\t"
 OUTCOMES = ("gap", "test_error")
 FLAGS = ("reached_loss", "saturated", "collapsed")
 PLAIN_COLUMNS = (*OUTCOMES, "test_samples", "seed", "name", "path", *FLAGS)
@@ -75,34 +72,23 @@ def is_reserved(name: str) -> bool:
 
 def _cells(path: Path) -> tuple[list[str], dict[int, list[str]]]:
     """The header, and the text of each row that holds any, by its line."""
-    import pandas
+    from spectrum_core.delimited import Sheet  # pandas takes a while to import
 
     require(path.is_file(), f"there is no table at {path}")
-    with reading(path, f"{path} is not text in UTF-8; save it as CSV UTF-8"):
-        lines = io.StringIO(path.read_text("utf-8-sig")).readlines()
-    start, separator = _header_line(path, lines)
-    try:
-        text = io.StringIO("".join(lines))
-        options = {"header": None, "dtype": str, "na_filter": False, "skip_blank_lines": False}
-        frame = pandas.read_csv(text, sep=separator, skiprows=start, skipinitialspace=True, **options)
-    except ValueError as error:
-        raise InputError(f"cannot read the table {path}: {str(error).strip()}") from None
-    header, *rows = ([_unescaped(cell.strip()) for cell in row] for row in frame.itertuples(index=False))
-    return list(map(_column_name, header)), {line: row for line, row in enumerate(rows, start + 2) if any(row)}
+    sheet = Sheet(path)
+    starts = [number for number, row in enumerate(sheet.rows) if set(OUTCOMES) <= set(map(_column_name, row))]
+    require(starts, f"no line of {path} names the columns gap and test_error; wanted are {WANTED}")
+    cells = sheet.text(starts[0], max(map(len, sheet.rows)))
+    header, *rows = ([_unescaped(cell) for cell in row] for row in cells)
+    by_line = {line: row for line, row in enumerate(rows, sheet.starts[starts[0]] + 2) if any(row)}
+    for line, row in by_line.items():
+        require(not any(row[len(sheet.rows[starts[0]]) :]), f"{path}, line {line}: it has more cells than the header")
+    return list(map(_column_name, header)), by_line
 
 
 def _unescaped(text: str) -> str:
     """Without the apostrophe that keeps a spreadsheet from running text as a formula."""
     return text[1:] if re.match(r"'\s*[=+@-]", text) else text
-
-
-def _header_line(path: Path, lines: list[str]) -> tuple[int, str]:
-    """The first line that names both outcomes, below any title, and the separator that parts them."""
-    for number, line in enumerate(lines):
-        for separator in SEPARATORS:
-            if set(OUTCOMES) <= {_column_name(cell.strip().strip('"')) for cell in line.split(separator)}:
-                return number, separator
-    raise InputError(f"no line of {path} names the columns gap and test_error; wanted are {WANTED}")
 
 
 def _column_name(text: str) -> str:

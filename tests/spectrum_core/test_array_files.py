@@ -1,20 +1,23 @@
 """Arrays as other programs save them: MATLAB's files, other keys, single files and IDX."""
 
 import gzip
+import time
 import urllib.error
-from dataclasses import replace
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
 import pytest
 import torch
 from PIL import Image
+from safetensors.torch import save_file
 from scipy import sparse
 from scipy.io import savemat
 
 from mdl_tools import InputError
-from spectrum_core.checkpoint import load_checkpoint
-from spectrum_core.data import load_data, reload_data
+from spectrum_core.data import as_dataset, load_data
 from spectrum_core.options import DataOptions
 
 RNG = np.random.default_rng(0)
@@ -22,8 +25,8 @@ A, B, SQUARE = (RNG.normal(size=(6, width)).astype(np.float32) for width in (2, 
 PIXELS, LABELS = RNG.integers(256, size=(6, 5, 7), dtype=np.uint8), np.arange(6) % 3
 
 
-def load(path, needs_labels=True, for_training=True, **options):
-    return load_data(DataOptions(data=path, **options), needs_labels=needs_labels, for_training=for_training)
+def load(path, needs_labels=True, **options):
+    return load_data(DataOptions(data=path, **options), needs_labels=needs_labels)
 
 
 def holds(split, *arrays):
@@ -120,12 +123,117 @@ def test_other_keys(tmp_path, arrays, note):
         assert note in dataset.notes[0]
 
 
-def test_a_run_that_passed_over_x_val_still_finds_its_data(tmp_path, vae_path):
-    np.savez(tmp_path / "a.npz", x_train=A)
-    then = load(tmp_path / "a.npz").with_test_split()
-    record = {key: value for key, value in then.record().items() if key != "reading"}
-    np.savez(tmp_path / "a.npz", x_train=A, x_val=-A)
-    assert reload_data(replace(load_checkpoint(vae_path), data=record)).train.samples.equal(then.train.samples)
+def save_hdf5(path, arrays):
+    with h5py.File(path, "w") as file:
+        file.update({name: array.numpy() for name, array in arrays.items()})
+
+
+@pytest.mark.parametrize(
+    ("name", "save"),
+    [("a.pt", lambda p, a: torch.save(a, p)), ("a.safetensors", lambda p, a: save_file(a, p)), ("a.h5", save_hdf5)],
+)
+def test_files_of_tensors(tmp_path, name, save):
+    x, y = torch.tensor(A), torch.tensor(LABELS)
+    save(tmp_path / name, {"embeddings": x})
+    assert holds(load(tmp_path / name).train, A)
+    save(tmp_path / name, {"X_train": x, "y_train": y, "test/data": -x, "test/target": y.flip(0)})
+    dataset = load(tmp_path / name)
+    assert holds(dataset.train, A) and holds(dataset.test, -A) and dataset.test.labels.equal(y.flip(0))
+    save(tmp_path / name, {"one": x, "other": -x})
+    with pytest.raises(InputError, match=r"one, other.*x_train"):
+        load(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        sparse.csr_matrix,
+        sparse.coo_array,
+        lambda x: torch.tensor(x).to_sparse(),
+        lambda x: torch.tensor(x).bfloat16(),
+        lambda x: np.ma.masked_equal(x, -9999),
+        lambda x: x.astype(object),
+    ],
+)
+def test_other_containers(form):
+    x = np.eye(6)[:, :4] * 3
+    for data in ((form(x), LABELS), {"x_train": form(x), "y_train": LABELS}):
+        assert holds(as_dataset(data).train, x)
+
+
+def test_sparse_files_and_the_size_limit(tmp_path):
+    sparse.save_npz(tmp_path / "a.npz", sparse.csr_array(A))
+    torch.save((torch.tensor(A).to_sparse(), torch.tensor(LABELS)), tmp_path / "a.pt")
+    assert holds(load(tmp_path / "a.npz").train, A) and holds(load(tmp_path / "a.pt").train, A)
+    with pytest.raises(InputError, match="past the limit"):
+        as_dataset(sparse.coo_array((10**6, 10**6)))
+
+
+def test_what_is_masked_is_missing():
+    masked = np.ma.masked_equal(np.where(np.arange(6)[:, None] == 4, -9999, B), -9999)
+    with pytest.raises(InputError, match=r"NaN.*index 4"):
+        as_dataset(masked)
+    assert as_dataset([A, masked]).train.present[:, 1].tolist() == [True] * 4 + [False, True]
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["a", "b", np.nan, "a", "b", "a"],
+        ["a", "b", None, "a", "b", "a"],
+        np.array(["a", "b", np.nan, "a", "b", "a"], object),
+        np.ma.masked_equal([0, 1, -1, 0, 1, 0], -1),
+        np.ma.masked_equal(list("ab-aba"), "-"),
+    ],
+)
+def test_a_missing_label_has_its_index(labels):
+    with pytest.raises(InputError, match=r"y_train.*index 2"):
+        as_dataset((A, labels))
+    assert as_dataset((A, labels), needs_labels=False).train.labels is None
+
+
+def test_whole_doubles_in_a_mat_file_are_no_bytes(tmp_path):
+    """MATLAB stores them as bytes, and says in the array's class that they are doubles."""
+    bits = PIXELS % 2
+    savemat(tmp_path / "a.mat", {"x_train": bits, "notes": {}, "spectrum": np.array([1j])})
+    content = bytearray((tmp_path / "a.mat").read_bytes())
+    assert content[144] == 9  # the class uint8
+    content[144] = 6
+    (tmp_path / "a.mat").write_bytes(content)
+    assert holds(load(tmp_path / "a.mat").train, bits * 255)
+    savemat(tmp_path / "a.mat", {"X": B, "Y": LABELS, "options": {}, "deep": {"inner": {}}})
+    assert holds(load(tmp_path / "a.mat").train, B)
+    savemat(tmp_path / "a.mat", {"x_train": B * 1j})
+    with pytest.raises(InputError, match="numbers"):
+        load(tmp_path / "a.mat")
+
+
+@pytest.mark.parametrize("memory_limit", [0, 1])
+def test_an_array_s_columns_are_dropped_by_number(tmp_path, memory_limit):
+    np.save(tmp_path / "a.npy", B)
+    assert holds(load(tmp_path / "a.npy", drop=("1", "3"), memory_limit=memory_limit).train.loaded(), B[:, [1, 3]])
+    with pytest.raises(InputError, match="numbers from 1"):
+        load(tmp_path / "a.npy", drop=("id",))
+
+
+def test_a_named_set_is_fetched_once(tmp_path, monkeypatch):
+    fetches, start = [], Barrier(3)
+
+    def usps(root, train, download):
+        if not (tmp_path / "usps.bz2").exists():
+            fetches.append(root)
+            time.sleep(0.05)
+            (tmp_path / "usps.bz2").touch()
+        return SimpleNamespace(data=PIXELS, targets=LABELS)
+
+    def ask(_):
+        start.wait()
+        return load("usps", data_root=str(tmp_path))
+
+    monkeypatch.setattr("torchvision.datasets.USPS", usps)
+    with ThreadPoolExecutor(3) as pool:
+        assert all(holds(dataset.train, PIXELS) for dataset in pool.map(ask, range(3)))
+    assert len(fetches) == 1
 
 
 def test_single_files(tmp_path):
@@ -186,7 +294,8 @@ def test_idx_files_by_name_and_as_a_folder(tmp_path, monkeypatch, name, folder, 
         ("cifar-10-batches-py/data_batch_1", None, ".", "--data cifar10 --data-root "),
         ("cifar-10-batches-py/data_batch_1", None, "cifar-10-batches-py", "--data cifar10 --data-root "),
         ("a.pkl", None, "a.pkl", r"in no format.*\.npz, \.npy, \.mat, \.csv"),
-        ("a.pt", lambda path: torch.save(A, path), "a.pt", "in no format"),
+        ("a.pt", lambda path: torch.save(torch.nn.ReLU(), path), "a.pt", "not a whole file of tensors"),
+        ("a.h5", None, "a.h5", "not a whole HDF5"),
         ("a.mat", None, "a.mat", "not a whole MATLAB"),
         ("a.npy", lambda path: np.save(path, np.array([{}])), "a.npy", "Python objects"),
         ("a.npy", lambda path: np.save(path, RNG.normal(size=(9, 20, 5))), "a.npy", "--pixel-range.*N×F"),

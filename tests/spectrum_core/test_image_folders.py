@@ -1,5 +1,7 @@
 """Images of every depth, and the layouts in which folders hold them."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image, PngImagePlugin, features
@@ -43,6 +45,41 @@ def first(path, **options):
 def test_a_range_applies_before_any_rounding(tmp_path, name, array, white):
     put(tmp_path / name, array)
     assert first(tmp_path, pixel_range=white and (0, white)) == pytest.approx(array / (white or 1), abs=1e-7)
+
+
+@pytest.mark.parametrize(("white", "stated"), [(65535, None), (4095, (0, 4095)), (1.0, None)])
+def test_a_tiff_in_which_white_is_zero(tmp_path, white, stated):
+    stored = (1 - RAMP) * white
+    put(tmp_path / "a.tif", stored if white == 1 else stored.round().astype(np.uint16), tiffinfo={262: 0})
+    assert first(tmp_path, pixel_range=stated) == pytest.approx(RAMP, abs=0.5 / 255)
+
+
+@pytest.mark.parametrize(("largest", "dtype"), [(4095, ">u2"), (65535, ">u2"), (100, "u1")])
+def test_a_pgm_states_its_own_white(tmp_path, largest, dtype):
+    values = (RAMP * largest).round().astype(dtype)
+    (tmp_path / "a.pgm").write_bytes(f"P5\n5 6\n{largest}\n".encode() + values.tobytes())
+    for stated in (None, (0, largest)):
+        assert first(tmp_path, pixel_range=stated) == pytest.approx(values / largest, abs=0.51 / 255)
+
+
+def test_a_stack_of_pages_is_not_one_sample(tmp_path):
+    put(tmp_path / "stack.tif", save_all=True, append_images=[Image.fromarray(GREY)] * 3)
+    with pytest.raises(InputError, match="several pages"):
+        load(tmp_path / "stack.tif")
+
+
+def test_folders_sort_as_text_where_paths_do_not(tmp_path, monkeypatch):
+    fill(tmp_path, "ant Zebra")
+    monkeypatch.setattr(Path, "__lt__", lambda a, b: str(a).lower() < str(b).lower())  # as on Windows
+    assert load(tmp_path).train.names.tolist() == ["Zebra/0.png", "ant/0.png"]
+
+
+def test_a_test_image_never_takes_the_label_of_its_namesake(tmp_path):
+    for name in ("train/0.png", "train/1.png", "test/0.png"):
+        put(tmp_path / name)
+    (tmp_path / "labels.csv").write_text("0,pug\n1,collie\n")
+    dataset = load(tmp_path, label="labels.csv")
+    assert (dataset.train.labels.tolist(), dataset.test.labels) == ([1, 0], None)
 
 
 def test_32_bits_need_their_range_as_arrays_do(tmp_path):
@@ -120,7 +157,8 @@ def test_a_folder_for_each_view(tmp_path, folders):
     put(tmp_path / folders.split()[0] / "1.png")
     with pytest.raises(InputError, match=r"1\.png has no partner in depth"):
         load(tmp_path, sources=("rgb", "depth"))
-    assert "--sources" in load(tmp_path).notes[0]
+    with pytest.raises(InputError, match="--sources depth rgb"):
+        load(tmp_path)
 
 
 @pytest.mark.parametrize("folders", ["train/good test/good test/crack", "train/a train/b test/images"])

@@ -5,8 +5,7 @@ import torch
 
 import spectrum_vae
 from mdl_tools import InputError
-from spectrum_core.checkpoint import load_checkpoint
-from spectrum_core.data import as_dataset, reload_data
+from spectrum_core.data import as_dataset
 from spectrum_core.samples import Batch
 
 
@@ -70,8 +69,7 @@ def test_samples_go_through_training_and_measuring(tmp_path, monkeypatch):
     path = spectrum_vae.train(config, data=Circle())
     report = spectrum_vae.measure(path, Circle())
     assert (report.samples, report.held_out.samples) == (48, 12)
-    assert not any("differs" in note for note in report.notes)
-    assert "differs" in reload_data(load_checkpoint(path), Circle(start=1.0)).notes[-1]
+    assert spectrum_vae.measure(path, Circle(start=0.5), training_data=Circle()).held_out.samples == 60
     with pytest.raises(InputError, match=r"\(circle\) was passed from Python.*`data`"):
         spectrum_vae.measure(path)
     with pytest.raises(InputError, match="the data differs"):

@@ -1,15 +1,17 @@
 """Tables as people and spreadsheets save them."""
 
-from dataclasses import replace
+import gzip
+import io
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from mdl_tools import InputError
-from spectrum_core.checkpoint import load_checkpoint
-from spectrum_core.data import load_data
-from spectrum_core.options import DataOptions
+from spectrum_core.data import as_dataset, load_data
+from spectrum_core.data.readers import Expected, read_object, read_path
+from spectrum_core.options import DataOptions, ReadingOptions
 
 PLAIN = "width,height,kind\n1.5,2,b\n-0.25,40,a\n3.0,7,b\n"
 VALUES = [[1.5, 2], [-0.25, 40], [3, 7]]
@@ -44,6 +46,14 @@ def with_column(name, *cells):
         (with_column("patient_id", 4, 0, 9), "column 'patient_id'"),
         (with_column("who", "x", "y", "z"), "column 'who'"),
         (with_column("", "x", "y", "z")[1:].replace(",", "\t"), "column 1"),
+        (PLAIN.replace(",", "   "), ""),
+        ('"width" "height" "kind"\n"1" 1.5 2 "b"\n"2" -0.25 40 "a"\n"3" 3 7 "b"\n', "column 1"),
+        ('"width","height","kind"\n"1",1.5,2,"b"\n"2",-0.25,40,"a"\n"3",3,7,"b"\n', "column 1"),
+        ("# " + PLAIN.replace(",", " "), ""),
+        ("# made on 3 May by hand\n# " + PLAIN, "the lines above it are left out"),
+        ("Rows,3,\nBy,me,\n" + PLAIN, "the lines above it are left out"),
+        ("sep=;\n" + PLAIN.replace(",", ";"), "the lines above it are left out"),
+        (with_column("", "x", "y", "z").replace("width,height", "400,402"), "taken as its header"),
     ],
 )
 def test_the_same_table(tmp_path, text, note):
@@ -70,6 +80,18 @@ def test_the_same_table(tmp_path, text, note):
         ("", "is empty"),
         (with_column("id", 1, 2, "Total"), "line 4 .* is a Total"),
         ("about 1,2\n3,4\n", "'about 1' in line 1"),
+        (with_column("day", "2024-01-01", "2024-01-02", "2024-01-03"), "'day' .* --drop day"),
+        (PLAIN.replace("kind\n", "kind\ncm,cm,\n"), "'cm' in line 2"),
+        ("n;kind\n3.250;a\n640;b\n", "'3.250' in line 2, whose point"),
+        ("n;kind\n640;a\n2.000;b\n", "'2.000' in line 3, whose point"),
+        ("n;kind\n3,250;a\n640;b\n", "'3,250' in line 2, whose comma"),
+        ("n\tkind\n3.250\ta\n640\tb\n", "whose point"),
+        ("n;m;kind\n3.251;0,5;a\n640;1,5;b\n", "whose point"),
+        ("n;kind\n" + "640;a\n" * 300 + "3.251;b\n", "'3.251' in line 302"),
+        ('"n","kind"\n1.5,"a"\n2.5,NA\n3.5,"NA"\n', "no label in line 3"),
+        ("n,kind\n1.5,cat\n2.5,dog\n3.5,NA\n", "no label in line 4 .*put it in quotes"),
+        ("n,kind\n1.5,0\n2.5,1\n3.5,NA\n", "no label in line 4"),
+        ("n,kind\n1.5,0\nnan,nan\n3.5,1\n", "empty cell in line 3"),
         ("1,,2\n3,,4\n", "empty cell in line 1"),
     ],
 )
@@ -94,13 +116,260 @@ def test_classes_that_were_typed_in_two_ways(tmp_path):
     assert "'CAFÉ.' and 'café' are two classes" in dataset.notes[0]
 
 
-def test_new_samples_with_no_header_may_lack_the_labels(tmp_path, vae_path):
-    record = load(tmp_path / "a.csv", "b,1.5,2\na,-0.25,40\nb,3,7\n", label="1").record()
-    trained = replace(load_checkpoint(vae_path), data=record)
-    (tmp_path / "new.csv").write_text("1.5,2\n-0.25,40\n3,7\n")
-    for name in ("a.csv", "new.csv"):
-        dataset = load_data(DataOptions(data=tmp_path / name), for_training=False, trained=trained)
-        assert dataset.train.samples.tolist() == VALUES
+@pytest.mark.parametrize(
+    ("written", "classes"),
+    [
+        ("2_13 21_3", "21_3 2_13"),
+        ("01 001 1", "001 01 1"),
+        ("1E2 100", "100 1E2"),
+        ("12345678901234567890 12345678901234567891", "12345678901234567890 12345678901234567891"),
+        ("1 1.0 2.00", "1 2"),
+        ("1.000000000000000000e+00 0.000000000000000000e+00", "0 1"),
+        ("00501 00502", "00501 00502"),
+        ("3.0 3.1 3.10", "3.0 3.1 3.10"),
+        ("True False", "False True"),
+        ('"NA" "cat"', "NA cat"),
+        ("None mild", "None mild"),
+    ],
+)
+def test_a_label_is_its_text(tmp_path, written, classes):
+    labels = written.split() * 2
+    table = "x,kind\n" + "".join(f"{k / 4},{label}\n" for k, label in enumerate(labels))
+    (tmp_path / "y.txt").write_text("\n".join(labels))
+    np.save(tmp_path / "x.npy", np.ones((len(labels), 2)))
+    for dataset in (load(tmp_path / "a.csv", table, label="kind"), load(tmp_path / "x.npy", label="y.txt")):
+        assert dataset.classes == tuple(classes.split())
+
+
+def test_a_row_s_name_is_its_text(tmp_path):
+    names = ["00003", "00001", "00010"]
+    assert load(tmp_path / "a.csv", with_column("id", *names), label="kind").train.names.tolist() == names
+
+
+@pytest.mark.parametrize("name", ["a.data", "a.txt", "a.csv.gz", "a.parquet"])
+def test_other_files_of_tables(tmp_path, name):
+    if name.endswith("parquet"):
+        pytest.importorskip("pyarrow")
+        pd.read_csv(io.StringIO(PLAIN)).to_parquet(tmp_path / name)
+    else:
+        (tmp_path / name).write_bytes((gzip.compress if name.endswith("gz") else bytes)(PLAIN.encode()))
+    dataset = load(tmp_path / name, label="kind")
+    assert (dataset.train.samples.tolist(), dataset.classes) == (VALUES, ("a", "b"))
+    assert dataset.columns == (("width", "height"),)
+
+
+def test_the_table_of_an_earlier_release():
+    path = Path(__file__).parents[1] / "fixtures" / "b664386-table.csv"
+    assert np.array_equal(load(path, label="kind").train.samples, pd.read_csv(path).iloc[:, :4].to_numpy("float32"))
+
+
+@pytest.mark.parametrize(
+    ("header", "width", "names"), [(",400,402,404", 3, True), ("400,402,404", 3, False), ("400.5,402.5", 2, False)]
+)
+def test_a_header_of_numbers(tmp_path, header, width, names):
+    values = np.random.default_rng(0).random((5, width)).round(2)
+    lines = [",".join([f"s{k}"] * names + list(map(str, row))) for k, row in enumerate(values)]
+    dataset = load(tmp_path / "a.csv", "\n".join([header, *lines]))
+    assert np.allclose(dataset.train.samples, values) and dataset.columns == (tuple(header.strip(",").split(",")),)
+
+
+@pytest.mark.parametrize("header", ["", "a b c", "made by a script of mine"])
+def test_what_numpy_savetxt_writes(tmp_path, header):
+    values = np.random.default_rng(0).normal(size=(4, 3))
+    np.savetxt(tmp_path / "a.txt", values, header=header)
+    dataset = load(tmp_path / "a.txt")
+    assert np.allclose(dataset.train.samples, values)
+    assert dataset.columns == (tuple("abc") if header == "a b c" else (),)
+
+
+RNG = np.random.default_rng(0)
+FRAME = pd.DataFrame(RNG.normal(size=(60, 2)).round(3), columns=["u", "v"]).assign(kind=["a"] * 30 + ["b"] * 30)
+WITH_GAPS = np.delete(np.arange(1000, 1065), [3, 9, 20, 41, 50])
+SPARSE = np.sort(RNG.choice(10**6, 60, replace=False))
+
+
+@pytest.fixture(params=["file", "DataFrame"])
+def read(request, tmp_path):
+    def found(frame, trained=None, needs_labels=True, **options):
+        model = trained and expected(trained)
+        if request.param == "DataFrame":
+            return read_object(frame, ReadingOptions(**options), model, needs_labels=needs_labels)
+        frame.to_csv(tmp_path / "a.csv", index=False)
+        return read_path(DataOptions(data=tmp_path / "a.csv", **options), model, needs_labels=needs_labels)
+
+    return found
+
+
+def expected(found):
+    keys, classes = found.views("train"), tuple(sorted(set(map(str, found.arrays.get("y_train", ())))))
+    shapes, columns = (found.arrays[key].shape[1:] for key in keys), (found.columns.get(key, ()) for key in keys)
+    return Expected(found.source or "the data", found.reading, tuple(shapes), tuple(columns), classes)
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "role"),
+    [
+        ("PatientID", WITH_GAPS, "index"),
+        ("anything", SPARSE, "index"),
+        ("anything", RNG.permutation(WITH_GAPS), "index"),
+        ("PatientID", RNG.permutation(SPARSE), "index"),
+        ("income", RNG.permutation(SPARSE), "feature"),
+        ("row", RNG.integers(5, size=60), "feature"),
+        ("index", RNG.normal(size=60), "feature"),
+        ("row", RNG.permutation(SPARSE), "unclear"),
+        ("patient_id", np.arange(60) // 3, "unclear"),
+        ("anything", SPARSE[::-1], "unclear"),
+        ("anything", np.roll(SPARSE, 1), "unclear"),
+    ],
+)
+def test_values_decide_what_is_an_index(read, name, values, role):
+    frame = FRAME.assign(**{name: values})
+    if role == "unclear":
+        with pytest.raises(InputError, match=f"--keep {name} or --drop {name}"):
+            read(frame, label="kind")
+    else:
+        assert (name in read(frame, label="kind").columns["x_train"]) == (role == "feature")
+    assert read(frame, label="kind", keep=name).columns["x_train"] == ("u", "v", name)
+    assert read(frame, label="kind", drop=(name, "u")).columns["x_train"] == ("v",)
+
+
+def test_options_name_columns_that_exist_and_labels_are_no_feature(read):
+    with pytest.raises(InputError, match=r"--drop w is no column .* u, v, kind"):
+        read(FRAME, label="kind", drop="w")
+    with pytest.raises(InputError, match="--label class, --drop class or --keep class"):
+        read(FRAME[["u"]].assign(**{"class": np.arange(60) % 2}))
+
+
+def test_a_model_s_columns_go_by_name_whatever_their_values(read):
+    frame = FRAME.assign(number=SPARSE, income=RNG.permutation(SPARSE), day="Monday")
+    trained = read(frame, label="kind", drop="day")
+    assert trained.columns["x_train"] == ("u", "v", "income")
+    copies = frame.sample(frac=1, random_state=0), frame.sort_values("income"), frame[7:8], frame.assign(more="text")
+    for copy in copies:
+        for later in (copy, copy.drop(columns=["kind", "day"]), copy.rename(columns=str.upper)):
+            found = read(later.iloc[:, ::-1], trained)
+            assert found.columns["x_train"] == ("income", "v", "u")
+            assert np.array_equal(found.arrays["x_train"], copy[["income", "v", "u"]])
+            assert found.arrays["names_train"].tolist() == copy["number"].astype(str).tolist()
+            assert list(found.arrays.get("y_train", [])) == (
+                copy["kind"].tolist() if "kind" in later.columns.str.lower() else []
+            )
+    with pytest.raises(InputError, match=r"lacks columns .*: v"):
+        read(frame.drop(columns="v"), trained)
+
+
+def test_with_no_header_a_model_s_columns_go_by_their_place(tmp_path):
+    def read(frame, trained=None, **options):
+        frame.to_csv(tmp_path / "a.csv", index=False, header=False)
+        return read_path(DataOptions(data=tmp_path / "a.csv", **options), trained and expected(trained))
+
+    frame = FRAME.assign(number=SPARSE)[["kind", "number", "u", "v"]]
+    trained, shuffled = read(frame, label="1"), frame.sample(frac=1, random_state=0)
+    for later in (shuffled, shuffled[:1], shuffled.iloc[:, 1:], shuffled.iloc[:, 2:]):
+        assert np.array_equal(read(later, trained).arrays["x_train"], later[["u", "v"]])
+    with pytest.raises(InputError, match="unclear which it lacks"):
+        read(shuffled.drop(columns="number"), trained)
+
+
+def test_dataframes_of_other_dtypes():
+    frame = pd.DataFrame({"size": [1.5, 2.5, 3.0], "count": [2, 1, 2], "colour": ["red", "blue", "red"]})
+    for x in (pd.get_dummies(frame), pd.get_dummies(frame).convert_dtypes()):
+        dataset = as_dataset((x, frame["colour"].astype("category")))
+        assert dataset.train.samples.tolist() == [[1.5, 2, 0, 1], [2.5, 1, 1, 0], [3, 2, 0, 1]]
+        assert (dataset.classes, dataset.columns) == (("blue", "red"), (tuple(x.columns),))
+    for data, message in (
+        (x.where(x["count"] == 2), "empty cell at index 1"),
+        (x.assign(day=pd.Timestamp(0)), "--drop day"),
+        ((x, frame["colour"].where(frame["count"] == 2).convert_dtypes()), "no label at index 1"),
+        ((x[::-1], frame["colour"]), "same index in different orders"),
+    ):
+        with pytest.raises(InputError, match=message):
+            as_dataset(data)
+
+
+def labels_in(folder, text, table="x\n1.5\n2.5\n0.5\n3.5\n", column=""):
+    (folder / "y.csv").write_text(text)
+    dataset = load(folder / "a.csv", table, label=f"{folder / 'y.csv'}{column}")
+    return " ".join(dataset.classes[k] for k in dataset.train.labels)
+
+
+@pytest.mark.parametrize(
+    ("text", "labels"),
+    [
+        (pd.Series([0, 1, 1, 0]).to_csv(), "0 1 1 0"),
+        (pd.Series([0, 1, 1, 0]).to_csv(index=False), "0 1 1 0"),
+        (pd.Series(list("abba"), [7, 3, 7, 9], name="breed").to_csv(), "a b b a"),
+        ("My dogs, 2024\n\nbreed\npug\npug\nlab\npom\n", "pug pug lab pom"),
+        ("breed\npug\npug\nlab\npom\n", "pug pug lab pom"),
+        ("pom\npug\npug\npug\n", "pom pug pug pug"),
+        ("red fox\nred\u00a0fox \n\ngrey fox\nred fox\n\n", "red fox red fox grey fox red fox"),
+        ('"x"\n"1" "a"\n"2" "b"\n"3" "NA"\n"4" "a"\n', "a b NA a"),
+        ("label,farm\na,north\nb,north\nb,south\na,south\n", "a b b a"),
+    ],
+)
+def test_a_file_of_labels(tmp_path, text, labels):
+    assert labels_in(tmp_path, text) == labels
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("breed,farm\na,north\nb,north\nb,south\na,south\n", "breed, farm.*--label FILE:COLUMN"),
+        ("label\na\nb\na\n", "has 3, and .* 4"),
+        ("grade\n1\n2\n1\n", "has 3, and .* 4"),
+        ("a\nb\na\nb\na\n", "has 5, and .* 4"),
+        ("1\n2\n2\n3\n3\n", "has 5, and .* 4"),
+        ("breed\na\n\nb\na\n", "no label in line 3"),
+        (pd.Series(["a", "b", "a", None]).to_csv(index=False), "no label in line 5"),
+        ('"x"\n"a"\nNA\n"b"\n"a"\n', "no label in line 3"),
+    ],
+)
+def test_a_doubtful_file_of_labels(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        labels_in(tmp_path, text)
+
+
+def test_labels_by_their_column_and_by_the_rows_names(tmp_path):
+    text, table = "id,breed,farm\n4,a,n\n2,b,n\n9,c,s\n1,c,s\n3,a,s\n", "id,x\n1,1.5\n2,2.5\n3,0.5\n4,3.5\n"
+    assert labels_in(tmp_path, text, table, ":breed") == "c b a a"
+    assert labels_in(tmp_path, text, table, ":farm") == "s n s n"
+    assert labels_in(tmp_path, pd.Series(list("abba")).to_csv(), table) == "a b b a"
+    with pytest.raises(InputError, match="do not pair up by their names, first at 3"):
+        labels_in(tmp_path, text.replace("3,", "5,"), table, ":breed")
+    own = load(tmp_path / "a.csv", PLAIN, label=f"{tmp_path / 'a.csv'}:kind")
+    assert (own.train.samples.tolist(), own.classes) == (VALUES, ("a", "b"))
+
+
+def test_remembered_labels_never_go_to_other_samples(tmp_path):
+    def later(needs_labels=False, **options):
+        found = read_path(DataOptions(**options), expected(trained), needs_labels=needs_labels)
+        return list(found.arrays.get("y_train", []))
+
+    for name, frame in (("tr", FRAME), ("te", FRAME[::-1])):
+        frame[["u"]].to_csv(tmp_path / f"1_{name}.csv", index=False)
+        frame[["v"]].to_csv(tmp_path / f"2_{name}.csv", index=False)
+    FRAME["kind"].to_csv(tmp_path / "labels_tr.csv", index=False)
+    trained = read_path(DataOptions(data=tmp_path, sources=("1_tr", "2_tr"), label="labels_tr"))
+    assert later(data=tmp_path) == FRAME["kind"].tolist()
+    assert later(data=tmp_path, sources=("1_te", "2_te")) == []
+
+    trained = read_path(DataOptions(data=tmp_path / "1_tr.csv", label="labels_tr.csv"))
+    assert later(data=tmp_path / "1_te.csv") == []
+    FRAME[["u"]][::-1].to_csv(tmp_path / "1_tr.csv", index=False)
+    assert later(data=tmp_path / "1_tr.csv") == []
+    with pytest.raises(InputError, match=r"another order.*--label"):
+        later(True, data=tmp_path / "1_tr.csv")
+    FRAME["kind"][::-1].to_csv(tmp_path / "labels_tr.csv", index=False)
+    assert later(True, data=tmp_path / "1_tr.csv") == FRAME["kind"][::-1].tolist()
+
+
+def test_an_earlier_release_s_model_keeps_its_classes_and_features(tmp_path):
+    frame = FRAME.assign(PatientID=WITH_GAPS, kind=["01", "02"] * 30)
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    columns = (("u", "v", "PatientID"),)
+    reading = {"format": "table", "label": "kind", "sources": None, "columns": columns}
+    found = read_path(DataOptions(data=tmp_path / "a.csv"), Expected("/a.csv", reading, ((3,),), columns, ("1", "2")))
+    assert (found.columns["x_train"], found.arrays["y_train"].tolist()) == (columns[0], ["1", "2"] * 30)
 
 
 def views(folder, **files):
@@ -136,7 +405,7 @@ def test_a_table_for_each_view(tmp_path, files, right, absent):
         ({"right": "7.5\n8.5\n"}, r"do not pair up: left\.csv has 3, right\.csv has 2"),
         ({"labels": "0\n1\n"}, r"labels\.csv has 2"),
         ({"left": "a,b\n1,2\n3,\n5,6\n"}, "'b' .* empty cell in line 3"),
-        ({"left": "a,b\n1,2\n,\n5,6\n", "right": "7.5\n\n9.5\n"}, "index 1 .* no view"),
+        ({"left": "a,b\n1,2\n,\n5,6\n", "right": "7.5\n\n9.5\n"}, r"labels\.csv has 3, and .* 2"),
         ({"left": "id,a\np,1\nq,2\nr,3\n", "right": "id,c\np,1\nr,3\nq,2\n"}, "sample 2 has the name q in one, and r"),
     ],
 )

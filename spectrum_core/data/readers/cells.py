@@ -1,166 +1,235 @@
-"""The cells of a CSV or TSV file, under their header. pandas parses; this finds the separator and the header."""
+"""A table's cells under their header, from a text file, a Parquet file or a DataFrame, and the numbers in them."""
 
-import csv
 import re
-import warnings
+import unicodedata
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import Any
 
+import numpy as np
 import pandas as pd
-from pandas.errors import EmptyDataError, ParserError, ParserWarning
 
-from mdl_tools.errors import InputError, require
+from mdl_tools.errors import InputError
 from spectrum_core.data.lazy import require_size
-from spectrum_core.failures import machine_failures
+from spectrum_core.delimited import COMMENT, Sheet
+from spectrum_core.failures import reading
 
-SEPARATORS = "\t;|,"  # the comma is last, since it may be a decimal mark between any of the others
-SPACES = r"\s+"
-PREVIEW_LINES = 200  # the header, and a row of values, must lie within these
-NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
-EMPTY = ("", "nan", "NaN", "NAN", "NA", "N/A", "n/a", "#N/A", "null", "NULL")
+NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+−]?\d+)?")
+THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")  # a number whose mark may part thousands or decimals
+EMPTY = frozenset(("", "nan", "NaN", "NAN", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "?"))
+HEADING = re.compile(r"(?!inf$)[^\W\d]\w*( \D+)?", re.IGNORECASE)  # and no typing error, such as "about 5"
+TRUTH = {"true": 1.0, "false": 0.0}
+UNNAMED = "Unnamed: "  # and its place from 0, as pandas calls a column with no heading
+LONG_AXIS = 8  # so many numbers in order are no accident
 
 Row = list[str]
 
 
-class Cells(NamedTuple):
-    frame: pd.DataFrame  # its columns are numbered from 0, and its index holds the lines' numbers. Empty rows are kept
-    header: Row | None
-    separator: str
-    notes: list[str]
+def name_key(name: str) -> str:
+    """Two spellings of a column's name, in another letter case or with other spaces, have one key."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().removeprefix(COMMENT).split())
 
 
-def read_cells(path: Path, known_names: tuple[str, ...] = (), as_text: bool = False) -> Cells:
-    """A row that holds one of `known_names`, in any letter case, is a header even if it holds numbers too."""
-    with _opened(path) as file:
-        lines = list(islice(file, PREVIEW_LINES))
-        if any("\0" in line for line in lines):
-            raise UnicodeError
-        separator, rows, last_lines = _preview(lines)
-        require(any(map(_filled, rows)), f"{path} is empty")
-        header_row = _header_row(rows, {name.lower() for name in known_names}, path)
-        if header_row is None:
-            header, body, skipped_lines = [], rows, 0
+def number(cell: str) -> float:
+    """With either decimal mark. NaN for a cell that is no number."""
+    if NUMBER.fullmatch(cell):
+        return float(cell.replace(",", ".").replace("−", "-"))
+    return TRUTH.get(cell.lower(), np.nan)
+
+
+class Cells:
+    """A DataFrame's. Columns are known by their place, and each array has a row for each of the table's."""
+
+    separator, decimal = ",", "."
+    preview: list[Row] | None = None  # the first rows as they were written
+
+    def __init__(self, frame: pd.DataFrame, source: Any, header: Row | None) -> None:
+        require_size(frame.size, str(source))
+        self.frame, self.source, self.header = frame, source, header
+        self.notes: list[str] = []
+        is_numeric = np.array([dtype.kind in "buif" for dtype in frame.dtypes], bool)
+        self.textual = np.flatnonzero(~is_numeric)
+        self.values = np.full(frame.shape, np.nan)  # NaN where a cell is empty or holds text
+        self.is_text = np.zeros(frame.shape, bool)
+        numeric = frame if is_numeric.all() else frame.iloc[:, is_numeric]
+        self.values[:, is_numeric] = numeric.to_numpy(float, na_value=np.nan)
+        codes, distinct = pd.factorize(Cells.text(self, self.textual).ravel())
+        codes, numbers = codes.reshape(len(frame), len(self.textual)), np.array(list(map(number, distinct)), float)
+        self.values[:, self.textual] = numbers[codes]
+        self.is_text[:, self.textual] = (np.isnan(numbers) & ~np.isin(distinct, list(EMPTY)))[codes]
+        self.used = ~np.isnan(self.values) | self.is_text
+        self.filled = np.ones(len(frame), bool)  # an empty line of a text file is no sample
+
+    def text(self, columns: Any) -> np.ndarray:
+        """[N, columns], with "" for an empty cell. The columns must be in order."""
+        cells = self.frame.iloc[:, columns].astype(object)
+        as_text = np.frompyfunc(lambda value: str(value).strip(), 1, 1)
+        return np.where(cells.isna().to_numpy(bool), "", as_text(cells.to_numpy()))
+
+    def quoted(self, column: int) -> np.ndarray:
+        """A DataFrame says itself what is missing, so all its text is meant as text."""
+        return self.text([column])[:, 0] != ""
+
+    def place(self, row: int) -> str:
+        return f"at index {row}"
+
+    def names(self) -> dict[int, str]:
+        """With no header, a column's name is its number from 1. A spare separator makes no column."""
+        has_values = self.used.any(axis=0)
+        if self.header is None:
+            return {k: str(k + 1) for k in range(len(has_values)) if k + 1 < len(has_values) or has_values[k]}
+        names, seen = {}, Counter[str]()
+        for k, name in enumerate(self.header):
+            if name or has_values[k]:
+                names[k] = (f"{name}.{seen[name]}" if seen[name] else name) if name else f"{UNNAMED}{k}"
+                seen[name] += 1
+        return names
+
+    def require_one_decimal_mark(self, columns: list[int]) -> None:
+        """Refuse `3.250` beside `640` unless other numbers show what the point is, and `1,5` beside `2.5`."""
+        marked = ((k, row[k]) for row in self.preview or () for k in columns if k < len(row) and self.decimal in row[k])
+        doubtful, is_shown = set(np.intersect1d(self.textual, columns).tolist()), False
+        for k, cell in marked:
+            if is_shown := bool(NUMBER.fullmatch(cell) and not THOUSANDS.fullmatch(cell)):
+                break
+            doubtful.add(k)
+        if not is_shown:
+            fractions = np.flatnonzero((np.floor(self.values) < self.values).any(axis=0))
+            is_shown = self.preview is None and bool(set(fractions) & set(columns) - doubtful)
+            doubtful |= set() if self.preview is None else set(fractions) & set(columns)
+        cells = self.text(sorted(doubtful)) if doubtful else np.empty((0, 0), object)
+        marked_cells = [cell for cell in pd.unique(cells.ravel()) if NUMBER.fullmatch(cell) and re.search("[.,]", cell)]
+        marks = {"," if "," in cell else "." for cell in marked_cells} | ({self.decimal} if is_shown else set())
+        if len(marks) > 1:
+            suspects = [cell for cell in marked_cells if self.decimal not in cell]
+        elif is_shown or not all(map(THOUSANDS.fullmatch, marked_cells)):
+            return
+        elif marks == {"," if self.separator == ";" else "."}:  # a program that writes 640 would write 3.25
+            beside_whole = cells[:, [any(cell.isdigit() for cell in column) for column in cells.T]]
+            suspects = [cell for cell in beside_whole.flat if THOUSANDS.fullmatch(cell) and cell.endswith("0")]
         else:
-            body, skipped_lines = rows[header_row + 1 :], last_lines[header_row]
-            header = _aligned(rows[header_row], body, separator)
-        width = max(map(len, [header, *body]))
-        require_size(width * (len(lines) + sum(1 for _ in file)), str(path))
-        file.seek(0)
-        for _ in range(skipped_lines):
-            file.readline()
-        frame = pd.read_csv(
-            file,
-            sep=separator,
-            names=range(width),
-            index_col=False,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-            keep_default_na=False,
-            na_values=[""] if as_text else list(EMPTY),
-            dtype=str if as_text else None,
-            low_memory=False,
-        )
-    frame.index += skipped_lines + 1
-    if header_row is None:
-        return Cells(frame, None, separator, [f"{path.name} has no header, so its first row is a sample."])
-    notes = []
-    if any(map(_filled, rows[:header_row])):
-        notes.append(f"The header of {path.name} is line {skipped_lines}; the lines above it are left out.")
-    elif any(map(NUMBER.fullmatch, header)):
-        notes.append(f"Line {skipped_lines} of {path.name} holds numbers, but is taken as its header.")
-    return Cells(frame, header + [""] * (width - len(header)), separator, notes)
+            suspects = marked_cells
+        if suspects:
+            raise InputError(
+                f"{self.source} has {suspects[0]!r} {self.place((cells == suspects[0]).any(axis=1).argmax())}, whose "
+                f"{'comma' if ',' in suspects[0] else 'point'} may mark decimals or thousands; save the table with "
+                "commas between the cells, a decimal point in each fraction, and no mark for thousands"
+            )
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[TextIO]:
-    """pandas only warns where it drops cells."""
+class TextCells(Cells):
+    def __init__(self, path: Path, known: Collection[str]) -> None:
+        """`known` holds the `name_key`s of columns that the header may have."""
+        sheet = Sheet(path)
+        if sheet.usual_width == 1 and (spaced := Sheet(path, spaces=True)).usual_width > 1:
+            sheet = spaced
+        self.sheet, self.separator = sheet, sheet.separator
+        at, self.start = _header_row(sheet, known)
+        self.preview = sheet.rows[self.start :]
+        header = None if at is None else _aligned(sheet.rows[at], sheet)
+        self.width = max(map(len, [header or [], *self.preview]))
+        require_size(self.width * sheet.line_count, str(path))
+        numbers = "".join(islice((cell for row in self.preview for cell in row if NUMBER.fullmatch(cell)), 10_000))
+        self.decimal = "," if self.separator != "," and numbers.count(",") > numbers.count(".") else "."
+        frame = sheet.read(self.start, self.width, na_values=list(EMPTY), decimal=self.decimal)
+        super().__init__(frame, path, header and header + [""] * (self.width - len(header)))
+        self.filled = self.used.any(axis=1)
+        if not self.filled.all():  # a row of NaN is a sample
+            self.filled |= self.text([0])[:, 0] != ""
+        if at is None:
+            self.notes.append(f"{path.name} has no header, so its first row is a sample.")
+        elif any(map(any, sheet.rows[:at])):
+            self.notes.append(
+                f"The header of {path.name} is line {frame.index.start - 1}; the lines above it are left out."
+            )
+        elif any(map(NUMBER.fullmatch, sheet.rows[at])):
+            self.notes.append(f"Line {at + 1} of {path.name} holds numbers, but is taken as its header.")
+
+    def text(self, columns: Any) -> np.ndarray:
+        return self.sheet.text(self.start, self.width, list(columns))
+
+    def quoted(self, column: int) -> np.ndarray:
+        return self.sheet.quoted(self.start, self.width, column)
+
+    def place(self, row: int) -> str:
+        return f"in line {self.frame.index[row]}"
+
+
+def read_parquet(path: Path) -> pd.DataFrame:
     try:
-        with (
-            machine_failures(f"read {path}"),
-            warnings.catch_warnings(action="error", category=ParserWarning),
-            path.open(encoding="utf-8-sig") as file,
-        ):
-            yield file
-    except UnicodeError:
-        raise InputError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from None
-    except (csv.Error, ParserError, ParserWarning, EmptyDataError) as error:
-        raise InputError(f"{path} is not a table with the same columns in each row ({str(error).strip()})") from None
+        from pyarrow import parquet
+    except ImportError:
+        raise InputError(f"reading {path} needs pyarrow; pip install pyarrow") from None
+    with reading(path, f"{path} is not a whole Parquet file; save it again"):
+        sizes = parquet.read_metadata(path)
+        require_size(sizes.num_rows * sizes.num_columns, str(path))
+        return pd.read_parquet(path)
 
 
-def _preview(lines: list[str]) -> tuple[str, list[Row], list[int]]:
-    """The separator, the rows that it gives, and the line on which each ends. It is the first that divides most."""
-    for separator in SEPARATORS:
-        if any(separator in line for line in lines):
-            rows, last_lines = _rows(lines, separator)
-            if _usual_width(rows) > 1:
-                return separator, rows, last_lines
-    words = [line.split() for line in lines]
-    if any(len(row) > 1 and all(map(NUMBER.fullmatch, row)) for row in words):  # as numpy.savetxt writes
-        return SPACES, words, list(range(1, len(lines) + 1))
-    return "\t", *_rows(lines, "\t")  # one column
+def _header_row(sheet: Sheet, known: Collection[str]) -> tuple[int | None, int]:
+    """The header's row, if there is one, and the row where the samples start. What lies above a header is a title."""
+    rows, width = sheet.rows, sheet.usual_width
+    filled = [sum(cell not in EMPTY for cell in row) for row in rows]
+    comments = [n for n, line in enumerate(sheet.first_lines) if line.startswith(COMMENT)]
+    numeric = [n for n, row in enumerate(rows) if n not in comments and any(not np.isnan(number(c)) for c in row)]
+    first = max(numeric, key=lambda n: (len(rows[n]) >= width, filled[n]), default=len(rows))  # the first full row
+    above = [n for n in range(first) if filled[n] and n not in numeric]
+    wide = [n for n in range(min(first + 1, len(rows))) if filled[n] >= max(width - 1, min(width, 2))]
+    named = {n: sum(name_key(cell) in known for cell in rows[n]) for n in above}
+    fitting = [n for n in above if named[n] or (n in wide and (n not in comments or len(rows[n]) <= width))]
+    if fitting:
+        header = max(fitting, key=lambda n: (named[n], filled[n], n if n in comments else -n))
+        return header, header + 1
+    for n in (n for n in wide if n in numeric):
+        if _names_columns(rows[n], [rows[later] for later in numeric if later > n], known):
+            return n, n + 1
+        break
+    start = next((n for n in range(len(rows)) if n not in comments and (filled[n] or not comments)), len(rows))
+    if titles := [n for n in above if n not in comments and len(rows[n]) < width]:
+        raise InputError(
+            f"cannot tell the header of {sheet.path}: line {titles[-1] + 1} starts with {rows[titles[-1]][0]!r}, and "
+            f"the values below it have {width} columns; keep one line of column names above the values"
+        )
+    return None, start
 
 
-def _rows(lines: list[str], separator: str) -> tuple[list[Row], list[int]]:
-    reader, rows, last_lines = csv.reader(lines, delimiter=separator, skipinitialspace=True), [], []
-    for row in reader:
-        rows.append([cell.strip() for cell in row])
-        last_lines.append(reader.line_num)
-    return rows, last_lines
+def _names_columns(row: Row, below: list[Row], known: Collection[str]) -> bool:
+    """Whether a row that holds numbers is a header."""
+    below = [other for other in below if len(other) >= len(row)]
+    places = [k for k, cell in enumerate(row) if NUMBER.fullmatch(cell)]
+    words = {k: cell for k, cell in enumerate(row) if cell not in EMPTY and np.isnan(number(cell))}
+    if any(name_key(word) in known and all(other[k] != word for other in below) for k, word in words.items()):
+        return True  # 400, 402, kind
+    if not (below and places):
+        return False
+    if sum(name_key(row[k]) in known for k in places) == len(places) == len({row[k] for k in places}) > 1:
+        return True  # the columns that the model knows
+    for k, word in words.items():
+        if HEADING.fullmatch(word) and all(NUMBER.fullmatch(other[k]) for other in below):
+            return True  # id, 400, 402
+    top, *lower = ([number(other[k]) for k in places] for other in (row, *below))
+    values = np.array([top, *lower])
+    in_order = (np.diff(values) > 0).all(axis=1) | (np.diff(values) < 0).all(axis=1)
+    if not row[0] and all(other[0] for other in below) and len(set(top)) == len(top):
+        return bool(in_order[0] and len(top) > 2) or are_row_names([other[0] for other in below])  # , 400, 402
+    if [row[k] for k in places] == list(map(str, range(len(places)))):  # 0, 1, 2, as pandas numbers its columns
+        return len(places) > 2 or bool((np.floor(values) < values).any())
+    low, high = values[1:].min(axis=0), values[1:].max(axis=0)
+    is_far = len(below) >= 4 and len(top) > 1 and (np.maximum(low - top, top - high) > 3 * (high - low).max()).all()
+    return bool(in_order[0] and (is_far or (len(top) >= LONG_AXIS and not in_order[1:].any())))  # 400, 402, 404
 
 
-def _filled(row: Row) -> int:
-    return sum(cell not in EMPTY for cell in row)
+def are_row_names(cells: Row) -> bool:
+    return len(set(cells)) == len(cells) and not any(number(cell) % 1 > 0 for cell in cells)
 
 
-def _usual_width(rows: list[Row]) -> int:
-    widths = Counter(len(row) for row in reversed(rows) if _filled(row))
-    return widths.most_common(1)[0][0] if widths else 0
-
-
-def _header_row(rows: list[Row], known_names: set[str], path: Path) -> int | None:
-    """The last row of text above the values. Rows above it are a title, and must hold fewer cells."""
-    width = _usual_width(rows)
-    filled = [number for number, row in enumerate(rows) if _filled(row)]
-    numeric = [n for n in filled if len(rows[n]) >= width and any(map(NUMBER.fullmatch, rows[n]))]
-    if not numeric:  # a table of text, such as labels
-        named = [n for n in filled if known_names & {cell.lower() for cell in rows[n]}]
-        is_a_class = len(named) > 1 and rows[named[0]] in [rows[n] for n in named[1:]]
-        return named[0] if named and not is_a_class else None
-    above = [number for number in filled if number < numeric[0]]
-    has_text_header = above and _filled(rows[above[-1]]) >= max(width - 1, min(width, 2))
-    if not has_text_header and _names_columns(rows[numeric[0]], [rows[n] for n in numeric[1:]], known_names):
-        above.append(numeric[0])
-    if not above:
-        return None
-    *titles, header = above
-    require(
-        (len(rows[header]) > 1 or width == 1) and all(_filled(rows[n]) < _filled(rows[header]) for n in titles),
-        f"cannot tell the header of {path}: line {header + 1} starts with {rows[header][0]!r}, and the values below "
-        f"it have {width} columns; keep one line of column names above the values",
-    )
-    return header
-
-
-def _names_columns(row: Row, below: list[Row], known_names: set[str]) -> bool:
-    """Whether a row with numbers is a header: by a known name, by "id, 400, 402" above numbers, or by "0, 1, 2"."""
-    numbers = [cell for cell in row if NUMBER.fullmatch(cell)]
-    text = {k: cell for k, cell in enumerate(row) if cell not in EMPTY and not NUMBER.fullmatch(cell)}
-    if any(cell.lower() in known_names and all(cell not in other for other in below) for cell in text.values()):
-        return True
-    for k, cell in text.items():
-        is_a_name = cell.isidentifier() and cell.lower() != "inf"
-        if is_a_name and below and all(k < len(other) and NUMBER.fullmatch(other[k]) for other in below):
-            return True
-    # pandas numbers unnamed columns so. In one or two columns of whole numbers, that is likelier to be a sample.
-    over_fractions = any(NUMBER.fullmatch(cell) and not cell.lstrip("-").isdigit() for other in below for cell in other)
-    return numbers == list(map(str, range(len(numbers)))) and (len(numbers) > 2 or over_fractions)
-
-
-def _aligned(header: Row, body: list[Row], separator: str) -> Row:
-    """R's write.table gives the column of row names no heading."""
-    lacks_one = separator != "," and len(header) + 1 == _usual_width(body)
-    return ["", *header] if lacks_one and any(row[-1] for row in body if row) else header
+def _aligned(header: Row, sheet: Sheet) -> Row:
+    """R's write.table gives the column of row names no heading. Between commas, 1,5 may be one number."""
+    body = [n for n, row in enumerate(sheet.rows) if len(row) == len(header) + 1 == sheet.usual_width and row[-1]]
+    first_cells = [sheet.rows[n][0] for n in body]
+    is_text = all(sheet.first_lines[n].startswith('"') or not NUMBER.fullmatch(sheet.rows[n][0]) for n in body)
+    counts = first_cells == [str(k + 1) for k in range(len(body))] and len(body) >= LONG_AXIS
+    lacks_one = body and are_row_names(first_cells) and (sheet.separator != "," or is_text or counts)
+    return ["", *header] if lacks_one else header

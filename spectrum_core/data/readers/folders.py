@@ -1,38 +1,20 @@
 """Folders of images: which files are the samples, and which folders the splits, the classes and the views."""
 
-from collections import Counter
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from mdl_tools.errors import InputError, listed, require
-from spectrum_core.data.readers.images import DEFAULT_SIDE, GREY_MODES, MAX_PIXELS, SUFFIXES, image_array, is_image
-from spectrum_core.data.readers.label_files import labels_of_files
-from spectrum_core.data.readers.layouts import (
-    TEST_NAMES,
-    TRAIN_NAMES,
-    files_under,
-    named_like,
-    splits_among,
-    subfolders,
-)
+from spectrum_core.data.readers.images import SUFFIXES, image_array, is_image
 from spectrum_core.data.readers.request import Found, Request, view_key
-from spectrum_core.options import ReadingOptions
 
-__all__ = [
-    "DEFAULT_SIDE",
-    "GREY_MODES",
-    "MAX_PIXELS",
-    "SUFFIXES",
-    "TEST_NAMES",
-    "TRAIN_NAMES",
-    "images_under",
-    "read_folder",
-    "read_images",
-]
-
+TRAIN_NAMES = ("train", "seg_train", "training")
+TEST_NAMES = ("test", "seg_test", "testing", "val", "valid", "validation")
+SPLIT_ENDING = re.compile(r"[ _-]?(set|data|images|split)$")  # training_set is a training folder too
+FILE_SUFFIXES = re.compile(r"\.\w+(\.(gz|bz2|xz))?$")
 LITTER = ("thumbs.db", "desktop.ini", "readme", "license")  # how the names of files start that deserve no note
 TOP_FOLDERS = "folders"  # as --label: the top folders are the classes, whatever lies in them
 
@@ -48,20 +30,42 @@ class _Listing(NamedTuple):
         return [place[0] for place in self.places if len(place) > 1]
 
 
+def visible(folder: Path) -> list[Path]:
+    """Sorted by the names as text, which paths on Windows are not."""
+    children = (child for child in folder.iterdir() if not child.name.startswith((".", "__MACOSX")))
+    return sorted(children, key=lambda child: child.name)
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return [child for child in visible(folder) if child.is_dir()]
+
+
+def files_under(folder: Path) -> Iterator[Path]:
+    for child in visible(folder):
+        yield from files_under(child) if child.is_dir() else [child]
+
+
 def images_under(folder: Path) -> Iterator[Path]:
     return filter(is_image, files_under(folder))
 
 
-def read_folder(root: Path, side: int | None, shape: tuple[int, ...] | None) -> tuple[dict[str, np.ndarray], list[str]]:
-    """Arrays as an `.npz` would hold them, read whole, and notes. `shape` is a model's (C, H, W)."""
-    found = read_images(root, Request(ReadingOptions(image_size=side), shapes=(shape,) if shape else ()))
-    return {key: array[np.arange(len(array))] for key, array in found.arrays.items()}, found.notes
+def named_like(paths: Iterable[Path], names: tuple[str, ...]) -> list[Path]:
+    """Those that, but for a file's suffixes, have one of `names`, in that order; and then those that add an ending."""
+    stems = [(path.name.lower() if path.is_dir() else FILE_SUFFIXES.sub("", path.name.lower()), path) for path in paths]
+    exact = [path for name in names for stem, path in stems if stem == name]
+    return exact + [path for name in names for stem, path in stems if name == SPLIT_ENDING.sub("", stem) != stem]
+
+
+def splits_among(paths: list[Path]) -> dict[str, Path]:
+    """The training and the test split among folders or files, or {} where none is named for training."""
+    train, test = named_like(paths, TRAIN_NAMES), named_like(paths, TEST_NAMES)
+    return dict(zip(("train", "test"), train[:1] + test[:1], strict=False)) if train else {}
 
 
 def read_images(root: Path, request: Request) -> Found:
     """A folder, or one image. The files are decoded when their rows are asked for."""
     require(
-        request.label in (None, TOP_FOLDERS) or request.label_may_lack,
+        request.label in (None, TOP_FOLDERS) or request.label_file or request.remembered,
         f"--label {request.label} names no file; the images in {root} take their labels from their folders, "
         "or from a table of file names and labels",
     )
@@ -71,20 +75,16 @@ def read_images(root: Path, request: Request) -> Found:
     else:
         views, root = {"": {"train": _Listing([root], [(root.name,)])}}, root.parent
     arrays: dict[str, object] = {}
+    shapes = request.model.shapes
     for number, (name, splits) in enumerate(views.items()):
-        shape = request.shapes[number] if len(request.shapes) == len(views) else None
-        stored, said = image_array([listing.files for listing in splits.values()], request.options, shape)
+        shape = shapes[number] if len(shapes) == len(views) else None
+        stored, said = image_array([listing.files for listing in splits.values()], request, shape)
         arrays |= {view_key(split, name, len(views)): array for split, array in zip(splits, stored, strict=True)}
         notes += said
     for split, listing in next(iter(views.values())).items():
-        names = [path.relative_to(root).as_posix() for path in listing.files]
-        arrays[f"names_{split}"] = np.array(names)
-        if request.label_file:
-            labels = labels_of_files(request.label_file, names, required=split == "train" and request.for_training)
-        else:
-            labels = np.array(listing.labels) if listing.labels else None
-        if labels is not None:
-            arrays[f"y_{split}"] = labels
+        arrays[f"names_{split}"] = np.array([path.relative_to(root).as_posix() for path in listing.files])
+        if listing.labels and not request.label_file:
+            arrays[f"y_{split}"] = np.array(listing.labels)
     return Found(arrays, notes=list(dict.fromkeys(notes)), scaled=True)
 
 
@@ -114,12 +114,12 @@ def _splits(root: Path, request: Request, notes: list[str]) -> dict[str, _Listin
         train = []  # a class beside car and plane
     if not train:
         is_wrapper = len(folders) == 1 and not _has_loose_images(root) and not _has_loose_images(folders[0])
-        if is_wrapper and request.label != TOP_FOLDERS and request.classes != (folders[0].name,):
+        if is_wrapper and request.label != TOP_FOLDERS and request.model.classes != (folders[0].name,):
             return _splits(folders[0], request, notes)
         return {"train": _listing(root, request, notes)}
     splits, used = {"train": _listing(train[0], request, notes)}, train
     if held_out:
-        classes = set(splits["train"].labels) if request.for_training else set()
+        classes = set(splits["train"].labels) if request.for_training or request.needs_labels else set()
         labelled = [folder for folder in held_out if classes & {inner.name for inner in _class_folders(folder)}]
         used = [*train, (labelled or held_out)[0]]
         splits["test"] = _listing(used[1], request, notes)
@@ -154,28 +154,23 @@ def _listing(folder: Path, request: Request, notes: list[str]) -> _Listing:
         loose = [path for path, place in zip(files, places, strict=True) if len(place) == 1]
         if loose and len(loose) < len(files):
             raise InputError(f"{loose[0]} lies beside the class folders; move it into one, or out of {folder}")
-        if request.label != TOP_FOLDERS and not set(listing.labels) <= set(request.classes):
-            _doubt_classes(folder, places, notes)
+        if request.label != TOP_FOLDERS and not set(listing.labels) <= set(request.model.classes):
+            _require_plain_classes(folder, places)
     return listing
 
 
-def _doubt_classes(folder: Path, places: list[tuple[str, ...]], notes: list[str]) -> None:
-    """Top folders that hold the same folders may be views or splits. With as many files in each, they probably are."""
-    if any(len(place) < 3 for place in places):
-        return
-    inner: dict[str, Counter[str]] = {}
-    for place in places:
-        inner.setdefault(place[0], Counter())[place[1]] += 1
-    first, *others = inner.values()
-    shared = sorted(set(first).intersection(*others))
-    if not others or len(shared) < 2:
-        return
-    doubt = (
-        f"{listed(inner)} in {folder} each hold the folders {listed(shared)}. If they are views, give --sources "
-        f"{' '.join(list(inner)[:12])}; if splits, name them train and test; if classes, give --label {TOP_FOLDERS}"
+def _require_plain_classes(folder: Path, places: list[tuple[str, ...]]) -> None:
+    """Top folders that hold the same folders may be views or splits."""
+    inner: dict[str, set[str]] = {}
+    for top, *rest in places:
+        inner.setdefault(top, set()).update(rest[:1] if len(rest) > 1 else ())
+    shared = sorted(set.intersection(*inner.values()))
+    require(
+        len(inner) < 2 or len(shared) < 2,
+        f"the folders {listed(inner)} in {folder} each hold the folders {listed(shared)}. If they are views, give "
+        f"--sources {' '.join(list(inner)[:12])}; if splits, name them train and test; if classes, give --label "
+        f"{TOP_FOLDERS}",
     )
-    require(any(counts != first for counts in others), f"the folders {doubt}")
-    notes.append(f"The top folders were taken as the classes, but {doubt}.")
 
 
 def _paired(views: dict[str, dict[str, _Listing]], root: Path) -> dict[str, dict[str, _Listing]]:

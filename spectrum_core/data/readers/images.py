@@ -13,8 +13,8 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from mdl_tools.errors import InputError, require
 from spectrum_core.data.lazy import StoredArray
+from spectrum_core.data.readers.request import Request
 from spectrum_core.failures import machine_failures
-from spectrum_core.options import ReadingOptions
 
 # A file with one of these must be an image. Any other is one if Pillow knows its content.
 SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".jfif", ".avif", ".ppm", ".pgm")
@@ -23,6 +23,7 @@ MAX_PIXELS = 120_000_000  # in one file
 DEFAULT_SIDE = 64  # larger images are scaled down to this, unless a size is asked for
 GREY_MODES = ("1", "L", "LA", "F", "I", "I;16", "I;16B", "I;16L")
 RANGES = {8: (0, 255), 16: (0, 65535), 32: (0, 1)}  # by a file's depth. At 32 bits it is read as an array would be
+WHITE_IS_ZERO = 0  # a TIFF's PhotometricInterpretation
 OVERSHOOT = 1e-5  # the share of the range by which the user's own arithmetic may carry a pixel past black or white
 
 Range = tuple[float, float]
@@ -34,6 +35,8 @@ class _Header(NamedTuple):
     depth: int  # the bits that Pillow gives of each value
     cut_to_8_bits: bool  # Pillow drops the low byte of 16-bit colour
     has_pages: bool
+    largest: int  # the greatest value that the file can hold, or 0 at 32 bits
+    is_negative: bool  # whether 0 is white, and Pillow leaves it so
 
 
 def require_range(what: str, low: float, high: float, black: float, white: float, other_remedy: str = "") -> None:
@@ -56,10 +59,12 @@ def is_image(path: Path) -> bool:
 
 
 def image_array(
-    files: list[list[Path]], options: ReadingOptions, shape: tuple[int, ...] | None
+    files: list[list[Path]], request: Request, shape: tuple[int, ...] | None
 ) -> tuple[list[StoredArray], list[str]]:
     """One view: an array [N, H, W] or [N, H, W, 3] for each split, and notes. `shape` is a model's (C, H, W)."""
-    headers = {path: _header(path) for split in files for path in split}
+    headers, options = {path: _header(path) for split in files for path in split}, request.options
+    if request.as_before:
+        headers = {path: header._replace(is_negative=False) for path, header in headers.items()}
     sizes = Counter(header.size for header in headers.values())
     if shape and len(shape) == 3:
         size, grey = (shape[2], shape[1]), shape[0] == 1
@@ -69,8 +74,9 @@ def image_array(
 
     def decoded(path: Path) -> np.ndarray:
         if exact_range := ranges.get(headers[path].depth):
-            return _decode_exactly(path, size, grey, exact_range)
-        return _decode(path, size, grey) / np.float32(255) if ranges else _decode(path, size, grey)
+            return _decode_exactly(path, headers[path], size, grey, exact_range)
+        pixels = _decode(path, headers[path], size, grey)
+        return pixels / np.float32(255) if ranges else pixels
 
     def stored(split: list[Path]) -> StoredArray:
         array_shape = (len(split), size[1], size[0], *(() if grey else (3,)))
@@ -81,10 +87,10 @@ def image_array(
     if resized := len(headers) - sizes[size]:
         notes.append(f"Resized {resized:,} of {len(headers):,} images to {size[0]}×{size[1]} (see --image-size).")
     if paged := [path for path, header in headers.items() if header.has_pages]:
-        notes.append(
-            f"Read only the first page or frame of {len(paged):,} of the files, such as {paged[0].name}; "
-            "to use the others, save each as a file, or all as an array."
-        )
+        remedy = "save each page as a file, or all as an array"
+        are_stacks = 2 * len(paged) > len(headers) and not request.as_before
+        require(not are_stacks, f"{paged[0]} has several pages or frames, and a sample is one image; {remedy}")
+        notes.append(f"Read only the first page or frame of {len(paged):,} of the files, such as {paged[0].name}.")
     return [stored(split) for split in files], notes
 
 
@@ -146,9 +152,14 @@ def _header(path: Path) -> _Header:
             width, height = exif[ExifTags.Base.ImageWidth], exif[ExifTags.Base.ImageLength]
         on_its_side = exif.get(ExifTags.Base.Orientation, 1) > 4  # 5 to 8 are the quarter turns
         has_pages = getattr(image, "is_animated", False) and image.format != "MPO"  # a camera's JPEG with its preview
-        return _Header(
-            (height, width) if on_its_side else (width, height), image.mode in GREY_MODES, depth, cut, has_pages
-        )
+        size = (height, width) if on_its_side else (width, height)
+        largest, is_negative = {8: 255, 16: 65535, 32: 0}[depth], False
+        if image.format == "TIFF" and depth > 8:
+            largest = min(largest, 2 ** int(np.max(exif.get(ExifTags.Base.BitsPerSample, 16))) - 1)
+            is_negative = exif.get(ExifTags.Base.PhotometricInterpretation) == WHITE_IS_ZERO
+        elif image.format == "PPM" and image.mode in ("L", "I", "RGB") and image.tile[0][0] != "raw":  # type: ignore[attr-defined]
+            largest = image.tile[0][3][-1]  # type: ignore[attr-defined]
+        return _Header(size, image.mode in GREY_MODES, depth, cut, has_pages, largest, is_negative)
 
 
 def _depth(image: Image.Image) -> int:
@@ -157,26 +168,31 @@ def _depth(image: Image.Image) -> int:
     return 32 if image.mode in ("I", "F") else 8
 
 
-def _decode(path: Path, size: tuple[int, int], grey: bool) -> np.ndarray:
+def _decode(path: Path, header: _Header, size: tuple[int, int], grey: bool) -> np.ndarray:
     """uint8 pixels."""
     with _opened(path) as file:
         image = ImageOps.exif_transpose(file)
-        if image.mode.startswith("I"):  # Pillow would clip 16 bits to 255; 65,535 / 257 is 255
+        if header.depth == 16:  # Pillow would clip it to 255
             values, opacity = _values_and_opacity(image, grey)
-            image = Image.fromarray(np.where(opacity, (values / 257).round(), 255)[..., 0].astype(np.uint8))
+            levels = (values / (65535 if file.format == "PPM" else header.largest) * 255).round()
+            levels = np.where(opacity, 255 - levels if header.is_negative else levels, 255)
+            image = Image.fromarray(levels[..., 0].astype(np.uint8))
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         return np.asarray(image.convert("L" if grey else "RGB").resize(size, Image.Resampling.LANCZOS))
 
 
-def _decode_exactly(path: Path, size: tuple[int, int], grey: bool, pixel_range: Range) -> np.ndarray:
+def _decode_exactly(path: Path, header: _Header, size: tuple[int, int], grey: bool, pixel_range: Range) -> np.ndarray:
     """float32 pixels in [0, 1], with no rounding to grey levels."""
     with _opened(path) as file:
         values, opacity = _values_and_opacity(ImageOps.exif_transpose(file), grey)
+        if file.format == "PPM" and header.largest:  # Pillow has stretched it to 8 or 16 bits
+            values = (values * header.largest / RANGES[header.depth][1]).round()
     black, white = pixel_range
     values = np.where(opacity, values, white)
     require(np.isfinite(values).all(), f"{path} has NaN or infinity; fill it, or remove the file")
     require_range(str(path), values.min(), values.max(), black, white)
+    values = black + white - values if header.is_negative else values
     pixels = (opacity * (values - black) / (white - black) + (1 - opacity)).astype(np.float32)
     planes = [Image.fromarray(plane).resize(size, Image.Resampling.LANCZOS) for plane in pixels.transpose(2, 0, 1)]
     resized = np.stack([np.asarray(plane) for plane in planes], axis=2).clip(0, 1)

@@ -1,86 +1,235 @@
-"""Labels that lie in a file of their own: an array, a column, or a table of names and labels."""
+"""Labels that were written as text, and the files that hold nothing else."""
 
+import re
 import unicodedata
+from collections import Counter
+from collections.abc import Callable
+from decimal import Decimal
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mdl_tools.errors import require
-from spectrum_core.data.readers.array_files import mapped
+from mdl_tools.errors import InputError, listed, require
+from spectrum_core.data.readers.cells import EMPTY, NUMBER, Cells, name_key, number, read_parquet
+from spectrum_core.data.readers.columns import ID_NAME, INDEX_NAME
+from spectrum_core.data.readers.request import LABEL_NAMES, Found, Request
+from spectrum_core.delimited import ONE_COLUMN, Sheet
 
-if TYPE_CHECKING:  # pandas takes a while to import, so only a table does
-    from spectrum_core.data.readers.tables import Table
+WHOLE = re.compile(r"-?(0|[1-9]\d*)[.,]0+|-?\d\.\d+[eE][-+]\d\d")  # 1.0, and 1.000000e+00 as numpy.savetxt writes it
+MAY_BE_CODES = {"NA", "?"}  # among EU and AS, NA is North America
+SURE_NAMES = LABEL_NAMES[:4]  # beside another column, these headings still say which holds the labels
+FEWEST_MEASURED = 20  # distinct fractions, from which on they are a quantity and no classes
 
-MISSING = ("", "nan", "NaN")
+
+def missing_labels(text: np.ndarray, quoted: Callable[[], np.ndarray], request: Request) -> np.ndarray:
+    """bool [N]. A mark such as NA is a class only in quotes, among codes, or where the model has that class."""
+    marked = np.isin(text, list(EMPTY - set(request.model.classes)))
+    if not (marked & (text != "")).any():
+        return text == ""
+    in_quotes, others = quoted(), set(text[~marked])
+    are_codes = all(len(label) <= 2 or label.isupper() for label in others) and not all(map(NUMBER.fullmatch, others))
+    if are_codes and not in_quotes[~marked].any():
+        marked &= ~np.isin(text, list(MAY_BE_CODES))
+    return (marked & ~in_quotes) | (text == "")
 
 
-def read_label_table(path: Path) -> "Table":
-    """One column of labels, which may follow one that names the rows."""
-    from spectrum_core.data.readers.cells import read_cells
-    from spectrum_core.data.readers.tables import LABEL_NAMES, Table
+def label_fault(source: object, place: str, text: str) -> str:
+    return f"{source} has no label {place}" + (f" (if {text} is a class, put it in quotes)" if text else "")
 
-    if path.suffix.lower() == ".npy":
-        array = np.atleast_1d(mapped(path).squeeze())
-        return Table(path, np.arange(len(array)), np.ones(len(array), bool), labels=np.array(array))
-    cells = read_cells(path, LABEL_NAMES, as_text=True)
-    frame = cells.frame.dropna(axis=1, how="all").fillna("")
-    require(frame.size, f"{path} has a header and no labels")
-    require(
-        frame.shape[1] in (1, 2),
-        f"{path} has {frame.shape[1]} columns; wanted is one of labels, which may follow one that names the rows",
+
+def spell_alike(found: Found, keys: list[str], request: Request) -> None:
+    """A label is its text, but 1.0 is 1. It takes the spelling of the model's class, if it has one.
+
+    Earlier releases named a class by its label's value, so 01 is their class 1.
+    """
+    labels = {label for key in keys for label in np.unique(found.arrays[key]).tolist()}
+    fractions = [label for label in labels if number(label) % 1 > 0]
+    if len(fractions) >= FEWEST_MEASURED and 2 * len(labels) > sum(len(found.arrays[key]) for key in keys):
+        found.arrays |= {key: np.array(list(map(number, found.arrays[key]))) for key in keys}
+        return
+    spelling = {_plain(label): " ".join(label.split()) for label in sorted(labels, key=len, reverse=True) if fractions}
+    spelling |= {_plain(name): name for name in request.model.classes}
+    if request.model.classes and request.recalled("version") is None:
+        by_value = {label: f"{number(label):.0f}" for label in labels if number(label) % 1 == 0}
+        spelling = {_plain(label): name for label, name in by_value.items() if name in spelling} | spelling
+    for key in keys:
+        distinct, index = np.unique(found.arrays[key], return_inverse=True)
+        found.arrays[key] = np.array([spelling.get(plain, plain) for plain in map(_plain, distinct.tolist())])[index]
+
+
+def _plain(label: str) -> str:
+    if WHOLE.fullmatch(label) and number(label) % 1 == 0:
+        return str(int(Decimal(label.replace(",", "."))))
+    return unicodedata.normalize("NFC", " ".join(label.split()))
+
+
+class LabelTable:
+    """A column of labels, perhaps beside one that names the rows. Which rows are a title or a heading is left open."""
+
+    def __init__(self, path: Path, request: Request) -> None:
+        self.path = path
+        if path.suffix.lower() in (".parquet", ".pq"):
+            frame = read_parquet(path)
+            cells = np.vstack([list(map(str, frame.columns)), Cells(frame, path, None).text(slice(None))]).astype(str)
+            column = self._choose_columns(cells, request.label)
+            quoted = np.ones(len(cells), bool)
+        else:
+            sheet = Sheet(path)
+            if sheet.separator == ONE_COLUMN and (request.label or _start_with_names(sheet)):
+                sheet = Sheet(path, spaces=True)
+            width = max(map(len, sheet.rows))
+            cells = sheet.text(0, width).astype(str)
+            top = next(n for n, row in enumerate(sheet.rows) if any(row))
+            if len(sheet.rows[top]) + 1 == sheet.usual_width == width and sheet.first_lines[top].startswith('"'):
+                cells[top] = np.roll(cells[top], 1)  # R gives the column of row names no heading
+            column = self._choose_columns(cells, request.label)
+            quoted = sheet.quoted(0, width, column)
+        self.text = cells[:, column]
+        self.rows = np.flatnonzero((cells != "").any(axis=1) | (quoted & (cells.shape[1] == 1)))
+        self.missing = self.text == ""
+        below = slice(self.top + 1, None) if self._is_heading(self.top) else slice(None)
+        self.missing[below] = missing_labels(self.text[below], lambda: quoted[below], request)
+
+    def _choose_columns(self, cells: np.ndarray, stated: str | None) -> int:
+        """The labels' column. It sets `top`, the header if there is one, `names`, and `names_have_heading`."""
+        filled = cells != ""
+        used = np.flatnonzero(2 * filled.sum(axis=0) > filled.any(axis=1).sum()).tolist() or [0]
+        sought = [name_key(stated)] if stated else LABEL_NAMES
+        known = (n for n, row in enumerate(cells[:100]) if any(name_key(cell) in sought for cell in row))
+        self.top = next(known, int(filled[:, used[1:] or used].all(axis=1).argmax()))
+        header, body = list(map(name_key, cells[self.top])), cells[self.top + 1 :][filled[self.top + 1 :].any(axis=1)]
+        differ = [k for k in used if len(set(body[:, k])) == len(body) or not header[k]]
+        naming = [
+            k for k in differ if k == 0 or ID_NAME.fullmatch(cells[self.top, k]) or INDEX_NAME.fullmatch(header[k])
+        ]
+        if stated:
+            by_number = [k for k in used if stated == str(k + 1)]
+            choice = [k for k, name in enumerate(header) if name == name_key(stated)] or by_number
+        else:
+            choice = [k for k, name in enumerate(header) if name in SURE_NAMES]
+            choice = choice or [k for k in used if k not in differ] or [k for k in used if k not in naming] or used
+        if len(choice) != 1:
+            raise InputError(
+                f"{self.path} has the columns {listed(cells[self.top, k] or k + 1 for k in used)}; name the one that "
+                f"holds the labels with --label FILE:COLUMN, by its heading or its number, as in --label {self.path}:2"
+            )
+        index = min((k for k in naming if k != choice[0]), key=lambda k: not header[k], default=None)
+        self.names = None if index is None else cells[:, index]
+        self.names_have_heading = index is not None and bool(header[index])
+        return choice[0]
+
+    def _is_heading(self, row: int) -> bool:
+        """Whether it is surely no label: a usual heading, or a word above numbers, that never comes again."""
+        word, below = self.text[row], set(self.text[row + 1 :]) - EMPTY
+        above_numbers = not NUMBER.fullmatch(word) and word not in EMPTY and below and all(map(NUMBER.fullmatch, below))
+        lacks_a_name = self.names is not None and not self.names[row]
+        return lacks_a_name or (word not in below and bool(name_key(word) in LABEL_NAMES or above_numbers))
+
+    @property
+    def likely_count(self) -> int:
+        rows = self.rows[self.rows >= self.top]
+        return len(rows) - ((self.text[rows] == self.text[self.top]).sum() == 1 and not self.text[self.top].isdigit())
+
+    def rows_in_order(self, count: int, samples: str) -> np.ndarray:
+        """The last `count` rows. Any above them must pass for a title and a heading, which 0 does: pandas writes it."""
+        extra, rows = self.rows[: max(0, len(self.rows) - count)], self.rows[-count:]
+        top = self.text[self.top]
+        is_alone = (self.text == top).sum() == 1
+        if len(self.rows) <= count and (with_blanks := np.arange(self.top, self.rows[-1] + 1))[1:].size:
+            has_heading = self._is_heading(self.top) or ((is_alone or top == "0") and len(with_blanks) == count + 1)
+            if len(with_blanks) - has_heading == count:
+                return with_blanks[-count:]  # an empty line stands for a label
+        labels = set(self.text[rows]) - {""}
+        are_titles = all(
+            not (self.text[row] in labels or NUMBER.fullmatch(self.text[row]))
+            or (row == self.top and name_key(self.text[row]) in ("0", *LABEL_NAMES))
+            or row < self.top
+            for row in extra
+        )
+        if len(rows) == count and are_titles and not (self.top >= rows[0] and self._is_heading(self.top)):
+            return rows
+        raise InputError(
+            f"the labels do not pair up with the samples: {self.path.name} has {self.likely_count:,}, and {samples} "
+            f"{count:,}. Keep one label a line, with at most a title and a heading above them"
+        )
+
+    def rows_named(self, names: np.ndarray, are_files: bool) -> np.ndarray:
+        """Each sample's row, or -1. An image is named by the end of its path, with or without the suffix."""
+        if self.names is None:
+            return np.full(len(names), -1)
+        row_of = {_row_key(self.names[row]): row for row in self.rows if self.names[row]}
+        spellings = (_endings(name) if are_files else [name] for name in names.tolist())
+        return np.array([next((row_of[key] for key in map(_row_key, own) if key in row_of), -1) for own in spellings])
+
+    def rows_of(self, names: np.ndarray | None, count: int, samples: str) -> np.ndarray:
+        """By name where both sides name their rows. A bare count, as pandas and R write it, is no name."""
+        if names is None or self.names is None:
+            return self.rows_in_order(count, samples)
+        rows = self.rows_named(names, are_files=False)
+        only_counts = not self.names_have_heading and _counts(self.names[self.rows[self.rows > self.top]])
+        if (rows >= 0).all() and (not only_counts or (np.diff(rows) > 0).all()):
+            return rows
+        require(
+            (rows < 0).any() and (only_counts or (_counts(names) and (rows < 0).all())),
+            f"the rows of {self.path.name} and of {samples} do not pair up by their names, first at "
+            f"{names[(rows < 0).argmax()]}; give both one column of names with a heading, or the labels none",
+        )
+        return self.rows_in_order(count, samples)
+
+
+def _start_with_names(sheet: Sheet) -> bool:
+    """Whether each line is a name, a space and a label. Classes such as "red fox" repeat their first word."""
+    lines = [line.split() for line in sheet.read(0, 1, dtype=object)[0].dropna()]
+    return (
+        len(lines) > 2
+        and all(len(words) > 1 for words in lines[1:])
+        and max(Counter(w[0] for w in lines).values()) == 1
     )
-    text, lines = np.char.strip(frame.to_numpy(str)), frame.index.to_numpy()
-    if cells.header and frame.shape[1] == 2 and cells.header[frame.columns[0]].lower() in LABEL_NAMES:
-        text = text[:, ::-1]
-    if cells.header is None and _is_heading(text[:, -1]):
-        text, lines = text[1:], lines[1:]
-    names = text[:, 0] if text.shape[1] == 2 else None
-    return Table(path, lines, (text != "").any(axis=1), labels=text[:, -1], names=names)
 
 
-def _is_heading(labels: np.ndarray) -> bool:
-    """A word that comes first and never again, among classes that all repeat."""
-    classes, counts = np.unique(labels[1:][labels[1:] != ""], return_counts=True)
-    return bool(labels[0][:1].isalpha() and labels[0] not in classes and len(counts) and counts.min() > 1)
+def _counts(names: np.ndarray) -> bool:
+    return any(names.tolist() == [str(k + first) for k in range(len(names))] for first in (0, 1))
 
 
-def as_labels(labels: np.ndarray, path: Path, lines: np.ndarray) -> np.ndarray:
-    """The labels from those lines of a file: numbers if all are, so that 10 comes after 9."""
-    if labels.dtype.kind != "U" or labels.ndim > 1:
-        return labels
-    missing = np.isin(labels, MISSING)
-    require(
-        not missing.any(),
-        f"{path} has no label in line {lines[missing.argmax()]}; fill it, or remove that sample",
-    )
-    try:
-        return np.char.replace(labels, ",", ".").astype(float)
-    except ValueError:
-        return np.array([unicodedata.normalize("NFC", label) for label in labels])  # é has two spellings
+def _row_key(name: str) -> str:
+    """A spreadsheet turns 003 into 3, and Windows writes paths with backslashes."""
+    name = _plain(name).replace("\\", "/").removeprefix("./")
+    return name.lstrip("0") if name.isdigit() else name
 
 
-def labels_in_order(path: Path) -> np.ndarray:
-    table = read_label_table(path)
-    return as_labels(np.asarray(table.labels)[table.filled], path, table.lines[table.filled])
-
-
-def labels_of_files(path: Path, files: list[str], required: bool) -> np.ndarray | None:
-    """Each image's label, from a table that names it by the end of its path, with or without the suffix."""
-    table = read_label_table(path)
-    require(table.names is not None, f"{path} needs two columns for images: each file's name, and then its label")
-    assert table.names is not None
-    row_of = {name.replace("\\", "/"): row for row, name in enumerate(table.names) if name}
-    require(len(row_of) == np.count_nonzero(table.names), f"{path} names a file twice")
-    rows = [next((row_of[name] for name in _spellings(file) if name in row_of), -1) for file in files]
-    if -1 in rows:
-        require(not required, f"{path} has no row for the image {files[rows.index(-1)]}")
-        return None
-    require(len(set(rows)) == len(rows), f"a name in {path} fits several images; give each one's path in the folder")
-    return as_labels(np.asarray(table.labels)[rows], path, table.lines[rows])
-
-
-def _spellings(file: str) -> list[str]:
+def _endings(file: str) -> list[str]:
     parts = PurePosixPath(file).parts
     endings = [PurePosixPath(*parts[start:]) for start in range(len(parts))]
     return [str(spelling) for ending in endings for spelling in (ending, ending.with_suffix(""))]
+
+
+def add_labels(found: Found, files: dict[str, Path], request: Request, source: str, are_files: bool) -> None:
+    """`files` holds the file of each split that has one. A test split may also be named in the training split's."""
+    taken = np.array([], int)
+    for split in (split for split in ("train", "test") if found.views(split)):
+        names, count = found.arrays.get(f"names_{split}"), len(found.arrays[found.views(split)[0]])
+        if split in files:
+            table, taken = LabelTable(files[split], request), taken[:0]
+        if split in files and not are_files:
+            rows = table.rows_of(names, count, source)
+            if names is None and table.names is not None and len(set(table.names[rows])) == count:
+                found.arrays[f"names_{split}"] = table.names[rows]
+        elif names is None:
+            continue
+        else:
+            require(
+                table.names is not None or not are_files,
+                f"{table.path} needs two columns for images: each file's name, once, and then its label",
+            )
+            rows = table.rows_named(names, are_files)
+            if split not in files and (np.isin(rows, taken).any() or (rows < 0).all()):
+                continue
+            named = rows[rows >= 0]
+            require(len(set(named)) == len(named), f"a name in {table.path} fits several images; give each one's path")
+        taken, missing = rows, table.missing[rows] | (rows < 0)
+        first = missing.argmax()
+        fault = label_fault(table.path, f"in line {rows[first] + 1}", table.text[rows[first]])
+        if rows[first] < 0:
+            fault = f"{table.path} has no row for the {'image' if are_files else 'sample'} {names[first]}"
+        found.put_labels(split, table.text[rows], missing, fault, request)
+        found.written.add(f"y_{split}")

@@ -1,6 +1,7 @@
 """MATLAB files of version 5 or 7.3, as the multi-view field keeps its data: a cell of views, and a vector of labels."""
 
 import math
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +9,8 @@ import numpy as np
 
 from mdl_tools.errors import InputError, listed, require
 from spectrum_core.data.lazy import require_size
-from spectrum_core.data.readers.array_files import needed_keys
-from spectrum_core.data.readers.keys import choose_keys, our_key
+from spectrum_core.data.readers.array_files import has_samples, read_keys
+from spectrum_core.data.readers.objects import as_array
 from spectrum_core.data.readers.request import Found, Request, view_key
 from spectrum_core.failures import reading
 
@@ -21,14 +22,15 @@ Variable = Any
 
 
 def read_mat(path: Path, request: Request) -> Found:
-    variables, options = _variables(path), request.options
-    if any((our_key(name) or "").startswith("x_") for name in variables):
+    variables, options = _variables(path, as_stored=request.as_before), request.options
+    if has_samples(variables):
         return _with_keys_of_npz(variables, path, request)
+    stated = None if request.label_file else request.label
     require(
-        request.label in (None, *variables) or request.label_may_lack,
-        f"--label {request.label} is neither a file nor a variable of {path}, which has {listed(variables)}",
+        stated in (None, *variables) or request.remembered,
+        f"--label {stated} is neither a file nor a variable of {path}, which has {listed(variables)}",
     )
-    labels = _take_labels(variables, path, request.label)
+    labels = _take_labels(variables, path, stated)
     views = _views(variables, path, options.sources)
     require_size(sum(math.prod(view.shape) for view in views.values()), str(path))
     oriented = _samples_in_rows(views, None if labels is None else len(labels), path, options.channels)
@@ -37,15 +39,16 @@ def read_mat(path: Path, request: Request) -> Found:
 
 
 def _with_keys_of_npz(variables: dict[str, Variable], path: Path, request: Request) -> Found:
-    keys, notes = choose_keys(variables, path, needed_keys(request), request.options.sources)
-    for key, name in keys.items():
-        require(_is_numeric(variables[name]) or key[0] != "x", f"{name} in {path} must be a matrix of numbers")
-    require_size(sum(math.prod(np.shape(variables[name])) for name in keys.values()), str(path))
-    arrays = {key: _dense(v) if _is_numeric(v := variables[name]) else np.array(v) for key, name in keys.items()}
-    return Found({key: a if key[0] == "x" else np.atleast_1d(a.squeeze()) for key, a in arrays.items()}, notes=notes)
+    found = read_keys({name: getattr(v, "size", 0) for name, v in variables.items()}, variables.get, path, request)
+    for key, value in found.arrays.items():
+        require(_is_numeric(value) or key[0] != "x", f"{key} in {path} must be a matrix of numbers")
+        if key[0] != "x":
+            found.arrays[key] = np.atleast_1d((as_array(value) if _is_numeric(value) else np.array(value)).squeeze())
+    return found
 
 
-def _variables(path: Path) -> dict[str, Variable]:
+def _variables(path: Path, as_stored: bool) -> dict[str, Variable]:
+    """MATLAB stores doubles that are all whole as bytes. They are read as the doubles that they were."""
     import h5py
     from scipy.io import loadmat
 
@@ -53,12 +56,23 @@ def _variables(path: Path) -> dict[str, Variable]:
         if h5py.is_hdf5(path):
             with h5py.File(path) as file:
                 return {name: _from_hdf5(file[name], path) for name in file if not name.startswith("#")}
-        return {name: _from_scipy(value) for name, value in loadmat(path).items() if not name.startswith("__")}
+        with warnings.catch_warnings(record=True, action="always") as said:
+            loaded = loadmat(path, mat_dtype=not as_stored)
+        if any(issubclass(warning.category, np.exceptions.ComplexWarning) for warning in said):  # it drops a part
+            loaded |= {name: value for name, value in loadmat(path).items() if _is_complex(_from_scipy(value))}
+        return {name: _from_scipy(value) for name, value in loaded.items() if not name.startswith("__")}
+
+
+def _is_complex(value: Variable) -> bool:
+    return any(map(_is_complex, value)) if isinstance(value, list) else np.iscomplexobj(value)
 
 
 def _from_scipy(value: Any) -> Variable:
+    if not hasattr(value, "dtype"):  # an empty struct
+        return np.empty((0, 0))
     if value.dtype == object:
-        return [_from_scipy(element) for element in value.ravel(order="F")]
+        elements = [_from_scipy(element) for element in value.ravel(order="F")]
+        return elements if any(isinstance(e, str | list) or math.prod(e.shape) for e in elements) else np.empty((0, 0))
     if value.dtype.kind == "U":
         lines = [line.rstrip() for line in value.ravel()]  # the rows of a char matrix are padded
         return lines if len(lines) > 1 else "".join(lines)
@@ -88,10 +102,6 @@ def _is_numeric(value: Variable) -> bool:
     return hasattr(value, "dtype") and value.dtype.kind in "buif"
 
 
-def _dense(matrix: Variable) -> np.ndarray:
-    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
-
-
 def _take_labels(variables: dict[str, Variable], path: Path, stated: str | None) -> np.ndarray | None:
     """Removes the labels from `variables`. A cell holds a text for each sample, or the same labels for each view."""
     names = [name for name in variables if name == stated] or [n for n in variables if n.lower() in LABEL_NAMES]
@@ -102,7 +112,7 @@ def _take_labels(variables: dict[str, Variable], path: Path, stated: str | None)
         return np.array(given[0])
     copies = [copy for value in given for copy in (value if isinstance(value, list) else [value])]
     require(copies and all(map(_is_numeric, copies)), f"{names[0]} in {path} holds neither numbers nor a cell of text")
-    first, *others = (np.atleast_1d(_dense(copy).squeeze()) for copy in copies)
+    first, *others = (np.atleast_1d(as_array(copy).squeeze()) for copy in copies)
     require(
         all(np.array_equal(first, other) for other in others),
         f"{path} has labels that differ, in {' and '.join(names)}; name one vector of labels with --label",
@@ -159,5 +169,5 @@ def _samples_in_rows(
                 f"{path} has the views {shown}, so it is ambiguous whether the samples of {name} are its rows or its "
                 "columns; give --channels last for N×F, or --channels first for F×N"
             )
-        oriented[name] = _dense(view.T if fitting[0] else view)
+        oriented[name] = as_array(view.T if fitting[0] else view)
     return oriented

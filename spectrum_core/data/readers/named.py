@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from filelock import FileLock
 
 from mdl_tools.errors import InputError
 from spectrum_core.failures import machine_failures
@@ -72,12 +73,17 @@ def _digits() -> dict[str, np.ndarray]:
 
 
 def _fetch(name: str, split: str, data_root: str | None) -> Any:
-    """torchvision's data set for one split, downloaded if it is missing."""
+    """torchvision's data set for one split, downloaded if it is missing. Other processes wait for that."""
     from torchvision import datasets
 
     root, reader = _root(data_root), getattr(datasets, NAMED[name].reader)
     try:
-        with machine_failures(f"keep {name} in {root}"), _impatient(), contextlib.redirect_stdout(sys.stderr):
+        with (
+            machine_failures(f"keep {name} in {root}"),
+            _alone(root / f".{name}.lock"),
+            _impatient(),
+            contextlib.redirect_stdout(sys.stderr),
+        ):
             return reader(str(root), train=split == "train", download=True)
     except InputError:
         raise
@@ -93,6 +99,16 @@ def _fetch(name: str, split: str, data_root: str | None) -> Any:
             f"cannot download {name} ({error}). Put {wanted} in {file.parent}, or name their folder with "
             f"{option}; --data digits needs no download"
         ) from None
+
+
+@contextlib.contextmanager
+def _alone(lock_file: Path) -> Iterator[None]:
+    """A folder that is read-only, or has no locks, can still be read."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            lock_file.parent.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(FileLock(lock_file))
+        yield
 
 
 @contextlib.contextmanager

@@ -1,6 +1,9 @@
-"""A program's arrays, tensors and torch Datasets, as the named arrays that a file would hold."""
+"""A program's arrays, tensors, DataFrames and torch Datasets, as the named arrays that a file would hold."""
 
+import math
+import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from threading import Lock
 from typing import Any, Generic, TypeVar
 
@@ -12,17 +15,17 @@ from torch.utils.data import Dataset as TorchDataset
 from torch.utils.data import IterableDataset
 
 from mdl_tools.errors import require
-from spectrum_core.data.lazy import StoredArray, fits_in_memory, row_chunks
-from spectrum_core.data.readers.array_files import needed_keys
-from spectrum_core.data.readers.keys import choose_keys
-from spectrum_core.data.readers.request import Expected, Found, Request, view_key
+from spectrum_core.data.lazy import StoredArray, fits_in_memory, require_size, row_chunks
+from spectrum_core.data.readers.array_files import read_keys
+from spectrum_core.data.readers.request import Found, Request, view_key
 from spectrum_core.options import ReadingOptions
 
 FORMS = (
-    "data must be an array, a tensor, a list of views, (x, y), a torch Dataset, Samples, "
+    "data must be an array, a tensor, a DataFrame, a list of views, (x, y), a torch Dataset, Samples, "
     "a pair (train, test) of these, a dict with the keys of an .npz, or DataOptions"
 )
 ROWS_READ_TWICE = 8  # a random flip passes this check once in 256 times
+NO_LABEL = ("", "nan", "<NA>")  # what astype(str) makes of a missing value
 
 Result = TypeVar("Result")
 
@@ -42,40 +45,83 @@ class LastBatch(Generic[Result]):
 
 
 def as_array(values: Any) -> np.ndarray:
-    if isinstance(values, Tensor):  # NumPy has no bfloat16
-        return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
+    """Dense, and with NaN for what is masked or missing."""
+    if hasattr(values, "toarray") or (isinstance(values, Tensor) and values.layout != torch.strided):
+        require_size(math.prod(values.shape), "the sparse matrix, which is made dense,")
+        values = values.to_dense() if isinstance(values, Tensor) else values.toarray()
+    if isinstance(values, Tensor):  # NumPy has neither bfloat16 nor floats of 8 bits
+        return (values.float() if values.is_floating_point() and values.itemsize < 4 else values).numpy(force=True)
     if isinstance(values, Image.Image) and values.mode not in ("L", "RGB", "F"):
         values = values.convert("RGB") if len(values.getbands()) > 1 or values.mode == "P" else values
+    if np.ma.is_masked(values):
+        return values.astype(float if values.dtype.kind in "buif" else object).filled(np.nan)
+    if _is_pandas(values) and values.isna().any(axis=None):
+        values = values.astype(object).where(values.notna(), np.nan)
     return values if isinstance(values, np.memmap) else np.asarray(values)
 
 
-def read_object(
-    data: Any, options: ReadingOptions, expected: Expected | None = None, *, needs_labels: bool = True
-) -> Found:
-    """A tuple is (x, y) or (train, test), and a list of arrays is the views of the same samples."""
-    request = Request(options, needs_labels or expected is None, test_alone=expected is not None)
-    if isinstance(data, Mapping):
-        keys, notes = choose_keys(map(str, data), "the data", needed_keys(request), request.options.sources)
-        return Found({key: _text_as_str(as_array(data[name])) for key, name in keys.items()}, notes=notes)
-    is_pair = isinstance(data, tuple | list) and len(data) == 2 and not _is_labelled(data) and not _is_views(data)
-    arrays: dict[str, Any] = {}
-    for split, given in zip(("train", "test"), data if is_pair else (data, None), strict=True):
-        if given is None and split == "test":
+def make_plain(found: Found, request: Request) -> None:
+    """Makes each array one of numbers or of text, and finds the labels that are missing."""
+    for key, given in list(found.arrays.items()):
+        if isinstance(given, StoredArray) or key in found.written:
             continue
-        views, labels = _split(given, f"the {split} data", request.options)
-        arrays |= {view_key(split, str(k), len(views)): view for k, view in enumerate(views)}
-        if labels is not None:
-            arrays[f"y_{split}"] = _text_as_str(labels)
-    return Found(arrays)
+        array = found.arrays[key] = as_array(given)
+        if array.dtype == object and not any(isinstance(value, str | bytes) for value in array.flat):
+            with suppress(TypeError, ValueError):
+                array = np.array(array.tolist())
+                array = found.arrays[key] = array.astype(float) if array.dtype == object else array
+        if array.dtype == object and key[0] != "x":
+            is_nothing = [value is None for value in array.flat]
+            array = found.arrays[key] = np.where(is_nothing, "", array.ravel()).astype(str).reshape(array.shape)
+        if key[0] == "y" and array.dtype.kind == "U" and array.size:
+            missing = np.isin(array, NO_LABEL).ravel()
+            found.put_labels(key[2:], array, missing, f"{key} has no label at index {missing.argmax()}", request)
 
 
-def _text_as_str(array: np.ndarray) -> np.ndarray:
-    """pandas holds text as Python objects."""
-    return array.astype(str) if array.dtype == object and all(isinstance(v, str) for v in array.flat) else array
+def read_objects(data: Any, request: Request, source: str = "the data") -> Found:
+    """A tuple is (x, y) or (train, test), and a list of arrays is the views of the same samples."""
+    if isinstance(data, Mapping):
+        found = read_keys({str(name): 0 for name in data}, data.__getitem__, source, request)
+    else:
+        is_pair = isinstance(data, tuple | list) and len(data) == 2 and not _is_labelled(data) and not _is_views(data)
+        found = Found({})
+        for split, given in zip(("train", "test"), data if is_pair else (data, None), strict=True):
+            if given is not None or split == "train":
+                views, labels = _split(given, f"the {split} data", request.options)
+                found.arrays |= {view_key(split, str(k), len(views)): view for k, view in enumerate(views)}
+                found.arrays |= {} if labels is None else {f"y_{split}": labels}
+    splits = {s: {key: found.arrays[key] for key in found.views(s)} for s in ("train", "test") if found.views(s)}
+    if not any(_is_pandas(view) and view.ndim == 2 for views in splits.values() for view in views.values()):
+        return found
+
+    from spectrum_core.data.readers.tables import read_tables
+
+    for split, views in splits.items():
+        _require_one_order({key: found.arrays[key] for key in (*views, f"y_{split}") if key in found.arrays})
+        views |= {key: as_array(view) for key, view in views.items() if not _is_pandas(view) and _is_array(view)}
+    tables = read_tables(splits, request)
+    tables.arrays, tables.notes = found.arrays | tables.arrays, found.notes + tables.notes
+    return tables
+
+
+def _require_one_order(parts: dict[str, Any]) -> None:
+    """pandas pairs rows by their index, and we do by their place, so the two must agree."""
+    indexes = [(key, part.index) for key, part in parts.items() if _is_pandas(part)]
+    for key, index in indexes[1:]:
+        require(
+            index.equals(indexes[0][1]) or set(index) != set(indexes[0][1]),
+            f"{indexes[0][0]} and {key} have the same index in different orders; pair their rows by it with "
+            ".loc, or by their place with .reset_index(drop=True)",
+        )
+
+
+def _is_pandas(value: Any) -> bool:
+    pandas = sys.modules.get("pandas")  # a program that has not imported it has none
+    return pandas is not None and isinstance(value, pandas.DataFrame | pandas.Series)
 
 
 def _is_array(value: Any) -> bool:
-    return hasattr(value, "__array__") and hasattr(value, "shape")
+    return hasattr(value, "shape") and (hasattr(value, "__array__") or hasattr(value, "toarray"))
 
 
 def _is_views(value: Any) -> bool:
@@ -89,23 +135,23 @@ def _is_labelled(value: Any) -> bool:
     x, y = value
     if _is_array(y):
         return len(y.shape) == 1 or (tuple(y.shape[1:]) == (1,) and not (_is_array(x) and tuple(x.shape[1:]) == (1,)))
-    return isinstance(y, list) and all(map(np.isscalar, y))
+    return isinstance(y, list) and all(label is None or np.isscalar(label) for label in y)
 
 
-def _split(given: Any, what: str, options: ReadingOptions) -> tuple[list[Any], np.ndarray | None]:
+def _split(given: Any, what: str, options: ReadingOptions) -> tuple[list[Any], Any]:
     if isinstance(given, TorchDataset):
-        return _from_torch(given, what, options)
+        require(
+            hasattr(given, "__len__") and not isinstance(given, IterableDataset),
+            f"{what} must have a length and give a sample by its index, which exact resuming needs",
+        )
+        return read_items(given, what, options)
     x, y = given if _is_labelled(given) else (given, None)
     require(_is_array(x) or _is_views(x), f"{FORMS}; got {type(x).__name__}")
-    return [as_array(view) for view in (x if _is_views(x) else [x])], None if y is None else as_array(y)
+    return x if _is_views(x) else [x], y
 
 
-def _from_torch(dataset: Any, what: str, options: ReadingOptions) -> tuple[list[Any], np.ndarray | None]:
-    """One pass finds the labels, and keeps the samples if they fit in memory."""
-    require(
-        hasattr(dataset, "__len__") and not isinstance(dataset, IterableDataset),
-        f"{what} must have a length and give a sample by its index, which exact resuming needs",
-    )
+def read_items(dataset: Any, what: str, options: ReadingOptions) -> tuple[list[Any], np.ndarray | None]:
+    """The views and the labels of a torch Dataset, or of a list of its items. Views are kept if they fit in memory."""
     count = len(dataset)
     require(count, f"{what} is empty")
     first, _ = _item(dataset[0], what)

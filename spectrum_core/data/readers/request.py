@@ -4,7 +4,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from mdl_tools.errors import require
 from spectrum_core.options import ReadingOptions
+
+LABEL_NAMES = ("label", "labels", "y", "target", "gt", "truth", "class", "category")
 
 
 @dataclass(frozen=True)
@@ -18,22 +23,26 @@ class Expected:
     classes: tuple[str, ...]
 
 
+NO_MODEL = Expected("", None, (), (), ())
+
+
 @dataclass(frozen=True)
 class Request:
     options: ReadingOptions
-    for_training: bool = True  # false where a model is only applied, which needs no training split
-    label_file: Path | None = None  # what --label names, if that is a file
-    # The rest is known where a trained model will take the data.
-    shapes: tuple[tuple[int, ...], ...] = ()
-    classes: tuple[str, ...] = ()
-    columns: tuple[tuple[str, ...], ...] = ()  # of each table that it was trained on
-    label_may_lack: bool = False  # whether --label is only the checkpoint's memory
-    test_alone: bool = False  # whether a test split with no training split is read as one, labels and all
+    needs_labels: bool = True  # without it, labels with gaps are left out and not refused
+    model: Expected = NO_MODEL
+    label: str | None = None  # what --label names within the data or within `label_file`: a column or a variable
+    label_file: Path | None = None
+    remembered: bool = False  # whether those two are only the model's memory, so that the data may lack them
+    as_before: bool = False  # whether it is an earlier release's training data, which keeps the values that it had
 
     @property
-    def label(self) -> str | None:
-        """What --label names within the data: a column or a variable."""
-        return None if self.label_file else self.options.label
+    def for_training(self) -> bool:
+        return not self.model.source
+
+    def recalled(self, key: str) -> Any:
+        """An entry of the model's `Found.reading`, or None."""
+        return (self.model.reading or {}).get(key)
 
 
 @dataclass
@@ -44,8 +53,21 @@ class Found:
     columns: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by an x's key, in that array's own order
     notes: list[str] = field(default_factory=list)
     source: str = ""  # a set's name or an absolute path; "" for a program's object
-    reading: dict[str, Any] | None = None  # plain values that a checkpoint stores, to read other data like this
+    reading: dict[str, Any] = field(default_factory=dict)  # plain values that a checkpoint stores. See docs/formats.md
     scaled: bool = False  # whether --pixel-range is applied already, and the channels lie last
+    written: set[str] = field(default_factory=set)  # the labels that are a table's text, of which 1.0 and 1 are alike
+
+    def views(self, split: str) -> list[str]:
+        return [key for key in self.arrays if key.startswith(f"x_{split}")]
+
+    def put_labels(self, split: str, labels: np.ndarray, missing: np.ndarray, fault: str, request: Request) -> None:
+        """Labels are kept only if each sample has one. `fault` says where the first is missing."""
+        self.arrays.pop(f"y_{split}", None)
+        if not missing.any():
+            self.arrays[f"y_{split}"] = labels
+        elif not missing.all() or (request.needs_labels and split == "train"):
+            require(not request.needs_labels, f"{fault}; fill it, or remove that sample")
+            self.notes.append(f"The labels are not needed here, and are left out: {fault}.")
 
 
 def view_key(split: str, name: str, views: int) -> str:

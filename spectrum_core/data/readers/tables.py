@@ -1,170 +1,138 @@
-"""One table: which of its columns are features, which holds the labels, and which only names the rows."""
+"""One table or several, a view each, with their rows paired up."""
 
-import re
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from mdl_tools.errors import InputError, listed, require
-from spectrum_core.data.readers.cells import NUMBER, Cells, read_cells
-
-INDEX_NAME = re.compile(r"unnamed: \d+|#|idx|index|row|sample|name|file|file_?name|path|(.*[ _.])?id", re.IGNORECASE)
-LABEL_NAMES = ("label", "labels", "class", "target", "category", "y", "gt", "truth")
-LEAST_COUNTED_ROWS = 8  # in fewer rows, a feature may count 0, 1, 2 by chance
-SUMMARIES = ("total", "sum", "mean", "average")  # a spreadsheet's last row
-THOUSANDS = r"[-+]?[1-9]\d{0,2},\d{3}"
+from spectrum_core.data.readers.array_files import mapped
+from spectrum_core.data.readers.cells import NUMBER, Cells, TextCells, name_key, read_parquet
+from spectrum_core.data.readers.columns import Layout, Table, read_table
+from spectrum_core.data.readers.label_files import LabelTable, label_fault, missing_labels
+from spectrum_core.data.readers.request import Found, Request
 
 
-@dataclass
-class Table:
-    """Each array has a row for each line under the header, the empty ones too."""
+def read_tables(splits: Mapping[str, Mapping[str, Any]], request: Request) -> Found:
+    """`splits` holds each split's views by their keys. A view is a file, a DataFrame or an array."""
+    found, layouts = Found({}), _model_layouts(request)
+    asked = dict.fromkeys(request.options.drop or (), "--drop") | dict.fromkeys(request.options.keep or (), "--keep")
+    for split, given in splits.items():
+        views = {key: _view(key, view, k, len(given), layouts, request) for k, (key, view) in enumerate(given.items())}
+        tables = [view for view in views.values() if isinstance(view, Table)]
+        rows = dict(zip(views, _paired_rows(given, views, request), strict=True))
+        names, labels = [], []
+        for key, view in views.items():
+            values = view.features if isinstance(view, Table) else view
+            found.arrays[key] = values if len(rows[key]) == len(values) else values[rows[key]]  # or it stays mapped
+            if not isinstance(view, Table):
+                continue
+            found.notes += [note for note in view.cells.notes if note not in found.notes]
+            if view.layout.columns:
+                found.columns[key] = view.layout.columns
+            if view.names is not None:
+                names.append((view.cells, view.names[rows[key]]))
+            if (k := view.layout.label) is not None:
+                text = view.cells.text([k])[:, 0].astype(str)
+                missing = missing_labels(text, lambda: view.cells.quoted(k), request)  # noqa: B023
+                labels.append((view.cells, np.where(missing, "", text)[rows[key]]))
+                first = rows[key][missing[rows[key]].argmax()]
+                fault = label_fault(view.cells.source, view.cells.place(first), text[first])
+        if names:
+            found.arrays[f"names_{split}"] = _agreed(names, "name")
+        if labels:
+            agreed = _agreed(labels, "label")
+            found.put_labels(split, agreed, agreed == "", fault, request)
+            found.written.add(f"y_{split}")
+        if split == next(iter(splits)):
+            _require_columns(tables, asked if request.for_training else {}, bool(labels), request)
+            own = [view.layout if isinstance(view, Table) else None for view in views.values()]
+            found.reading["tables"] = [layout and list(layout[2:]) for layout in own]
+            layouts = layouts or [layout or Layout((), 0, {}) for layout in own]
+            request = replace(request, remembered=True)
+    return found
 
-    path: Path
-    lines: np.ndarray  # their numbers in the file
-    filled: np.ndarray  # whether each holds anything
-    features: np.ndarray | None = None  # [N, F], with NaN for an empty cell
-    columns: tuple[str, ...] = ()  # the features' names, where a header gives distinct ones
-    labels: np.ndarray | None = None  # text
-    names: np.ndarray | None = None  # text, from a column that names the rows
-    notes: list[str] = field(default_factory=list)
+
+def _require_columns(tables: list[Table], asked: dict[str, str], has_labels: bool, request: Request) -> None:
+    """Each column that an option names must be in some table."""
+    names = [name for table in tables for name in table.cells.names().values()] if asked or not has_labels else []
+    where = listed(table.cells.source for table in tables)
+    columns = f"its columns are {listed(names)}" + ("" if all(t.cells.header for t in tables) else ", with no header")
+    has_them = has_labels or not request.label or request.label_file or request.remembered
+    require(has_them, f"--label {request.label} is neither a file nor a column of {where}; {columns}")
+    keys = {*map(name_key, names), *(str(k + 1) for table in tables for k in table.layout.left_out)}
+    for name, option in asked.items():
+        require(name_key(name) in keys or name == "1", f"{option} {name} is no column of {where}; {columns}")
 
 
-def read_table(path: Path, label: str | None, wanted: tuple[str, ...] = (), gaps: bool = False) -> Table:
-    """The table's features and, if it has the column `label`, its labels.
+def _model_layouts(request: Request) -> list[Layout]:
+    model = request.model
+    stored, named = request.recalled("tables") or [None] * len(model.shapes), model.columns or [()] * len(model.shapes)
+    return [Layout(c, shape[0], *(rest or [{}])) for c, shape, rest in zip(named, model.shapes, stored, strict=False)]
 
-    Arguments:
-        wanted: The columns that a model was trained on. They are taken by name, and no others are.
-        gaps: Whether a row may lack all its features.
-    """
-    known_names = (*wanted, *([label] if label and not NUMBER.fullmatch(label) else []))
-    cells = read_cells(path, known_names)
-    frame, names = cells.frame, _used_columns(cells)
-    table = Table(path, frame.index.to_numpy(), frame.notna().any(axis=1).to_numpy(), notes=cells.notes)
-    require(table.filled.any(), f"{path} has a header and no samples")
-    if label and (column := _column_named(label, names, path)) is not None:
-        table.labels = _text(frame[column], path, known_names)
-        del names[column]
 
-    index = [k for k, name in names.items() if _is_index(frame[k], name, is_first=k == 0)]
-    if wanted and cells.header:
-        features, reason = _columns_of_model(wanted, names, path), "the model was trained without"
+def _view(key: str, given: Any, place: int, views: int, layouts: Sequence[Layout], request: Request) -> Any:
+    """A `Table`, or an array as it is. A table follows the layout whose columns it has, and else that of its place."""
+    if isinstance(given, Path) and given.suffix.lower() == ".npy":
+        return np.atleast_1d(mapped(given))
+    if not isinstance(given, Path | pd.DataFrame):
+        return given
+    wanted = [set(map(name_key, layout.columns)) for layout in layouts]
+    if isinstance(given, Path) and given.suffix.lower() not in (".parquet", ".pq"):
+        stated = (request.label or "", *(request.options.drop or ()), *(request.options.keep or ()))
+        known = {name_key(name) for name in stated if name and not NUMBER.fullmatch(name)}
+        cells: Cells = TextCells(given, known.union(*wanted))
     else:
-        features, reason = [k for k in names if k not in index], "names or counts the rows"
-    if index := [k for k in index if k not in features]:
-        table.names = _row_names(table, _text(frame[index[0]], path, known_names))
-    shown = {k: f"column {name!r}" if name else f"column {k + 1}" for k, name in names.items()}
-    if left_out := [shown[k] for k in names if k not in features]:
-        table.notes.append(f"Left out of {path.name} what {reason}: {listed(left_out)}.")
-
-    require(features, f"{path} has no column of features; its columns are {column_names(path)}")
-    for k in features:
-        require(
-            names[k],
-            f"{shown[k]} of {path} has values and no name, first in line {frame[k].first_valid_index()}; "
-            "the last line of text above the values must name every column",
-        )
-        if label is None and names[k].lower() in LABEL_NAMES:
-            table.notes.append(f"The {shown[k]} is read as a feature; if it holds labels, give --label {names[k]}.")
-    table.features = _numbers(cells, {k: shown[k] for k in features}, path)
-    _require_whole_rows(table, [shown[k] for k in features], gaps)
-    if cells.header and len({names[k] for k in features}) == len(features):
-        table.columns = tuple(names[k] for k in features)
+        frame = read_parquet(given) if isinstance(given, Path) else given
+        header = [str(name).strip() for name in frame.columns]
+        is_bare = isinstance(frame.columns, pd.RangeIndex) and any(wanted) and set(header) not in wanted
+        cells = Cells(frame, given if isinstance(given, Path) else key, None if is_bare else header)
+    own = set(map(name_key, cells.header or ())) if any(wanted) else set()
+    fits = [(bool(names) and names <= own and len(names), k == place) for k, names in enumerate(wanted)]
+    table = read_table(cells, request, layouts[fits.index(max(fits))] if fits else None, gaps=views > 1)
+    index = cells.frame.index
+    if table.names is None and not isinstance(cells, TextCells) and index.is_unique and views == 1:
+        is_plain = index.equals(pd.RangeIndex(len(index)))
+        table.names = None if is_plain else np.array([str(name) for name in index])
     return table
 
 
-def _used_columns(cells: Cells) -> dict[int, str]:
-    """Each column's name, which with no header is its number from 1. A spare separator makes no column."""
-    has_values = cells.frame.notna().any()
-    if cells.header:
-        return {k: name for k, name in enumerate(cells.header) if name or has_values[k]}
-    last = len(has_values) - 1
-    return {k: str(k + 1) for k in range(last + 1) if k < last or has_values[k]}
+def _paired_rows(given: Mapping[str, Any], views: dict[str, Any], request: Request) -> list[np.ndarray]:
+    """The rows of each view that are samples.
 
-
-def _row_names(table: Table, names: np.ndarray) -> np.ndarray | None:
-    """An index column's text, if it tells the rows apart."""
-    given, last_line = names[table.filled], table.lines[table.filled][-1]
-    require(
-        given[-1].lower().rstrip(":") not in SUMMARIES,
-        f"line {last_line} of {table.path} is a {given[-1]}, and no sample; remove it",
-    )
-    return names if len(set(given)) == len(given) else None
-
-
-def column_names(path: Path) -> str:
-    """For a message."""
-    cells = read_cells(path)
-    return listed(cells.header) if cells.header else f"1 to {cells.frame.shape[1]}, since it has no header"
-
-
-def _column_named(name: str, names: dict[int, str], path: Path) -> int | None:
-    found = [k for k in names if names[k] == name] or [k for k in names if names[k].lower() == name.lower()]
-    require(len(found) < 2, f"{path} has {len(found)} columns named {name}; rename all but one")
-    return found[0] if found else None
-
-
-def _columns_of_model(wanted: tuple[str, ...], names: dict[int, str], path: Path) -> list[int]:
-    number_of = {name: k for k, name in names.items()}
-    found = {name: number_of[name] if name in number_of else _column_named(name, names, path) for name in wanted}
-    lacking = [name for name in wanted if found[name] is None]
-    require(not lacking, f"{path} lacks columns that the model was trained on: {listed(lacking)}")
-    return [k for k in found.values() if k is not None]
-
-
-def _text(column: pd.Series, path: Path, known_names: tuple[str, ...]) -> np.ndarray:
-    """A column as text, with "" for an empty cell. Among text, NA is a name like any other."""
-    if pd.api.types.is_float_dtype(column):
-        return np.array(["" if np.isnan(value) else f"{value:.17g}" for value in column])
-    if column.isna().any():
-        column = read_cells(path, known_names, as_text=True).frame[column.name]
-    return np.array(["" if pd.isna(value) else str(value).strip() for value in column])
-
-
-def _is_index(column: pd.Series, name: str, is_first: bool) -> bool:
-    values = column.dropna()
-    if is_first and not name:
-        return True
-    if pd.api.types.is_numeric_dtype(values):
-        numbers = values.to_numpy(float)
-        whole = bool(np.isfinite(numbers).all() and (numbers % 1 == 0).all())
-        counts = len(values) >= LEAST_COUNTED_ROWS and np.ptp(numbers) + 1 == len(values) and values.is_unique
-        return whole and (counts or bool(INDEX_NAME.fullmatch(name)))
-    names_rows = is_first and len(values) > 1 and values.is_unique and all(str(v)[:1].isalpha() for v in values)
-    return names_rows or bool(INDEX_NAME.fullmatch(name))
-
-
-def _numbers(cells: Cells, shown: dict[int, str], path: Path) -> np.ndarray:
-    """The columns in `shown`, as float64. A table has one decimal mark throughout."""
-    frame = cells.frame[list(shown)]
-    text = {k: frame[k].dropna().astype(str).str.strip() for k in shown if not pd.api.types.is_numeric_dtype(frame[k])}
-    for k, column in text.items():
-        text[k] = column = column[column != ""].replace({"True": "1", "False": "0"}).str.replace("−", "-")
-        if len(bad := column[~column.str.fullmatch(NUMBER.pattern)]):
-            raise InputError(
-                f"{shown[k]} of {path} has {bad.iloc[0]!r} in line {bad.index[0]}, which is not a number; "
-                "write the column as numbers, remove it or, if it holds the labels, name it with --label"
-            )
-    cells_of_text = pd.concat(text.values()) if text else pd.Series(dtype=str)
-    if len(commas := cells_of_text[cells_of_text.str.contains(",")]):
-        parsed_fractions = frame.drop(columns=list(text)) % 1 > 0
-        has_points = parsed_fractions.any(axis=None) or cells_of_text.str.contains(".", regex=False).any()
-        require(
-            not has_points and (cells.separator == ";" or not commas.str.fullmatch(THOUSANDS).all()),
-            f"{path} has {commas.iloc[0]!r} in line {commas.index[0]}, whose comma may mark decimals or thousands; "
-            "write all numbers with a decimal point, and with no mark for thousands",
+    An empty row is only a spacer where each table is complete without it, which the labels' count tells, or where it
+    is empty in all tables. Otherwise it stands for an absent view.
+    """
+    filled = [view.cells.filled if isinstance(view, Table) else np.ones(len(view), bool) for view in views.values()]
+    own = [np.flatnonzero(rows) for rows in filled]
+    rows = np.unique(np.concatenate(own))
+    if len(set(map(len, own))) == 1 and len(own[0]) < len(rows):
+        has_column = any(isinstance(view, Table) and view.layout.label is not None for view in views.values())
+        if has_column or (request.label_file and LabelTable(request.label_file, request).likely_count == len(own[0])):
+            return own
+    if len(rows) and any(len(each) <= rows[-1] for each in filled):
+        sizes = zip(given.items(), own, strict=True)
+        counts = (f"{view.name if isinstance(view, Path) else key} has {len(each):,}" for (key, view), each in sizes)
+        raise InputError(
+            f"the rows of the views do not pair up: {', '.join(counts)}. Each needs a row for each sample, "
+            "an empty one where its view is absent"
         )
-    converted = {k: column.str.replace(",", ".").map(float).reindex(frame.index) for k, column in text.items()}
-    return np.column_stack([converted.get(k, frame[k]).to_numpy(float) for k in shown])
+    return [rows] * len(views)
 
 
-def _require_whole_rows(table: Table, shown: list[str], gaps: bool) -> None:
-    assert table.features is not None
-    empty = np.isnan(table.features)
-    excused = empty.all(axis=1) if gaps else ~table.filled
-    if len(faults := np.argwhere(~np.isfinite(table.features) & ~excused[:, None])):
-        row, column = faults[0]
-        remedy = "fill it, or empty the whole row to mark the view absent" if gaps else "fill it, or remove that row"
-        fault = "an empty cell" if empty[row, column] else "infinity"
-        raise InputError(f"{shown[column]} of {table.path} has {fault} in line {table.lines[row]}; {remedy}")
+def _agreed(columns: list[tuple[Cells, np.ndarray]], what: str) -> np.ndarray:
+    """The text that several tables give for each sample. An absent view's may be empty."""
+    (first, agreed), *others = columns
+    for cells, column in others:
+        differs = (column != agreed) & (column != "") & (agreed != "")
+        row = differs.argmax()
+        require(
+            not differs.any(),
+            f"the rows of {first.source} and {cells.source} do not pair up: sample {row + 1} has the {what} "
+            f"{agreed[row]} in one, and {column[row]} in the other; put them in the same order",
+        )
+        agreed = np.where(agreed == "", column, agreed)
+    return agreed
