@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
-from typing import Any, Self
+from typing import Self
 
 import torch
 
@@ -15,7 +15,7 @@ from multiview.config import MultiviewConfig
 from multiview.encoded_run import EncodedRun
 from multiview.label_noise import label_noise_notes
 from multiview.page import ranking_blocks, report_blocks
-from multiview.results import Accuracy, ClassifierResult, Evidence, ViewReport
+from multiview.results import ClassifierResult, Evidence, ViewReport
 from multiview.rivals import weight_norm
 from spectrum_core.data import as_float
 from spectrum_core.pages import Block
@@ -138,9 +138,3 @@ def _pattern_warnings(joint: PatternSummary, views: list[ViewReport], config: Mu
     if config.latent == "gaussian":
         notes.append(f"The latents are Gaussian, so the patterns are only those of μ ≥ {config.threshold:g}.")
     return notes
-
-
-def measure_accuracy(path: Any, data: Any = None, device: str | None = None) -> Accuracy:
-    import multiview
-
-    return multiview.TrainedClassifier(path, device=device).accuracy(data)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from mdl_tools.errors import require
 from multiview.bounds import Bounds
@@ -11,13 +11,26 @@ from multiview.rivals import measure_rivals, weight_norm
 from multiview.task import TRAIN_CROSS_ENTROPY
 from spectrum_core.checkpoint import Checkpoint
 from spectrum_core.options import settings_of
-from spectrum_core.records import Activity, Run
+from spectrum_core.records import Activity, Label, Run
 
 LISTED_ANYWAY = "batch_encoders"  # it changes no result, but `compare`'s JSON lists it among the options
 
 
 @dataclass(frozen=True, repr=False)
 class ClassifierRun(Run):
+    # A baseline is a plain measure that a measure of patterns must beat to be of interest.
+    LABELS: ClassVar[dict[str, Label]] = {
+        "mdl_nats_per_sample": Label("MDL a sample", "upper bound", needs_held_out=True),
+        "beta": Label("β (baseline)", "exact", needs_held_out=False),
+        "train_error": Label("training error (baseline)", "exact", needs_held_out=False),
+        "latent_norm": Label("latents' norm (baseline)", "exact", needs_held_out=False),
+        "weight_norm": Label("weights' norm (baseline)", "exact", needs_held_out=False),
+        "inverse_margin": Label("1 / margin (baseline)", "exact", needs_held_out=False),
+        "noise_flatness": Label("flatness 1/σ² (baseline)", "estimate", needs_held_out=False),
+        "noise_pac_bayes": Label("PAC-Bayes (baseline)", "estimate", needs_held_out=False),
+        "path_norm_over_margin": Label("path norm / margin² (baseline)", "exact", needs_held_out=False),
+    }
+
     validation_accuracy: float | None = None
     distinct_components: float | None = None
     bounds: Bounds | None = None
@@ -49,6 +62,7 @@ def record_of(run: EncodedRun, path: str, checkpoint: Checkpoint, components: in
         "weight_norm": weight_norm(model),
         **vars(measure_rivals(model, run.train, run.training_views[run.fitted])),
     }
+    measures = {key: value for key, value in found.items() if value is not None}
     last_loss = reached_loss = None
     if config.until_loss is not None:
         last_loss = checkpoint.history[-1][TRAIN_CROSS_ENTROPY]
@@ -61,7 +75,8 @@ def record_of(run: EncodedRun, path: str, checkpoint: Checkpoint, components: in
         reached_loss=reached_loss,
         data_digest=run.splits.digest,
         source=source,
-        measures={key: value for key, value in found.items() if value is not None},
+        measures=measures,
+        labels={key: ClassifierRun.LABELS[key] for key in measures},
         activity=Activity(run.spiking.unbind(1), run.train.labels.cpu(), run.view_names, list(model.classes)),
         options={name: value for name, value in options.items() if name != "seed"},
         seed=config.seed,

@@ -1,9 +1,6 @@
 """Training a classifier: in one process, over ranks that share batches, or over clients and a server."""
 
 import itertools
-import math
-import statistics
-import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,12 +13,10 @@ from multiview.config import ENCODERS, MultiviewConfig
 from multiview.given import Encoders
 from multiview.parallel import data_parallel, view_parallel
 from multiview.task import ClassifierTask
-from spectrum_core.data import Data, Dataset, load_data
+from spectrum_core.data import Data, Dataset
 from spectrum_core.devices import pick_device
 from spectrum_core.options import OWN, is_factory
-from spectrum_core.run_loop import Store, run, training_data
-
-TIMED_STEPS = 8  # their median is past the first, slow ones
+from spectrum_core.run_loop import Store, run
 
 
 def train(
@@ -77,19 +72,3 @@ def _with_encoders(config: MultiviewConfig, encoders: Encoders | None) -> tuple[
         f"None in `encoders` stands for the default encoder, and cannot be {config.encoder}; leave out `encoder`",
     )
     return replace(config, encoder=OWN), encoders
-
-
-def estimate_seconds(config: MultiviewConfig) -> float:
-    """About how long `train` would take, from a few steps on a few samples."""
-    config, encoders = _with_encoders(config, None)
-    dataset = training_data(load_data(config), config)
-    samples = round(len(dataset.train) * (1 - config.validation))
-    few = dataset.subset(min(len(dataset.train), 2 * config.batch_size), seed=0).loaded()
-    task, seconds = ClassifierTask(config, few, pick_device(config.device), encoders=encoders), []
-    with torch.random.fork_rng(devices=[]):
-        for _ in range(TIMED_STEPS):
-            start = time.perf_counter()
-            float(task.step(0, 0))
-            seconds.append(time.perf_counter() - start)
-    steps = config.epochs_for(samples) * math.ceil(samples / task.schedule.batch_size)
-    return statistics.median(seconds) * steps

@@ -1,12 +1,13 @@
 from .activations import run_record
 from .certificate import Certificate
 from .certification import certify
-from .comparison import Comparison, compare, record_of
-from .per_sample import SampleTable, encode, predict
+from .comparing import compare, record_of
+from .comparison import Comparison
 from .record_files import load_record, save_record
 from .records import Activity, Label, Outcomes, Run, RunRecord
 from .sweeping import Observer, SweepResult, sweep
 from .tables import read_table
+from .trained import SampleTable, encode, load, predict
 
 __all__ = [
     "Activity",
@@ -22,6 +23,7 @@ __all__ = [
     "certify",
     "compare",
     "encode",
+    "load",
     "load_record",
     "predict",
     "read_table",

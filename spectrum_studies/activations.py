@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from mdl_tools.errors import require
+from spectrum_core.records import Activity, Label, Run, plain_options
 from spectrum_studies.measures import MEASURES, OF_ACTIVITY, TRAIN_ERROR, VIEW_COUNT
-from spectrum_studies.records import Activity, Label, Run, plain_options
 
 Array = Tensor | np.ndarray
 Column = Array | Sequence[Any]

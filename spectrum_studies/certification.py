@@ -11,7 +11,7 @@ from spectrum_core.data import Data
 from spectrum_core.known_data import SplitName
 from spectrum_core.trained import TrainedModel
 from spectrum_studies.certificate import Cell, Certificate, Head
-from spectrum_studies.per_sample import load
+from spectrum_studies.trained import load
 from spectrum_studies.unseen import Unseen, unseen_samples
 
 

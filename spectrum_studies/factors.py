@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mdl_tools.factorial import Design
-from spectrum_studies.records import Run
+from spectrum_core.records import Run
 
 
 @dataclass(frozen=True)

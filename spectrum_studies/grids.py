@@ -16,9 +16,9 @@ from pydantic import TypeAdapter, ValidationError
 
 from mdl_tools.errors import InputError, require, require_choice
 from spectrum_core.options import RunConfig
-from spectrum_studies.kinds import KINDS
+from spectrum_studies.trainers import TRAINERS
 
-TRAINERS: dict[str, type[RunConfig]] = {kind.trainer: kind.config for kind in KINDS.values()}
+CONFIGS = {trainer.name: trainer.config for trainer in TRAINERS.values()}
 RESERVED = ("out", "resume", "overwrite", "parallel")  # options that a sweep sets, or cannot honour
 UNNAMED = (
     "data",
@@ -67,8 +67,8 @@ def _spelled(options: Mapping[str, Any]) -> dict[str, Any]:
 
 def plan(study: Study, out: Path, shared: Mapping[str, Any]) -> list[RunConfig]:
     """Every run's configuration, checked before any work. `shared` overrides the grids."""
-    require_choice("trainer", study.trainer, TRAINERS)
-    config_class = TRAINERS[study.trainer]
+    require_choice("trainer", study.trainer, CONFIGS)
+    config_class = CONFIGS[study.trainer]
     hints = {name: hint for name, hint in typing.get_type_hints(config_class).items() if name not in RESERVED}
     too_many = f"the study has more than the limit of {MAX_RUNS:,} runs"
     configs: dict[str, RunConfig] = {}

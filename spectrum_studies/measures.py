@@ -7,8 +7,9 @@ import torch
 
 from mdl_tools.errors import require
 from mdl_tools.patterns import class_code_bits, count_patterns, entropy_given_class_bits, summarize_patterns
+from multiview import ClassifierRun
+from spectrum_core.records import Label, Run
 from spectrum_core.seeding import stream
-from spectrum_studies.records import Label, Run
 
 PATTERN_COUNT, VIEW_COUNT = "pattern_count", "pattern_count_view_"
 MDL, TRAIN_ERROR = "mdl_nats_per_sample", "train_error"
@@ -22,7 +23,6 @@ OF_ACTIVITY = (
     "dominant_ratio",
 )
 
-# A baseline is a plain measure that a measure of patterns must beat to be of interest.
 MEASURES = {
     PATTERN_COUNT: Label("pattern count", "exact", needs_held_out=False),
     PATTERN_CODE: Label("pattern code", "exact", needs_held_out=False),
@@ -30,16 +30,7 @@ MEASURES = {
     "entropy_given_class_bits": Label("entropy given the class", "exact", needs_held_out=False),
     "unseen_mass": Label("Good-Turing unseen mass", "estimate", needs_held_out=False),
     "dominant_ratio": Label("dominant ratio", "exact", needs_held_out=False),
-    MDL: Label("MDL a sample", "upper bound", needs_held_out=True),
-    "beta": Label("β (baseline)", "exact", needs_held_out=False),
-    TRAIN_ERROR: Label("training error (baseline)", "exact", needs_held_out=False),
-    "latent_norm": Label("latents' norm (baseline)", "exact", needs_held_out=False),
-    "weight_norm": Label("weights' norm (baseline)", "exact", needs_held_out=False),
-    # The fields of `multiview.rivals.Rivals`.
-    "inverse_margin": Label("1 / margin (baseline)", "exact", needs_held_out=False),
-    "noise_flatness": Label("flatness 1/σ² (baseline)", "estimate", needs_held_out=False),
-    "noise_pac_bayes": Label("PAC-Bayes (baseline)", "estimate", needs_held_out=False),
-    "path_norm_over_margin": Label("path norm / margin² (baseline)", "exact", needs_held_out=False),
+    **ClassifierRun.LABELS,
 }
 
 

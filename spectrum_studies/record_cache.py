@@ -9,14 +9,13 @@ from typing import Any
 import pydantic
 
 from mdl_tools.errors import InputError, require
-from multiview.bounds import Bounds
-from multiview.record import ClassifierRun
+from multiview import ClassifierRun
 from spectrum_core.checkpoint import checkpoint_file
 from spectrum_core.data import Data, Dataset, as_dataset
 from spectrum_core.trained import MeasureOptions, TrainedModel
-from spectrum_studies.measures import MDL, MEASURES
+from spectrum_studies.measures import MDL
 from spectrum_studies.record_files import read_record, write_record
-from spectrum_vae.record import VAERun
+from spectrum_vae import VAERun
 
 VERSION = 2  # raise it whenever `TrainedClassifier.record` would give another result
 SUFFIX = ".figures.npz"  # after the checkpoint's own name
@@ -42,25 +41,23 @@ class RecordCache:
         if trained.kind != "classifier":
             return trained.record(dataset, self.options)
         if not self.on_disk or trained.has_own_networks:
-            return self._measured(trained, dataset)
+            return trained.record(dataset, self.options)
         checkpoint = checkpoint_file(trained.path)
         with checkpoint.open("rb") as stream:
             key = [VERSION, hashlib.file_digest(stream, "sha256").hexdigest(), *fingerprints, self.options.components]
         file = checkpoint.with_name(checkpoint.name + SUFFIX)
         kept = _kept(file, key)
         if kept and not self.options.bounds:
-            measures = {key: value for key, value in kept.measures.items() if key != MDL}
-            return _labelled(replace(kept, path=trained.path, measures=measures, bounds=None))
+            measures = {name: value for name, value in kept.measures.items() if name != MDL}
+            labels = {name: kept.labels[name] for name in measures}
+            return replace(kept, path=trained.path, measures=measures, labels=labels, bounds=None)
         if kept and kept.bounds:
             return replace(kept, path=trained.path)
-        run = self._measured(trained, dataset)
+        run = trained.record(dataset, self.options)
         own = {name: getattr(run, name) for name in OWN_FIELDS} | {"bounds": run.bounds and asdict(run.bounds)}
         with suppress(InputError):  # the runs may lie in a folder that we cannot write to
             write_record(run, file, {"key": key, "options": run.options, **own})
         return run
-
-    def _measured(self, trained: TrainedModel, dataset: Dataset) -> ClassifierRun:
-        return _labelled(trained.record(dataset, self.options))
 
     def _read(self, trained: TrainedModel) -> tuple[Dataset, list[Any]]:
         known, schema = trained.data, trained.data.schema
@@ -74,15 +71,11 @@ class RecordCache:
         return self._last[1:]
 
 
-def _labelled(run: ClassifierRun) -> ClassifierRun:
-    return replace(run, labels={key: MEASURES[key] for key in run.measures})
-
-
 def _kept(file: Path, key: list[Any]) -> ClassifierRun | None:
     """None for a file that is missing, damaged, or about anything else."""
     with suppress(InputError, pydantic.ValidationError):
         run, header = read_record(file)
         if header.get("key") == key:
-            bounds = header["bounds"] and pydantic.TypeAdapter(Bounds).validate_python(header["bounds"])
+            bounds = pydantic.TypeAdapter(ClassifierRun.__annotations__["bounds"]).validate_python(header["bounds"])
             return ClassifierRun(**vars(run), **{name: header[name] for name in OWN_FIELDS}, bounds=bounds)
     return None

@@ -15,9 +15,9 @@ import numpy as np
 from mdl_tools.correlation import LEAST_SETTINGS, Correlation, kendall, mean_group_tau
 from mdl_tools.factorial import without_rounding
 from mdl_tools.scores import SignError, conditional_information, granulated_tau, sign_error
+from spectrum_core.records import Run
 from spectrum_studies.factors import Layout, as_key, varied_options
 from spectrum_studies.measures import labels_of
-from spectrum_studies.records import Run
 
 BETA = "beta"
 REGULARIZATION = ("regularizer", BETA)  # "at equal β" holds both fixed, since each regularizer has its own scale

@@ -8,8 +8,7 @@ from typing import Any, cast
 
 from mdl_tools.errors import require
 from mdl_tools.observer import Observer
-from multiview import MultiviewConfig
-from multiview.measurement import measure_accuracy
+from multiview import MultiviewConfig, TrainedClassifier
 from spectrum_core.checkpoint import load_checkpoint
 from spectrum_core.options import circumstances
 from spectrum_core.pages import Block, HasPage, Table, Text, number
@@ -157,7 +156,7 @@ def _validation(config: MultiviewConfig) -> float:
 
 
 def _arm(configs: list[MultiviewConfig], published: dict[str, float]) -> Arm:
-    found, config = [measure_accuracy(c.out, c, c.device) for c in configs], configs[0]
+    found, config = [TrainedClassifier(c.out, device=c.device).accuracy(c) for c in configs], configs[0]
     tests = [accuracy.test for accuracy in found]
     return Arm(
         latent=config.latent,

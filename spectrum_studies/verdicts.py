@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from mdl_tools.correlation import LEAST_SETTINGS, Correlation
 from mdl_tools.effects import Effect
+from spectrum_core.records import Run
 from spectrum_studies.interventions import Contrast, Intervention
 from spectrum_studies.measures import PATTERN_CODE, PATTERN_COUNT, TRAIN_ERROR, labels_of
-from spectrum_studies.records import Run
 from spectrum_studies.relations import Outcome, Relation, by_setting, distinct_outcomes, relate
 from spectrum_studies.results import ComparisonResult
 

@@ -26,7 +26,7 @@ from spectrum_core.failures import fallbacks_told, warn_of_fallback
 from spectrum_core.options import RunConfig
 from spectrum_core.run_loop import finished_before, read_for_any_run
 from spectrum_core.store import Store
-from spectrum_studies.kinds import kind_trained_by
+from spectrum_studies.trainers import trainer_of
 
 Train = Callable[[Any], object]  # takes a run's configuration. Another process calls it, so it must pickle
 PRELOADED = [__name__, "multiview.training", "torch._dynamo"]  # or each run would import them again
@@ -80,7 +80,7 @@ def sweep(
 
 
 def train_run(config: RunConfig) -> None:
-    kind_trained_by(config).train(config)
+    trainer_of(config).train(config)
 
 
 def train_all(

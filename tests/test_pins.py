@@ -20,7 +20,7 @@ def test_every_dependency_has_a_lower_pin_and_no_other():
         ("networkx", "3.2.1", "hide_ticks"),
         ("pillow", "10.0.1", "has_transparency_data"),
         ("numpy", "1.26.4", "default of int64 on Windows"),
-        ("filelock", "3.21.0", "lock for a file system without flock"),
+        ("filelock", "4.0.12", "lock for a file system without flock"),
         ("scipy", "1.12.0", "build for NumPy 2"),
     ],
 )

@@ -14,7 +14,7 @@ from spectrum_cli.progress import progress_bar
 from spectrum_core.checkpoint import checkpoint_file
 from spectrum_core.files import claimed, require_apart, require_outside
 from spectrum_core.trained import TrainedModel
-from spectrum_studies.per_sample import load
+from spectrum_studies.trained import load
 from spectrum_vae.codec import Decompressed
 from spectrum_vae.codec.summary import coded_blocks
 from spectrum_vae.options import require_epsilon

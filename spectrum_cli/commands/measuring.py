@@ -13,8 +13,8 @@ from spectrum_core.files import require_apart
 from spectrum_core.pages import claimed_page, write_page
 from spectrum_core.pages.ranking import Ranking, Report
 from spectrum_core.trained import MeasureOptions
-from spectrum_studies.kinds import KINDS
-from spectrum_studies.per_sample import load
+from spectrum_studies.trained import load
+from spectrum_studies.trainers import TRAINERS
 
 
 def measure(options: Measure) -> None:
@@ -24,7 +24,7 @@ def measure(options: Measure) -> None:
             require_apart(page, [path] if _is_saved_report(path) else files_read(path, options))
     with claimed_page(page, options.overwrite) if page else nullcontext():
         found = [_report(path, number, options) for number, path in enumerate(options.checkpoints, 1)]
-        rankings = [Ranking.of([report for report in found if report.kind == kind]) for kind in KINDS]
+        rankings = [Ranking.of([report for report in found if report.kind == kind]) for kind in TRAINERS]
         reports = [report for ranking in rankings for report in ranking.reports]
         blocks = [block for ranking in rankings for block in ranking.blocks()]
         output.show(options.json, reports if len(reports) > 1 else reports[0], blocks)

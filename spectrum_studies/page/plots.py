@@ -7,16 +7,17 @@ import networkx as nx
 
 from mdl_tools.graphs import cooccurrence_graph
 from mdl_tools.patterns import count_patterns
+from multiview import ClassifierRun
 from spectrum_core.pages import Plot
 from spectrum_core.pages.drawing import INK, literal, panels
+from spectrum_core.records import Activity, Run
 from spectrum_studies.factors import Layout, shown_value
 from spectrum_studies.measures import PATTERN_COUNT
-from spectrum_studies.own_records import ClassifierRun, VAERun
 from spectrum_studies.page.scores import plain_log_ticks
-from spectrum_studies.records import Activity, Run
 from spectrum_studies.relations import BETA, Relation, distinct_outcomes
 from spectrum_studies.results import ComparisonResult
 from spectrum_studies.verdicts import in_words
+from spectrum_vae import VAERun
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

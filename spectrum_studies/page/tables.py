@@ -5,14 +5,14 @@ import statistics
 from collections.abc import Sequence
 
 from spectrum_core.pages import Block, Table, Text, number, upper
+from spectrum_core.records import Run
 from spectrum_studies.factors import varied_options
 from spectrum_studies.measures import MDL, MEASURES, PATTERN_CODE, PATTERN_COUNT, VIEW_COUNT
-from spectrum_studies.own_records import VAERun
 from spectrum_studies.page import plots, scores
-from spectrum_studies.records import Run
 from spectrum_studies.relations import by_setting, distinct_outcomes
 from spectrum_studies.results import ComparisonResult
 from spectrum_studies.verdicts import shown
+from spectrum_vae import VAERun
 
 SIGNIFICANT_DIGITS = 4  # of a measure whose scale we do not know
 

@@ -20,7 +20,7 @@ from spectrum_core.options import DataOptions
 from spectrum_core.seeding import stream
 from spectrum_studies import record_of
 from spectrum_studies.certification import certify
-from spectrum_studies.per_sample import encode, predict
+from spectrum_studies.trained import encode, predict
 
 RUNS = {  # images of 20 pixels a side are jittered
     "images": {"views": "L+heavy,R,clean", "fresh_views": True, "label_noise": 0.1},

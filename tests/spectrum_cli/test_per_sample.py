@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import multiview
-from spectrum_studies.per_sample import encode, predict
+from spectrum_studies.trained import encode, predict
 
 CLASSES = ["-1", "007", "=1+1", 'a,"b"']
 

@@ -8,6 +8,7 @@ import pytest
 
 from mdl_tools import InputError
 from spectrum_core import files
+from spectrum_core.checkpoint import load_checkpoint
 from spectrum_core.pages import Text, claimed_page, to_page
 
 # The start of a page of the first release.
@@ -100,3 +101,11 @@ def test_any_other_page_needs_overwrite(tmp_path, content):
         pass
     with claimed_page(page, overwrite=True):
         assert page.read_bytes() == content
+
+
+def test_training_goes_on_while_its_checkpoint_is_open_elsewhere(cli, tmp_path, monkeypatch):
+    hold_open(monkeypatch, 2 * 4)  # all the tries of two epochs
+    sizes = "--epochs", 3, "--train-size", 50, "--encoder", "mlp"
+    result = cli("train-multiview", "--data", "digits", *sizes, "--out", tmp_path)
+    assert (result.code, "open in another program" in result.err, "Training on " in result.err) == (0, True, True)
+    assert (os.listdir(tmp_path), len(load_checkpoint(tmp_path).history)) == (["ckpt.pt"], 3)

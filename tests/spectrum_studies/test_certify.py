@@ -13,7 +13,7 @@ import spectrum_vae
 from mdl_tools import InputError, certify_predictions
 from spectrum_core.data import Split
 from spectrum_studies import certify, encode, predict
-from spectrum_studies.per_sample import load
+from spectrum_studies.trained import load
 from spectrum_studies.unseen import unseen_samples
 
 QUICK = {"encoder": "mlp", "latent_dim": 8, "epochs": 4, "regularizer": "none", "device": "cpu"}

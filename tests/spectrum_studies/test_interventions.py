@@ -14,7 +14,7 @@ from spectrum_core.pages import Plot, Table
 from spectrum_core.strict_json import to_json
 from spectrum_studies import Run, compare, load_record, read_table, save_record
 from spectrum_studies.page.tables import comparison_blocks
-from spectrum_studies.runs_csv import csv_rows
+from spectrum_studies.results import csv_rows
 
 
 def planted(truth, seed=0, seeds=4, noise=0.004, penalty="pattern_penalty", key="pattern_count"):

@@ -10,7 +10,7 @@ from spectrum_cli.output import to_csv
 from spectrum_core.data import as_dataset
 from spectrum_core.strict_json import to_json
 from spectrum_studies import compare, record_cache, record_of
-from spectrum_studies.runs_csv import csv_rows
+from spectrum_studies.results import csv_rows
 
 RIVALS = {"inverse_margin", "noise_flatness", "noise_pac_bayes", "path_norm_over_margin"}
 
@@ -32,7 +32,7 @@ def trained(tmp_path_factory):
     return folder
 
 
-def test_a_record_has_the_figures_of_measure_and_the_rivals(trained):
+def test_a_record_has_the_numbers_of_measure_and_the_baselines(trained):
     path = trained / "runs" / "fitted"
     report = multiview.measure(path, components=1)
     ours = record_of(path, components=1)

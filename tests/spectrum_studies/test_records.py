@@ -14,12 +14,13 @@ from mdl_tools import InputError
 from spectrum_core.checkpoint import load_checkpoint
 from spectrum_core.pages import Plot, Table, Text, to_page
 from spectrum_core.strict_json import to_json
-from spectrum_studies.comparison import compare_records, record_of
-from spectrum_studies.kinds import KINDS, kind_trained_by
+from spectrum_studies.comparing import record_of
+from spectrum_studies.comparison import compare_records
 from spectrum_studies.page.tables import comparison_blocks
-from spectrum_studies.per_sample import load
 from spectrum_studies.records import Activity, Label, Outcomes
-from spectrum_studies.runs_csv import csv_rows
+from spectrum_studies.results import csv_rows
+from spectrum_studies.trained import load
+from spectrum_studies.trainers import TRAINERS, trainer_of
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -116,15 +117,15 @@ def test_records_that_break_the_contract_are_refused():
         Activity([torch.ones(3, 2)], torch.arange(4), ["fc"], "abcd")
 
 
-@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize("name", TRAINERS)
 def test_each_kind_loads_its_checkpoints(name):
     path = FIXTURES / f"v1-{name}.pt"
     checkpoint = load_checkpoint(path)
-    kind = KINDS[checkpoint.kind]
-    assert kind_trained_by(kind.config.from_values(checkpoint.config)) is kind is KINDS[name]
+    kind = TRAINERS[checkpoint.kind]
+    assert trainer_of(kind.config.from_values(checkpoint.config)) is kind is TRAINERS[name]
     torch.testing.assert_close(load(path, device="cpu").model.state_dict(), checkpoint.weights)
 
 
 def test_the_table_of_kinds_needs_no_torch():
-    code = "import sys, spectrum_studies.kinds; sys.exit('torch' in sys.modules)"
+    code = "import sys, spectrum_studies.trainers; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2]).returncode == 0

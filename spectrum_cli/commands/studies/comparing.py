@@ -16,8 +16,8 @@ from spectrum_core.files import claimed, require_apart, require_replaceable
 from spectrum_core.pages import Plot, Text, to_page
 from spectrum_core.pages.writer import is_our_page
 from spectrum_core.strict_json import to_json
-from spectrum_studies import comparison
-from spectrum_studies.runs_csv import csv_rows
+from spectrum_studies import comparing
+from spectrum_studies.results import csv_rows
 
 RESULT, TABLE, PAGE = "comparison.json", "runs.csv", "index.html"  # what `compare` writes, beside its plots
 DIGESTS = ".comparison.sha256"  # of the files that it wrote, one a line. A table that a user has edited is theirs
@@ -30,11 +30,12 @@ def compare(options: Compare) -> None:
     with claimed(out / RESULT):
         _require_places(options, [RESULT, TABLE, PAGE])
         with progress_bar("Measuring") as observer:
-            result = comparison.compare(
+            result = comparing.compare(
                 options.folders,
                 options.data_options,
                 options.device,
                 observer,
+                training_data=options.training_data,
                 encoder=options.encoder,
                 decoder=options.decoder,
                 intervention=options.intervention,

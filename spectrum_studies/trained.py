@@ -12,7 +12,7 @@ from spectrum_core.factories import ModuleSource
 from spectrum_core.known_data import SplitName
 from spectrum_core.options import OWN
 from spectrum_core.trained import SampleTable, TrainedModel
-from spectrum_studies.kinds import KINDS
+from spectrum_studies.trainers import TRAINERS
 
 
 def load(
@@ -32,10 +32,10 @@ def load(
         encoder: Your own: a module, or MODULE:FACTORY. A model that was trained with none ignores it. So is `decoder`.
     """
     checkpoint = load_checkpoint(path)
-    require_choice("kind of checkpoint", checkpoint.kind, KINDS)
+    require_choice("type of checkpoint", checkpoint.kind, TRAINERS)
     networks = {"encoder": encoder, "decoder": decoder}
     own: dict[str, Any] = {name: network for name, network in networks.items() if checkpoint.config.get(name) == OWN}
-    return KINDS[checkpoint.kind].trained()(path, checkpoint, training_data=training_data, device=device, **own)
+    return TRAINERS[checkpoint.kind].trained()(path, checkpoint, training_data=training_data, device=device, **own)
 
 
 def encode(

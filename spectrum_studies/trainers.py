@@ -14,21 +14,21 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Kind:
-    trainer: str  # its name in a study's file, and for `sweep --trainer`
+class Trainer:
+    name: str  # in a study's file, and for `sweep --trainer`
     config: type[RunConfig]
     train: Callable[[Any], Path]  # takes an instance of `config`
     trained: Callable[[], type["TrainedModel"]]
 
 
 # By the `kind` of their checkpoints.
-KINDS = {
-    "vae": Kind("vae", spectrum_vae.VAEConfig, lambda c: spectrum_vae.train(c), lambda: spectrum_vae.TrainedVAE),
-    "classifier": Kind(
+TRAINERS = {
+    "vae": Trainer("vae", spectrum_vae.VAEConfig, lambda c: spectrum_vae.train(c), lambda: spectrum_vae.TrainedVAE),
+    "classifier": Trainer(
         "multiview", multiview.MultiviewConfig, lambda c: multiview.train(c), lambda: multiview.TrainedClassifier
     ),
 }
 
 
-def kind_trained_by(config: RunConfig) -> Kind:
-    return next(kind for kind in KINDS.values() if isinstance(config, kind.config))
+def trainer_of(config: RunConfig) -> Trainer:
+    return next(trainer for trainer in TRAINERS.values() if isinstance(config, trainer.config))
