@@ -1,6 +1,7 @@
 """What the user docs of a release showed is still there, and what it stored still opens.
 
-The files tests/fixtures/v1-* were written by that commit, and v2-* by the one that added them. None is ever made again.
+In tests/fixtures, v1-* were written by the release ae5a7ca, b664386-* by that release, and v2-* by the commit that
+added them. None is ever made again.
 """
 
 import json
@@ -9,15 +10,18 @@ import re
 import shutil
 from pathlib import Path
 
+import pandas
 import pytest
 import torch
 
 import multiview
+import spectrum_studies
 import spectrum_vae
 from spectrum_core.checkpoint import load_checkpoint
 
 FIXTURES = Path(__file__).parent / "fixtures"
 RELEASED = json.loads((FIXTURES / "v1-outputs.json").read_text("utf-8"))
+SECOND = json.loads((FIXTURES / "b664386-figures.json").read_text("utf-8"))
 # Each name in the reference, the other user docs and the examples of commit b664386, by its module.
 DOCUMENTED = {
     "mdl_tools": """Criteria Grid InputError MaxMin RefusalError certify_predictions certify_table
@@ -122,3 +126,53 @@ def test_files_of_version_2_open(digits):
     assert report.bits.certified <= 17.215
     decoded = spectrum_vae.decompress(spectrum_vae.load(path), coded)
     assert (decoded.samples - digits.test.samples[:40]).flatten(1).norm(dim=1).max() <= decoded.epsilon
+
+
+def test_a_classifier_of_version_2_measures_as_it_did(rough_fits):
+    """Its views and its noise are drawn as they were."""
+    report, then = multiview.measure(FIXTURES / "b664386-classifier.pt", components=1), SECOND["classifier"]
+    assert vars(report.accuracy) == pytest.approx(then["accuracy"], abs=0.003)
+    assert (report.samples, report.test_samples, report.copies) == (then["samples"], then["test_samples"], 0)
+    found = spectrum_studies.certify(FIXTURES / "b664386-classifier.pt")
+    then = json.loads((FIXTURES / "b664386-certificate.json").read_text("utf-8"))
+    assert (found.n, found.bound, found.head.bound) == pytest.approx(
+        (then["n"], then["bound"], then["head"]["bound"]), abs=0.005
+    )
+
+
+def test_a_checkpoint_of_version_2_needs_its_unchanged_data(cli, tmp_path, rough_fits):
+    path, data, then = FIXTURES / "b664386-table.pt", FIXTURES / "b664386-table.csv", SECOND["table"]
+    assert cli("measure", path, "--data", data, "--json").json["accuracy"] == pytest.approx(then["accuracy"])
+    frame = pandas.read_csv(data)
+    frame.iloc[::-1, ::-1].to_csv(changed := tmp_path / "reversed.csv", index=False)
+    cli("measure", path, "--data", changed).refuses("earlier release", "--training-data")
+    report = cli("measure", path, "--data", changed, "--training-data", data, "--json").json
+    assert report["accuracy"] == pytest.approx(then["accuracy"])
+    by_name = spectrum_studies.encode(path, changed)["spectra"][::-1]
+    assert by_name == pytest.approx(spectrum_studies.encode(path, data)["spectra"], abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "command"),
+    [
+        ("vae-unfinished", "train-vae --epochs 4 --epsilon 3.2"),
+        ("classifier-unfinished", "train-multiview --epochs 3 --latent-dim 4"),
+    ],
+)
+def test_unfinished_runs_of_version_2_resume_and_gain_their_rows(cli, tmp_path, name, command):
+    shutil.copy(FIXTURES / f"b664386-{name}.pt", tmp_path / "ckpt.pt")
+    result = cli(*command.split(), "--data", "digits", "--device", "cpu", "--out", tmp_path, "--resume")
+    assert result.code == 0, result.err
+    after = load_checkpoint(tmp_path)
+    assert (after.finished, after.step, len(after.schema.rows.digests)) == (True, SECOND[name]["steps"], 1797)
+    assert after.history[-1]["loss"] == pytest.approx(SECOND[name]["loss"], rel=0.25)
+
+
+def test_a_saved_report_and_a_record_of_the_second_release_open():
+    then = spectrum_vae.load_report(FIXTURES / "b664386-neural-report.json")
+    now = spectrum_vae.measure(FIXTURES / "b664386-neural.pt")
+    assert (now.patterns.count, now.held_out.samples) == (then.patterns.count, then.held_out.samples)
+    assert now.error.max == pytest.approx(then.error.max, rel=1e-4)
+    assert now.bits.certified <= then.bits.certified + 0.01
+    (run,) = spectrum_studies.compare(FIXTURES / "b664386.run.npz").runs
+    assert (run.data_digest, run.measures["pattern_count"] > 0) == (None, True)

@@ -1,7 +1,5 @@
 """`demo`: the other commands, in the order in which a newcomer meets them."""
 
-from dataclasses import replace
-
 from spectrum_cli.commands.measuring import measure
 from spectrum_cli.commands.studies import compare, sweep
 from spectrum_cli.commands.training import train_vae
@@ -20,15 +18,17 @@ def demo(options: Demo) -> None:
     out, device = options.out, options.device
     print_blocks([Text("1. A neural Spectrum VAE on 8×8 digits, and the box as its baseline", strong=True)])
     sizes = {"epochs": 1, "train_size": QUICK_SAMPLES} if options.quick else {}
-    box = TrainVAE.from_values({"data": "digits", "out": out / "vae", "device": device, "resume": True, **sizes})
-    neural = replace(box, model="neural", out=out / "neural")
+    shared = {"data": "digits", "device": device, "resume": True, **sizes}
+    box = TrainVAE.from_values(shared | {"model": "box", "out": out / "vae"})
+    neural = TrainVAE.from_values(shared | {"model": "neural", "out": out / "neural"})
     for config in (neural, box):
         train_vae(config)
     page = out / "vae" / "report.html"
-    measure(Measure(checkpoints=[config.out / "ckpt.pt" for config in (neural, box)], report=page, device=device))
+    checkpoints = [config.out / "ckpt.pt" for config in (neural, box)]
+    measure(Measure(checkpoints=checkpoints, report=page, device=device, overwrite=options.overwrite))
     print_blocks([Text(f"The page, with a picture of each pattern: {page}")])
 
     print_blocks([Text("\n2. Classifiers on each digit's left and right half: patterns against the gap", strong=True)])
     grid = [*GRID, *(QUICK_SIZES if options.quick else FULL_SIZES)]
     sweep(Sweep(data="digits", out=out / "classifiers", grid=grid, device=device))
-    compare(Compare(folders=[out / "classifiers"], out=out / "comparison", device=device))
+    compare(Compare(folders=[out / "classifiers"], out=out / "comparison", device=device, overwrite=options.overwrite))

@@ -23,6 +23,8 @@ class Demo(OnDevice):
     """Finished runs in it are used again."""
     quick: bool = False
     """Train for a moment on a few samples: a check of the installation, whose figures mean nothing."""
+    overwrite: bool = False
+    """Replace pages and tables in --out that spectrum-mdl did not write."""
 
 
 @dataclass(frozen=True, kw_only=True)
