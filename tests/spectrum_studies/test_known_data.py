@@ -200,7 +200,7 @@ def test_classes_go_by_name_in_a_file_that_lacks_one(tmp_path):
     labels, names = np.arange(120) % 4 + 1, np.array(list("wxyz"))
     x = np.random.default_rng(0).normal(size=(120, 4)) + 8 * np.eye(4)[labels - 1]
     np.savez(tmp_path / "a.npz", x_train=x[:80], y_train=labels[:80], classes=names)
-    path = trained(tmp_path / "a.npz", tmp_path, epochs=20)
+    path = trained(tmp_path / "a.npz", tmp_path, epochs=20, latent_dim=16)
     for lacking in (1, 4):
         rows = 80 + np.flatnonzero(labels[80:] != lacking)
         np.savez(tmp_path / "b.npz", x_train=x[rows], y_train=labels[rows], classes=names)
