@@ -1,9 +1,12 @@
+from .absence import thinned
 from .classifier import Classifier
 from .config import MultiviewConfig
+from .encoders import fetch_weights
 from .priors import GPMPrior
 from .record import ClassifierRun
 from .trained import TrainedClassifier, load, measure
 from .training import Observer, train
+from .trial import train_and_test
 from .views import draw_views
 
 __all__ = [
@@ -14,7 +17,10 @@ __all__ = [
     "Observer",
     "TrainedClassifier",
     "draw_views",
+    "fetch_weights",
     "load",
     "measure",
+    "thinned",
     "train",
+    "train_and_test",
 ]

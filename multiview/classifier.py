@@ -111,7 +111,7 @@ class Classifier(nn.Module):
 
         We know that only of our own networks, and BatchNorm's state rules out ResNet18. vmap rules out dropout.
         """
-        batchable = all(isinstance(e, Encoder) and e.kind != "resnet18" for e in self.encoders)
+        batchable = all(isinstance(e, Encoder) and e.architecture != "resnet18" for e in self.encoders)
         return batchable and len(set(self.shapes)) == 1 and not self.config.input_dropout
 
     def forward(self, views: Sequence[Tensor], batched: bool = False) -> tuple[Tensor, Tensor]:

@@ -123,13 +123,15 @@ class Encoder(nn.Module):
         super().__init__()
         is_image = len(shape) == 3
         default = "cnn4" if is_image else "mlp"
-        self.shape, self.kind = shape, str(config.encoder) if config.encoder in ENCODERS else default
-        require(self.kind == "mlp" or is_image, f"{self.kind} needs images; for features, use --encoder mlp")
+        self.shape, self.architecture = shape, str(config.encoder) if config.encoder in ENCODERS else default
+        require(
+            self.architecture == "mlp" or is_image, f"{self.architecture} needs images; for features, use --encoder mlp"
+        )
         self.input_shape = _input_shape(shape, config) if is_image else shape
         self.input_dropout = config.input_dropout
         self.register_buffer("mean", torch.zeros((shape[0], 1, 1) if is_image else shape))
         self.register_buffer("deviation", torch.ones_like(self.mean))
-        build = {"cnn4": cnn4, "mlp": mlp, "resnet18": resnet18}[self.kind]
+        build = {"cnn4": cnn4, "mlp": mlp, "resnet18": resnet18}[self.architecture]
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(derived_seed(config.seed, "encoder", view))
             self.network = build(self.input_shape, 2 * config.latent_dim).apply(xavier)
@@ -142,7 +144,7 @@ class Encoder(nn.Module):
         mean, deviation = _channel_moments(some)
         self.mean.copy_(mean.view_as(self.mean))
         self.deviation.copy_(torch.where(deviation > 0, deviation, 1).view_as(self.mean))
-        if self.kind == "resnet18" and weights != "random":
+        if self.architecture == "resnet18" and weights != "random":
             _load_all_but_the_last_layer(self.network, weights)
 
     def forward(self, x: Tensor, channels_last: bool = True) -> Tensor:
@@ -152,11 +154,11 @@ class Encoder(nn.Module):
             x = nn.functional.dropout(x, self.input_dropout, self.training)
         if self.input_shape != self.shape:
             x = nn.functional.interpolate(x, self.input_shape[1:], mode="bilinear")
-        if self.kind == "resnet18":
+        if self.architecture == "resnet18":
             x = x.expand(-1, 3, -1, -1)
-        if self.kind == "cnn4" and channels_last and folding.WIDE_VECTORS and folding.can_fold(x):
+        if self.architecture == "cnn4" and channels_last and folding.WIDE_VECTORS and folding.can_fold(x):
             return folding.cnn4_forward(cast(nn.Sequential, self.network), x)
-        if self.kind != "mlp" and channels_last:
+        if self.architecture != "mlp" and channels_last:
             x = x.permute(0, 2, 3, 1).clone(memory_format=torch.contiguous_format).permute(0, 3, 1, 2)
         return self.network(x)
 
@@ -168,7 +170,7 @@ def mu_and_sigma(outputs: Tensor, least_sigma: float = 0.0) -> tuple[Tensor, Ten
 
 
 def _load_all_but_the_last_layer(resnet: nn.Module, weights: str) -> None:
-    own, given = resnet.state_dict(), pretrained_weights(weights)
+    own, given = resnet.state_dict(), _pretrained(weights)
     needed = [key for key in own if not key.startswith("fc.") and "num_batches" not in key]
     for key in needed:
         fits = isinstance(given.get(key), Tensor) and given[key].shape == own[key].shape
@@ -176,7 +178,13 @@ def _load_all_but_the_last_layer(resnet: nn.Module, weights: str) -> None:
     resnet.load_state_dict({key: given[key] for key in needed}, strict=False)
 
 
-def pretrained_weights(weights: str) -> dict[str, Tensor]:
+def fetch_weights(config: MultiviewConfig) -> None:
+    """Put ResNet18's ImageNet weights in torch's cache, if this run starts from them."""
+    if (config.encoder, config.weights) == ("resnet18", "imagenet"):
+        _pretrained(config.weights)
+
+
+def _pretrained(weights: str) -> dict[str, Tensor]:
     from safetensors.torch import load_file
     from torchvision.models import ResNet18_Weights
 

@@ -11,12 +11,12 @@ from mdl_tools.compatibility import share_of
 from mdl_tools.observer import Observer
 from mdl_tools.patterns import PatternSummary, count_patterns, summarize_patterns
 from multiview.attention import attend
+from multiview.baselines import weight_norm
 from multiview.config import MultiviewConfig
 from multiview.encoded_run import EncodedRun
 from multiview.label_noise import label_noise_notes
 from multiview.page import ranking_blocks, report_blocks
 from multiview.results import ClassifierResult, Evidence, ViewReport
-from multiview.rivals import weight_norm
 from spectrum_core.data import as_float
 from spectrum_core.pages import Block
 from spectrum_core.pages.ranking import Report

@@ -22,7 +22,7 @@ def optimizers_for(trained: nn.Module, config: MultiviewConfig) -> tuple[torch.o
         return usual if config.weight_decay is None else config.weight_decay
 
     tuned = [module for module in trained.modules() if isinstance(module, Encoder) and config.is_tuned]
-    of_cnn4 = [weight for encoder in tuned if encoder.kind == "cnn4" for weight in encoder.parameters()]
+    of_cnn4 = [weight for encoder in tuned if encoder.architecture == "cnn4" for weight in encoder.parameters()]
     kernels, dense = [w for w in of_cnn4 if w.ndim == 4], [w for w in of_cnn4 if w.ndim != 4]
     pretrained = [
         weight

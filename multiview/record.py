@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from mdl_tools.errors import require
+from multiview.baselines import measure_baselines, weight_norm
 from multiview.bounds import Bounds
 from multiview.encoded_run import EncodedRun
-from multiview.rivals import measure_rivals, weight_norm
 from multiview.task import TRAIN_CROSS_ENTROPY
 from spectrum_core.checkpoint import Checkpoint
 from spectrum_core.options import settings_of
@@ -60,7 +60,7 @@ def record_of(run: EncodedRun, path: str, checkpoint: Checkpoint, components: in
         "train_error": 1 - accuracy.train,
         "latent_norm": run.latent_norm,
         "weight_norm": weight_norm(model),
-        **vars(measure_rivals(model, run.train, run.training_views[run.fitted])),
+        **vars(measure_baselines(model, run.train, run.training_views[run.fitted])),
     }
     measures = {key: value for key, value in found.items() if value is not None}
     last_loss = reached_loss = None

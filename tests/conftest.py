@@ -33,7 +33,7 @@ def pytest_collection_finish():
 def roughen_fits(patch):
     for name, rounds in {"EM_ROUNDS": 3, "SPIKED_ROUNDS": 1, "GRADIENT_STEPS": 2, "JOINT_ROUNDS": 2}.items():
         patch.setattr(f"multiview.mdl.{name}", rounds)
-    patch.setattr("multiview.rivals.BISECTIONS", 2)
+    patch.setattr("multiview.baselines.BISECTIONS", 2)
 
 
 @pytest.fixture

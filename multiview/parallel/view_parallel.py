@@ -32,7 +32,8 @@ from spectrum_core.run_loop import data_of_run, division_of, train_task, trainin
 def train(
     config: MultiviewConfig, observer: Observer, data: Data | None = None, encoders: Encoders | None = None
 ) -> Path:
-    with process_group(config) as device, PartStore(config).claimed(reads_files=data is None):
+    reads_files = data is None
+    with process_group(config, reads_files) as device, PartStore(config).claimed(reads_files):
         rank, views = distributed.get_rank(), distributed.get_world_size() - 1
         store = PartStore(config)
         earlier = store.resume(Observer() if rank else observer)

@@ -7,8 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from multiview import MultiviewConfig
-from multiview.absence import thinned
+from multiview import MultiviewConfig, thinned
 from spectrum_core.data import Dataset, Split
 from spectrum_core.seeding import stream
 

@@ -8,8 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from mdl_tools.observer import Observer
-from multiview import MultiviewConfig
-from multiview.trial import train_and_test
+from multiview import MultiviewConfig, train_and_test
 from spectrum_core.data import Dataset, load_data
 from spectrum_core.files import replacing
 from spectrum_core.options import settings_of

@@ -92,7 +92,7 @@ def test_a_frozen_encoder_of_one_view_stays_as_it_is(few, tmp_path):
     frozen = network().requires_grad_(False)
     path = multiview.train(config(tmp_path, epochs=1), data=few, encoders=[None, frozen])
     ours, theirs = multiview.load(path, encoders=network()).encoders
-    assert ours.kind == "cnn4"
+    assert ours.architecture == "cnn4"
     assert_equal(theirs.network.state_dict(), frozen.state_dict())
     with pytest.raises(InputError, match=r"view 2 .* --encoder MODULE:FACTORY"):
         multiview.load(path)

@@ -27,7 +27,7 @@ DRAW_STRIDE = 1009  # see `weight_noises`. A prime, so that it is no multiple of
 
 
 @dataclass(frozen=True)
-class Rivals:
+class Baselines:
     """Each measure is √(value / N), for N training samples, or None where the value is undefined."""
 
     inverse_margin: float | None  # 1 / γ². Undefined for γ ≤ 0, where a tenth of the training samples are wrong
@@ -36,7 +36,7 @@ class Rivals:
     path_norm_over_margin: float | None  # the path norm / γ². See `path_norm` for the networks that have one
 
 
-def measure_rivals(model: Classifier, latents: Encoded, samples: Split) -> Rivals:
+def measure_baselines(model: Classifier, latents: Encoded, samples: Split) -> Baselines:
     """For the N training samples' views, on the model's device and with its labels, and their `latents`."""
     n, gamma = len(samples), margin(model, latents)
     sigma, paths = noise_deviation(model, samples), path_norm(model)
@@ -44,7 +44,7 @@ def measure_rivals(model: Classifier, latents: Encoded, samples: Split) -> Rival
     def scaled(value: float) -> float | None:
         return math.sqrt(value / n) if value >= 0 else None
 
-    return Rivals(
+    return Baselines(
         inverse_margin=scaled(1 / gamma**2) if gamma > 0 else None,
         noise_flatness=scaled(1 / sigma**2) if sigma else None,
         noise_pac_bayes=scaled(weight_norm(model) ** 2 / (4 * sigma**2) + math.log(n / sigma)) if sigma else None,
@@ -139,7 +139,9 @@ def path_norm(model: Classifier) -> float | None:
     It is None where weights do not multiply along paths: in ResNet18, whose BatchNorm divides by its data's scale, and
     under a head on patterns, which sees no size. Nor can we know it of a user's encoder.
     """
-    ours = [encoder for encoder in model.encoders if isinstance(encoder, Encoder) and encoder.kind != "resnet18"]
+    ours = [
+        encoder for encoder in model.encoders if isinstance(encoder, Encoder) and encoder.architecture != "resnet18"
+    ]
     if len(ours) < len(model.encoders) or model.config.head == "patterns":
         return None
     outputs = [_squared(encoder.network)(torch.ones(1, *encoder.input_shape, dtype=torch.float64)) for encoder in ours]
