@@ -27,6 +27,8 @@ class Architecture:
     epsilon: float
     remainder: dict[str, Any] | None = None  # the architecture of its box
     code_shape: tuple[int, ...] | None = None  # of one sample's code, where a network is the user's own
+    projects: bool = False  # a spectrum's values come by projection, and the networks' own code serves a file
+    control: dict[str, Any] | None = None  # the architecture of a box model that is kept only to compare with
 
     @property
     def size(self) -> int:

@@ -4,11 +4,39 @@ import torch
 from torch import Tensor, nn
 
 from spectrum_vae.box import model as box
+from spectrum_vae.gates import in_block
 from spectrum_vae.neural.architecture import Architecture
-from spectrum_vae.paths import PATHS, BalancedSum
+from spectrum_vae.paths import HIDDEN, PATHS, BalancedSum
 from spectrum_vae.spiking import folded, to_unit
 
 PATH_INPUTS = 64  # the path sees this many leading coordinates: enough to tell the kinds and their values apart
+REFINER_GROWTH = 4  # its last hidden layer has at most this many units for each value of a sample
+
+
+class Refiner(nn.Module):
+    """The decoder network of a model that projects: what a kind's affine map misses of a sample, from its values.
+
+    A certificate would charge more for the network's slope than it saves, so no spectrum passes through it.
+    """
+
+    units: Tensor  # of a value, and of the output: the network sees and gives numbers of the order of 1
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        wide = min(2 * HIDDEN, REFINER_GROWTH * architecture.size)
+        self.register_buffer("units", torch.ones(2))
+        self.first = nn.Linear(architecture.kind_dim, HIDDEN)
+        # Each kind reads its values in its own way, since they lie along its own axes.
+        self.own = nn.Linear(architecture.kinds * architecture.kind_dim, HIDDEN, bias=False)
+        self.offsets = nn.Parameter(torch.randn(architecture.kinds, HIDDEN) / 2)
+        self.rest = nn.Sequential(nn.SiLU(), nn.Linear(HIDDEN, wide), nn.SiLU(), nn.Linear(wide, architecture.size))
+        for parameter in self.rest[-1].parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, values: Tensor, kinds: Tensor) -> Tensor:
+        values = values / self.units[0]
+        hidden = self.first(values) + self.own(in_block(values[:, None], kinds, len(self.offsets)))
+        return self.rest(hidden + self.offsets[kinds]) * self.units[1]
 
 
 class Kinds(nn.Module):
@@ -39,16 +67,21 @@ class Kinds(nn.Module):
         path = PATHS.get(architecture.decoder)
         self.path: nn.Module | None = path(min(width, PATH_INPUTS), architecture.shape, 1.0) if path else None
         self.sum = BalancedSum() if path else None
+        self.refiner = Refiner(architecture) if architecture.projects else None
 
-    def turned(self, rows: Tensor, kinds: Tensor, inverse: bool = False) -> Tensor:
-        """R_m c, or R_mᵀ c, for each row c [N, n] and its kind m [N].
+    def reflections(self, inverse: bool = False) -> tuple[Tensor, Tensor]:
+        """F and G [M, r, n], with which a row c turns into c - (c Fᵀ) G. That is R_m c, or R_mᵀ c.
 
         The reflections multiply out to R = I - Vᵀ S⁻¹ V, where S is the upper triangle of VVᵀ with its diagonal halved.
         """
         gram = self.mirrors @ self.mirrors.mT
         triangle = gram.triu() - torch.diag_embed(gram.diagonal(dim1=1, dim2=2)) / 2
         solved = torch.linalg.solve_triangular(triangle, self.mirrors, upper=True)
-        first, second = (self.mirrors, solved) if inverse else (solved, self.mirrors)
+        return (self.mirrors, solved) if inverse else (solved, self.mirrors)
+
+    def turned(self, rows: Tensor, kinds: Tensor, inverse: bool = False) -> Tensor:
+        """R_m c, or R_mᵀ c, for each row c [N, n] and its kind m [N]."""
+        first, second = self.reflections(inverse)
         # One product serves all kinds, and each row keeps its own kind's part of it.
         own = kinds[:, None] == torch.arange(len(self.mirrors), device=kinds.device)
         along = (rows @ first.flatten(0, 1).T) * own.repeat_interleave(self.architecture.kind_dim, 1)
@@ -80,7 +113,20 @@ class Kinds(nn.Module):
         return half_ranges * to_unit(values, arch.threshold, arch.bound), kinds
 
     def forward(self, blocks: Tensor, shared: Tensor) -> Tensor:
-        c, kinds = self.coefficients(blocks, shared)
+        return self._decoded(*self.coefficients(blocks, shared))
+
+    def from_code(self, values: Tensor, kinds: Tensor) -> Tensor:
+        """The samples [N, *shape] that the encoder network's values [N, r] stand for, in these kinds [N].
+
+        No box clips the values, no shared dimension takes part, and nothing certifies it. A coded file starts here.
+        """
+        decoded = self._decoded(nn.functional.pad(values, (0, self.architecture.lengths[-1])), kinds)
+        if self.refiner is None:
+            return decoded
+        refined = decoded + self.refiner(values, kinds).view_as(decoded)
+        return refined.clamp(0, 1) if refined.ndim == 4 else refined
+
+    def _decoded(self, c: Tensor, kinds: Tensor) -> Tensor:
         flat = (self.centres[kinds] + self.turned(c[:, -self.architecture.span :], kinds)) @ self.basis.T
         if self.sum is not None:
             flat = self.sum(self.sum.weighted(flat, self.bend(c[:, : self.architecture.kind_dim], kinds)))

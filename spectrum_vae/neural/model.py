@@ -7,19 +7,21 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from mdl_tools.errors import require
 from spectrum_core.checkpoint import Checkpoint, restore_weights
 from spectrum_vae.autoencoder import Transform
 from spectrum_vae.base import BaseVAE
+from spectrum_vae.box.model import Architecture as BoxArchitecture
 from spectrum_vae.box.model import SpectrumVAE
 from spectrum_vae.gates import in_block
 from spectrum_vae.neural.architecture import Architecture
 from spectrum_vae.neural.decoder import Decoder, Kinds
-from spectrum_vae.neural.encoder import Encoder
+from spectrum_vae.neural.encoder import Encoder, Encoding
 from spectrum_vae.neural.routing import Route, Targets, place, route
 from spectrum_vae.spiking import from_unit, spike
 from spectrum_vae.tolerance import PASSING
 
-# The tensors that a coded file's fingerprint covers, beside the path's. To add one would orphan every file.
+# The tensors that a coded file's fingerprint covers, beside the decoder network's. To add one would orphan every file.
 FINGERPRINTED = (
     *("in_use", "axes", "spreads"),
     *(f"decoder.kinds.{name}" for name in ("mean", "basis", "half_ranges", "centres", "mirrors")),
@@ -47,6 +49,7 @@ class NeuralVAE(BaseVAE):
         self.architecture = architecture
         encoder, kinds = parts or (Encoder(architecture), Kinds(architecture))
         self.encoder, self.decoder = encoder, Decoder(architecture, kinds)
+        self.control = SpectrumVAE(BoxArchitecture(**arch.control)) if arch.control else None
         self.register_buffer("bits", torch.zeros(architecture.kinds, architecture.prefixes))
         self.register_buffer("in_use", torch.ones_like(self.bits, dtype=torch.bool))
         self.register_buffer("reach", torch.ones(()))
@@ -64,13 +67,21 @@ class NeuralVAE(BaseVAE):
     def from_checkpoint(cls, checkpoint: Checkpoint) -> "NeuralVAE":
         return cls.from_weights(checkpoint.architecture, checkpoint.weights)
 
-    def rebuilt(self, remainder: SpectrumVAE | None, epsilon: float) -> "NeuralVAE":
-        """A copy with this remainder, for this ε."""
-        described = vars(remainder.architecture) if remainder else None
-        architecture = replace(self.architecture, remainder=described, epsilon=epsilon)
-        weights = {name: w for name, w in self.state_dict().items() if not name.startswith("decoder.remainder.")}
-        weights |= remainder.state_dict(prefix="decoder.remainder.") if remainder else {}
+    def rebuilt(self, remainder: SpectrumVAE | None, epsilon: float, control: SpectrumVAE | None = None) -> "NeuralVAE":
+        """A copy with this remainder and this control, for this ε."""
+        described = {"remainder": remainder, "control": control}
+        architectures: dict[str, Any] = {role: box and vars(box.architecture) for role, box in described.items()}
+        architecture = replace(self.architecture, epsilon=epsilon, **architectures)
+        boxes = {"decoder.remainder.": remainder, "control.": control}
+        weights = {name: w for name, w in self.state_dict().items() if not name.startswith(tuple(boxes))}
+        for prefix, box in boxes.items():
+            weights |= box.state_dict(prefix=prefix) if box else {}
         return self.from_weights(vars(architecture), weights, **self.networks).to(self.bits.device)
+
+    @property
+    def box(self) -> SpectrumVAE | None:
+        """The box model of the same data and ε, which has no network. None where training made none."""
+        return self.decoder.remainder or self.control
 
     @property
     def networks(self) -> dict[str, nn.Module]:
@@ -96,16 +107,36 @@ class NeuralVAE(BaseVAE):
 
         return Targets.of(x, self.decoder.kinds, project)
 
+    def _encoding(self, x: Tensor) -> Encoding:
+        encoding = self.encoder(x)
+        finite = encoding.scores.isfinite().all() & encoding.values.isfinite().all()
+        require(finite, "the encoder gives NaN or infinity for a sample; check the sample's range, and the weights")
+        return encoding
+
+    def code_of(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """What the encoder network says of float samples: the kinds [N], and each sample's values [N, r] in its kind.
+
+        The values are in the data's units, and no box clips them. `decoder.kinds.from_code` is the way back.
+        """
+        scores, values = self._encoding(x)
+        in_use = self.in_use.any(1)
+        kinds = scores.masked_fill(~in_use & in_use.any(), -math.inf).argmax(1)
+        return kinds, values.take_along_dim(kinds[:, None, None], 1)[:, 0]
+
+    def kinds_of(self, x: Tensor) -> Tensor:
+        """The gates' favourite [N] among the kinds in use. A sample has one even where the remainder takes it."""
+        return self.code_of(x)[0]
+
     @torch.no_grad()
     def route(self, x: Tensor, limit: float) -> Route:
         """The kind and the prefix of each float sample, with no regard to the remainder."""
         kinds = self.decoder.kinds
-        return route(kinds, self._targets(x), self.encoder(x), kinds.half_ranges, self.prices, limit)
+        return route(kinds, self._targets(x), self._encoding(x), kinds.half_ranges, self.prices, limit)
 
     def _encode(self, x: Tensor) -> Tensor:
         """Writes u at a or above on the chosen pattern, and 0 off it. The spectrum is spike(u)."""
         kinds, own = self.decoder.kinds, self.architecture.kind_dim
-        targets, encoding = self._targets(x), self.encoder(x)
+        targets, encoding = self._targets(x), self._encoding(x)
         chosen = route(kinds, targets, encoding, kinds.half_ranges, self.prices, self.limit)
         placed = place(kinds, targets, encoding.values, chosen.kinds, kinds.half_ranges)
 
@@ -150,5 +181,5 @@ class NeuralVAE(BaseVAE):
     def fingerprint(self) -> bytes:
         kinds, remainder = self.decoder.kinds, self.decoder.remainder
         structure = f"{self.architecture.lengths} {remainder.fingerprint().hex() if remainder else ''}"
-        path = [f"decoder.kinds.path.{name}" for name in kinds.path.state_dict()] if kinds.path else []
-        return self._digest(structure, [*FINGERPRINTED, *path])
+        networks = [name for name in kinds.state_dict() if name.startswith(("path.", "refiner."))]
+        return self._digest(structure, [*FINGERPRINTED, *(f"decoder.kinds.{name}" for name in networks)])

@@ -52,13 +52,19 @@ def place(decoder: Kinds, targets: Targets, values: Tensor, kinds: Tensor, half_
     """Spike the encoder's `values` [N, M, r] for these `kinds` [N], and give the shared dimensions what is left.
 
     The errors are those of the decoder, found in the kind's own axes. They depend on the encoder only
-    through `spike`, so that is the way its gradient takes.
+    through `spike`, so that is the way its gradient takes. A model that projects takes each sample's own coordinates
+    in place of the `values`: for an affine decoder, none are better.
     """
     arch = decoder.architecture
     threshold, bound = arch.threshold, arch.bound
     own_ranges, shared_ranges = (half_ranges * decoder.on_prefix)[kinds].split([arch.kind_dim, arch.lengths[-1]], 2)
 
-    u = from_unit(values.take_along_dim(kinds[:, None, None], 1) / own_ranges, threshold, bound)
+    def in_own_axes(coordinates: Tensor) -> Tensor:
+        return decoder.turned(coordinates - decoder.centres[kinds], kinds, inverse=True)
+
+    wanted = in_own_axes(targets.projected[0]) if arch.projects and targets.projected else None
+    chosen = values.take_along_dim(kinds[:, None, None], 1) if wanted is None else wanted[:, None, : arch.kind_dim]
+    u = from_unit(chosen / own_ranges, threshold, bound)
     if arch.gates == "codebook":  # the whole block spikes, whatever its values
         u = u.clamp(min=threshold)
     z = spike(u, threshold, bound)
@@ -66,8 +72,7 @@ def place(decoder: Kinds, targets: Targets, values: Tensor, kinds: Tensor, half_
 
     # A decoder with a path has one prefix.
     coordinates, missed = targets.projected or targets.project(targets.centred - decoder.bend(own[:, 0], kinds))
-    wanted = decoder.turned(coordinates - decoder.centres[kinds], kinds, inverse=True)
-    missed_by_block, shared = decoder.share_out(wanted, own)
+    missed_by_block, shared = decoder.share_out(in_own_axes(coordinates) if wanted is None else wanted, own)
     beside_shared = missed[:, None] + missed_by_block
     clipped = (shared.abs()[:, None] - shared_ranges).relu().square().sum(2)
     return Placement(u, shared, beside_shared + clipped, beside_shared[:, -1] + shared.square().sum(1))

@@ -257,3 +257,10 @@ def test_resuming_is_exact_in_every_phase(tmp_path, ctrl_c, short_epochs, option
 )
 def test_mistakes(cli, tmp_path, arguments, words):
     cli("train-vae", *arguments.split(), "--data", "digits", "--out", tmp_path / "run").refuses(words)
+
+
+def test_an_encoder_that_gives_nan_is_named(neural_path, digits):
+    model = spectrum_vae.load(neural_path)
+    model.encoder.values.weight[0, 0] = math.nan
+    with pytest.raises(InputError, match="the encoder gives NaN"):
+        model.encode(digits.test.samples)
