@@ -33,8 +33,8 @@ WAS_QUOTED = "\x1e"
 class Sheet:
     """A file's first rows, in which the caller finds its header, and `read` for all the rows below that."""
 
-    def __init__(self, path: Path, spaces: bool = False) -> None:
-        """`spaces` says that spaces part the cells if nothing else does. Without it, such a file has one column."""
+    def __init__(self, path: Path, separator: str | None = None) -> None:
+        """Without a `separator` it is sniffed, and a file that has none has one column."""
         self.path, lines, characters = path, [], 0
         with self._opened() as file:
             for line in file:
@@ -45,7 +45,7 @@ class Sheet:
             self.line_count = len(lines) + sum(1 for _ in file)
             if any("\0" in line for line in lines):  # UTF-16
                 raise UnicodeError
-            self.separator = _separator(lines) or (SPACES if spaces else ONE_COLUMN)
+            self.separator = separator or _sniffed(lines)
             bare = [line.removeprefix(COMMENT) for line in lines]
             if self.separator == SPACES:
                 bare = [line.strip().expandtabs(1) + "\n" for line in bare]
@@ -83,7 +83,9 @@ class Sheet:
 
     def text(self, first_row: int, width: int, columns: Sequence[int] | None = None) -> np.ndarray:
         """[N, columns], in the file's order: the cells as they were written, without the spaces around them."""
-        frame = self.read(first_row, width, dtype=object, usecols=columns)
+        used = max(map(len, self.rows[first_row:]), default=0) >= width  # or pandas refuses to pick columns
+        frame = self.read(first_row, width, dtype=object, usecols=columns if used else None)
+        frame = frame if used or columns is None else frame[list(columns)]
         return np.frompyfunc(str.strip, 1, 1)(frame.to_numpy(object, na_value=""))
 
     def quoted(self, first_row: int, width: int, column: int) -> np.ndarray:
@@ -107,13 +109,13 @@ class Sheet:
                 raise InputError(f"{self.path} needs the same columns in each row ({first_line(error)})") from None
 
 
-def _separator(lines: list[str]) -> str | None:
+def _sniffed(lines: list[str]) -> str:
     """The sniffer sees only the separators outside quotes, so that no title or apostrophe misleads it."""
     unquoted = QUOTED.sub("x", "".join(line for line in lines if not line.startswith(COMMENT)))
     marks = [re.sub(f"[^{SEPARATORS}]+", "", line) for line in unquoted.split("\n") if line.strip(" ")]
     parted = [line for line in marks if line]
     if not parted or 2 * len(parted) < len(marks):
-        return None
+        return ONE_COLUMN
     sniffer = csv.Sniffer()
     sniffer.preferred = list(SEPARATORS)
     try:

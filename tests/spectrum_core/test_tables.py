@@ -49,6 +49,8 @@ def with_column(name, *cells):
         (PLAIN.replace(",", "   "), ""),
         ('"width" "height" "kind"\n"1" 1.5 2 "b"\n"2" -0.25 40 "a"\n"3" 3 7 "b"\n', "column 1"),
         ('"width","height","kind"\n"1",1.5,2,"b"\n"2",-0.25,40,"a"\n"3",3,7,"b"\n', "column 1"),
+        (PLAIN.replace("kind\n", "kind,\n"), ""),
+        (PLAIN.replace(",", "\t").replace("40", "\t40"), ""),
         ("# " + PLAIN.replace(",", " "), ""),
         ("# made on 3 May by hand\n# " + PLAIN, "the lines above it are left out"),
         ("Rows,3,\nBy,me,\n" + PLAIN, "the lines above it are left out"),
@@ -92,6 +94,8 @@ def test_the_same_table(tmp_path, text, note):
         ("n,kind\n1.5,cat\n2.5,dog\n3.5,NA\n", "no label in line 4 .*put it in quotes"),
         ("n,kind\n1.5,0\n2.5,1\n3.5,NA\n", "no label in line 4"),
         ("n,kind\n1.5,0\nnan,nan\n3.5,1\n", "empty cell in line 3"),
+        ('n,kind\n1.5,"a\n2.5,b\n3.5,"b\n4.5,a\n', "runs over several rows"),
+        ("n,m,kind\n" + "1.5,2,a\n" * 8 + "12,16,\n", "line 10 .* is the total"),
         ("1,,2\n3,,4\n", "empty cell in line 1"),
     ],
 )
@@ -164,7 +168,14 @@ def test_the_table_of_an_earlier_release():
 
 
 @pytest.mark.parametrize(
-    ("header", "width", "names"), [(",400,402,404", 3, True), ("400,402,404", 3, False), ("400.5,402.5", 2, False)]
+    ("header", "width", "names"),
+    [
+        (",400,402,404", 3, True),
+        ("400,402,404", 3, False),
+        ("400.5,402.5", 2, False),
+        ("1,2,3", 3, False),
+        (",0", 1, True),
+    ],
 )
 def test_a_header_of_numbers(tmp_path, header, width, names):
     values = np.random.default_rng(0).random((5, width)).round(2)
@@ -304,6 +315,8 @@ def labels_in(folder, text, table="x\n1.5\n2.5\n0.5\n3.5\n", column=""):
         ("pom\npug\npug\npug\n", "pom pug pug pug"),
         ("red fox\nred\u00a0fox \n\ngrey fox\nred fox\n\n", "red fox red fox grey fox red fox"),
         ('"x"\n"1" "a"\n"2" "b"\n"3" "NA"\n"4" "a"\n', "a b NA a"),
+        ("a\nb\nclass\nb\n", "a b class b"),
+        ("name,breed\nRex,a\nBo,b\nRex,a\nAl,b\n", "a b a b"),
         ("label,farm\na,north\nb,north\nb,south\na,south\n", "a b b a"),
     ],
 )
@@ -318,6 +331,7 @@ def test_a_file_of_labels(tmp_path, text, labels):
         ("label\na\nb\na\n", "has 3, and .* 4"),
         ("grade\n1\n2\n1\n", "has 3, and .* 4"),
         ("a\nb\na\nb\na\n", "has 5, and .* 4"),
+        ("n\ny\nn\ny\nn\n", "has 5, and .* 4"),
         ("1\n2\n2\n3\n3\n", "has 5, and .* 4"),
         ("breed\na\n\nb\na\n", "no label in line 3"),
         (pd.Series(["a", "b", "a", None]).to_csv(index=False), "no label in line 5"),
@@ -336,6 +350,9 @@ def test_labels_by_their_column_and_by_the_rows_names(tmp_path):
     assert labels_in(tmp_path, pd.Series(list("abba")).to_csv(), table) == "a b b a"
     with pytest.raises(InputError, match="do not pair up by their names, first at 3"):
         labels_in(tmp_path, text.replace("3,", "5,"), table, ":breed")
+    (tmp_path / "y.csv").write_text("a,n\nb,n\na,s\nb,s\n")
+    np.savetxt(tmp_path / "x.txt", np.ones((4, 2)))
+    assert load(tmp_path / "x.txt", label="y.csv:2").train.shapes == ((2,),)
     own = load(tmp_path / "a.csv", PLAIN, label=f"{tmp_path / 'a.csv'}:kind")
     assert (own.train.samples.tolist(), own.classes) == (VALUES, ("a", "b"))
 

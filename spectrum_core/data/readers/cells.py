@@ -13,7 +13,7 @@ import pandas as pd
 
 from mdl_tools.errors import InputError
 from spectrum_core.data.lazy import require_size
-from spectrum_core.delimited import COMMENT, Sheet
+from spectrum_core.delimited import COMMENT, ONE_COLUMN, SPACES, Sheet
 from spectrum_core.failures import reading
 
 NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+−]?\d+)?")
@@ -23,6 +23,7 @@ HEADING = re.compile(r"(?!inf$)[^\W\d]\w*( \D+)?", re.IGNORECASE)  # and no typi
 TRUTH = {"true": 1.0, "false": 0.0}
 UNNAMED = "Unnamed: "  # and its place from 0, as pandas calls a column with no heading
 LONG_AXIS = 8  # so many numbers in order are no accident
+FAR, FEWEST_FOR_A_RANGE = 3, 4  # a row is far if it lies so many ranges outside that of at least so many others
 
 Row = list[str]
 
@@ -104,7 +105,7 @@ class Cells:
         marks = {"," if "," in cell else "." for cell in marked_cells} | ({self.decimal} if is_shown else set())
         if len(marks) > 1:
             suspects = [cell for cell in marked_cells if self.decimal not in cell]
-        elif is_shown or not all(map(THOUSANDS.fullmatch, marked_cells)):
+        elif is_shown or not all(map(THOUSANDS.fullmatch, marked_cells)) or (marks, self.separator) == ({"."}, ","):
             return
         elif marks == {"," if self.separator == ";" else "."}:  # a program that writes 640 would write 3.25
             beside_whole = cells[:, [any(cell.isdigit() for cell in column) for column in cells.T]]
@@ -122,9 +123,7 @@ class Cells:
 class TextCells(Cells):
     def __init__(self, path: Path, known: Collection[str]) -> None:
         """`known` holds the `name_key`s of columns that the header may have."""
-        sheet = Sheet(path)
-        if sheet.usual_width == 1 and (spaced := Sheet(path, spaces=True)).usual_width > 1:
-            sheet = spaced
+        sheet = _sheet(path)
         self.sheet, self.separator = sheet, sheet.separator
         at, self.start = _header_row(sheet, known)
         self.preview = sheet.rows[self.start :]
@@ -168,6 +167,20 @@ def read_parquet(path: Path) -> pd.DataFrame:
         return pd.read_parquet(path)
 
 
+def _sheet(path: Path) -> Sheet:
+    """Spaces part the cells where nothing else does. So do tabs that only line the columns up, as in UCI's files."""
+    sheet = Sheet(path)
+    if sheet.separator not in ("\t", ONE_COLUMN):
+        return sheet
+    spaced = Sheet(path, SPACES)
+    if sheet.separator == ONE_COLUMN:
+        return spaced if spaced.usual_width > 1 else sheet
+    widths, spaced_widths = ({len(row) for row in each.rows[1:] if any(row)} for each in (sheet, spaced))
+    is_padded = len(widths) > 1 and max(widths) > max(spaced_widths) == min(widths)
+    holds_several = any(sum(map(bool, map(NUMBER.fullmatch, row[0].split()))) > 3 for row in sheet.rows if row)
+    return spaced if len(spaced_widths) == 1 and (is_padded or holds_several) else sheet
+
+
 def _header_row(sheet: Sheet, known: Collection[str]) -> tuple[int | None, int]:
     """The header's row, if there is one, and the row where the samples start. What lies above a header is a title."""
     rows, width = sheet.rows, sheet.usual_width
@@ -176,7 +189,9 @@ def _header_row(sheet: Sheet, known: Collection[str]) -> tuple[int | None, int]:
     numeric = [n for n, row in enumerate(rows) if n not in comments and any(not np.isnan(number(c)) for c in row)]
     first = max(numeric, key=lambda n: (len(rows[n]) >= width, filled[n]), default=len(rows))  # the first full row
     above = [n for n in range(first) if filled[n] and n not in numeric]
-    wide = [n for n in range(min(first + 1, len(rows))) if filled[n] >= max(width - 1, min(width, 2))]
+    # Of two columns, pandas and R name only the second. Any other lone cell is a title.
+    may_be_lone = [width == 1 or line.lstrip(" ")[:1] in ('"', sheet.separator) for line in sheet.first_lines]
+    wide = [n for n in range(min(first + 1, len(rows))) if filled[n] >= max(width - 1, 1 if may_be_lone[n] else 2)]
     named = {n: sum(name_key(cell) in known for cell in rows[n]) for n in above}
     fitting = [n for n in above if named[n] or (n in wide and (n not in comments or len(rows[n]) <= width))]
     if fitting:
@@ -209,16 +224,26 @@ def _names_columns(row: Row, below: list[Row], known: Collection[str]) -> bool:
     for k, word in words.items():
         if HEADING.fullmatch(word) and all(NUMBER.fullmatch(other[k]) for other in below):
             return True  # id, 400, 402
-    top, *lower = ([number(other[k]) for k in places] for other in (row, *below))
-    values = np.array([top, *lower])
-    in_order = (np.diff(values) > 0).all(axis=1) | (np.diff(values) < 0).all(axis=1)
-    if not row[0] and all(other[0] for other in below) and len(set(top)) == len(top):
-        return bool(in_order[0] and len(top) > 2) or are_row_names([other[0] for other in below])  # , 400, 402
+    if not row[0] and are_row_names([other[0] for other in below]) and all(other[0] for other in below):
+        return True  # , 400, 402
+    top, lower = np.array([number(row[k]) for k in places]), np.array([[number(r[k]) for k in places] for r in below])
+    has_fractions = np.floor(lower) < lower
     if [row[k] for k in places] == list(map(str, range(len(places)))):  # 0, 1, 2, as pandas numbers its columns
-        return len(places) > 2 or bool((np.floor(values) < values).any())
-    low, high = values[1:].min(axis=0), values[1:].max(axis=0)
-    is_far = len(below) >= 4 and len(top) > 1 and (np.maximum(low - top, top - high) > 3 * (high - low).max()).all()
-    return bool(in_order[0] and (is_far or (len(top) >= LONG_AXIS and not in_order[1:].any())))  # 400, 402, 404
+        return len(places) > 2 or bool(has_fractions.any())
+    return len(top) > 1 and _is_axis(top, lower, all(row[k].isdigit() for k in places) and has_fractions.mean() > 0.8)
+
+
+def _is_axis(top: np.ndarray, lower: np.ndarray, is_alone_whole: bool) -> bool:
+    """Whether a first row is wavelengths, years or the like: in order, and unlike the rows below it."""
+    steps, low, high = np.diff([top, *lower]), lower.min(axis=0), lower.max(axis=0)
+    in_order = (steps > 0).all(axis=1) | (steps < 0).all(axis=1)
+    is_long = len(top) >= LONG_AXIS and not in_order[1:].any()
+    is_even = is_alone_whole and len(top) > 2 and np.ptp(steps[0]) == 0
+    if len(lower) >= FEWEST_FOR_A_RANGE:
+        is_far = (np.maximum(low - top, top - high) > FAR * (high - low).max()).all()
+    else:
+        is_far = len(lower) > 1 and top.min() > FAR**3 * np.abs(lower).max()
+    return bool(in_order[0] and (is_long or is_even or is_far))
 
 
 def are_row_names(cells: Row) -> bool:

@@ -15,6 +15,7 @@ ID_NAME = re.compile(r"(?i:(.*[ _.-])?id)|.*[a-z]I[dD]")  # id, patient_id, Pati
 INDEX_NAME = re.compile(r"#|idx|index|level_0|row|sample|name|file|file_?name|path", re.IGNORECASE)
 SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average|median):?", re.IGNORECASE)  # a spreadsheet's last rows
 CHANCE = 1e-4  # how seldom a table of real features may show what we take for an index
+FEWEST_SUMMED = 8  # rows. Of fewer, the last may be the sum of the others by chance
 NEARLY_ORDERED = 0.9, 20  # this share of steps goes one way, in at least this many rows
 
 
@@ -41,7 +42,9 @@ def read_table(cells: Cells, request: Request, known: Layout | None, gaps: bool)
     require(cells.filled.any(), f"{cells.source} has a header and no samples")
     names = cells.names()
     finder = _Finder(cells, names)
-    label = finder.find(request.label) if request.label else None
+    # Of FILE:COLUMN, a column with that heading is no feature here either. A number counts the file's own columns.
+    is_elsewhere = request.label_file not in (None, cells.source) and (request.label or "").isdigit()
+    label = finder.find(request.label) if request.label and not is_elsewhere else None
     dropped = {finder.find(name) for name in request.options.drop or ()}
     kept = {finder.find(name) for name in request.options.keep or ()}
     if stray := [k for k in names if k and cells.header and not cells.header[k] and k not in {label, *dropped, *kept}]:
@@ -50,7 +53,7 @@ def read_table(cells: Cells, request: Request, known: Layout | None, gaps: bool)
             f"{cells.place(cells.used[:, stray[0]].argmax())}; name it in the header, or give --drop {stray[0] + 1}"
         )
     index = None
-    if known and cells.header is None and (request.remembered or not request.label) and len(names) >= known.width:
+    if known and cells.header is None and (request.remembered or label is None) and len(names) >= known.width:
         label, index, dropped = _by_place(cells, known, len(names)) or (label, None, dropped)
     elif known and known.index is not None:
         index = finder.find(known.left_out[known.index])
@@ -76,7 +79,8 @@ def read_table(cells: Cells, request: Request, known: Layout | None, gaps: bool)
     if index not in others:
         index = min((k for k in indexes if k in others), key=lambda k: not ID_NAME.fullmatch(names[k]), default=None)
 
-    _refuse_summaries(cells, others)
+    if not request.as_before:
+        _refuse_summaries(cells, features, others)
     _require_numbers(cells, features, names, gaps)
     if not request.as_before:
         cells.require_one_decimal_mark(features)
@@ -182,9 +186,12 @@ def _refuse_doubts(cells: Cells, request: Request, features: dict[int, str], dou
             )
 
 
-def _refuse_summaries(cells: Cells, columns: list[int]) -> None:
+def _refuse_summaries(cells: Cells, features: list[int], others: list[int]) -> None:
     last = np.flatnonzero(cells.filled)[-3:]
-    for k in (k for k in columns if cells.is_text[last, k].any()):
+    sums, end = np.nansum(cells.values[: last[-1]], axis=0)[features], cells.values[last[-1], features]
+    if cells.filled.sum() >= FEWEST_SUMMED and np.count_nonzero(end) > 1 and np.allclose(sums, end, 1e-4, 0):
+        raise InputError(f"the row {cells.place(last[-1])} of {cells.source} is the total of those above; remove it")
+    for k in (k for k in others if cells.is_text[last, k].any()):
         words = Cells.text(cells, [k])[:, 0]
         for row in last:
             if SUMMARY.fullmatch(words[row]) and (words == words[row]).sum() == 1:

@@ -155,7 +155,11 @@ def _request(options: ReadingOptions, needs_labels: bool, model: Expected, path:
     if {*map(_stem, request.options.sources or ())} - {*map(_stem, sources or ())}:
         return request  # other views hold other samples
     if not Path(label).is_absolute():
-        return replace(request, label_file=file if path and file and file.is_relative_to(path) else None)
+        return (
+            replace(request, label_file=file)
+            if path and file and file.is_relative_to(path)
+            else replace(request, label=label)
+        )
     if path and is_namesake and path.resolve() != Path(model.source):  # the labels may have moved with the data
         beside, its_column = _label_file(path, str(path.parent / Path(label).name))
         if beside and beside.resolve() != file:
@@ -184,9 +188,11 @@ def _completed(found: Found, request: Request, path: Path | None, form: str) -> 
         before = dict(found.arrays)
         try:
             _add_labels(found, request, file, path, form)
-        except InputError:
-            if request.needs_labels or not request.remembered:
+        except InputError as error:
+            if not request.remembered:
                 raise
+            has_own = found.source != request.model.source and any(key[0] == "y" for key in before)
+            require(has_own or not request.needs_labels, f"{error}. Name this data's labels with --label")
             found.arrays = before
         is_inside = path is not None and file.is_relative_to(path)
         label = file.relative_to(path).as_posix() if path and is_inside else str(file.resolve())
@@ -257,7 +263,7 @@ def _add_labels(found: Found, request: Request, file: Path, path: Path | None, f
         require(
             labels_alone != trained[1] and not is_other_data,
             f"{file} holds the labels of the training data, and {source} has other samples, or has them in another "
-            "order; name its labels with --label",
+            "order",
         )
 
 

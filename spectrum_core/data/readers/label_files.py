@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from decimal import Decimal
 from pathlib import Path, PurePosixPath
 
@@ -13,9 +13,10 @@ from mdl_tools.errors import InputError, listed, require
 from spectrum_core.data.readers.cells import EMPTY, NUMBER, Cells, name_key, number, read_parquet
 from spectrum_core.data.readers.columns import ID_NAME, INDEX_NAME
 from spectrum_core.data.readers.request import LABEL_NAMES, Found, Request
-from spectrum_core.delimited import ONE_COLUMN, Sheet
+from spectrum_core.delimited import ONE_COLUMN, PREVIEW_LINES, SPACES, Sheet
 
 WHOLE = re.compile(r"-?(0|[1-9]\d*)[.,]0+|-?\d\.\d+[eE][-+]\d\d")  # 1.0, and 1.000000e+00 as numpy.savetxt writes it
+RUNAWAY = re.compile(r"\n.*[,;\t]")
 MAY_BE_CODES = {"NA", "?"}  # among EU and AS, NA is North America
 SURE_NAMES = LABEL_NAMES[:4]  # beside another column, these headings still say which holds the labels
 FEWEST_MEASURED = 20  # distinct fractions, from which on they are a quantity and no classes
@@ -23,6 +24,10 @@ FEWEST_MEASURED = 20  # distinct fractions, from which on they are a quantity an
 
 def missing_labels(text: np.ndarray, quoted: Callable[[], np.ndarray], request: Request) -> np.ndarray:
     """bool [N]. A mark such as NA is a class only in quotes, among codes, or where the model has that class."""
+    for label in np.unique(text).tolist():
+        require(
+            not RUNAWAY.search(label), f"the label {label[:40]!r} runs over several rows; close or remove its quote"
+        )
     marked = np.isin(text, list(EMPTY - set(request.model.classes)))
     if not (marked & (text != "")).any():
         return text == ""
@@ -76,7 +81,7 @@ class LabelTable:
         else:
             sheet = Sheet(path)
             if sheet.separator == ONE_COLUMN and (request.label or _start_with_names(sheet)):
-                sheet = Sheet(path, spaces=True)
+                sheet = Sheet(path, SPACES)
             width = max(map(len, sheet.rows))
             cells = sheet.text(0, width).astype(str)
             top = next(n for n, row in enumerate(sheet.rows) if any(row))
@@ -95,19 +100,20 @@ class LabelTable:
         filled = cells != ""
         used = np.flatnonzero(2 * filled.sum(axis=0) > filled.any(axis=1).sum()).tolist() or [0]
         sought = [name_key(stated)] if stated else LABEL_NAMES
-        known = (n for n, row in enumerate(cells[:100]) if any(name_key(cell) in sought for cell in row))
-        self.top = next(known, int(filled[:, used[1:] or used].all(axis=1).argmax()))
+        first = int(filled[:, used[1:] or used].all(axis=1).argmax())
+        self.top = next(_headings(cells, sought, first), first)
         header, body = list(map(name_key, cells[self.top])), cells[self.top + 1 :][filled[self.top + 1 :].any(axis=1)]
-        differ = [k for k in used if len(set(body[:, k])) == len(body) or not header[k]]
-        naming = [
-            k for k in differ if k == 0 or ID_NAME.fullmatch(cells[self.top, k]) or INDEX_NAME.fullmatch(header[k])
-        ]
+        distinct = {k: len(set(body[:, k])) for k in used}
+        differ = [k for k in used if distinct[k] == len(body) or not header[k]]
+        hinted = [k for k in used if ID_NAME.fullmatch(cells[self.top, k]) or INDEX_NAME.fullmatch(header[k])]
+        naming = [k for k in differ if k == 0 or k in hinted]
         if stated:
             by_number = [k for k in used if stated == str(k + 1)]
             choice = [k for k, name in enumerate(header) if name == name_key(stated)] or by_number
         else:
             choice = [k for k, name in enumerate(header) if name in SURE_NAMES]
-            choice = choice or [k for k in used if k not in differ] or [k for k in used if k not in naming] or used
+            repeated = [k for k in used if k not in differ and not (k in hinted and 2 * distinct[k] > len(body))]
+            choice = choice or repeated or [k for k in used if k not in naming] or used
         if len(choice) != 1:
             raise InputError(
                 f"{self.path} has the columns {listed(cells[self.top, k] or k + 1 for k in used)}; name the one that "
@@ -175,6 +181,13 @@ class LabelTable:
             f"{names[(rows < 0).argmax()]}; give both one column of names with a heading, or the labels none",
         )
         return self.rows_in_order(count, samples)
+
+
+def _headings(cells: np.ndarray, sought: Collection[str], first: int) -> Iterator[int]:
+    """The rows with a sought heading. Below the first full row it may be a class, which the rows above show."""
+    for (row, k), cell in np.ndenumerate(cells[:PREVIEW_LINES]):
+        if name_key(cell) in sought and (row <= first or not {*cells[: row + 1, k]} & {*cells[row + 1 :, k]} - {""}):
+            yield row
 
 
 def _start_with_names(sheet: Sheet) -> bool:
