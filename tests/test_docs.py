@@ -54,7 +54,7 @@ def test_links_lead_to_a_file_and_to_a_heading_in_it():
         if not target.exists() or (anchor and anchor not in anchors(target.read_text("utf-8"))):
             broken.append(f"{page.relative_to(ROOT)}: {link}")
     assert links
-    assert broken == []
+    assert not broken, "\n".join(broken)
 
 
 def test_the_architecture_names_real_code():
