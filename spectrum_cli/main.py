@@ -51,7 +51,7 @@ def _parse(name: str, rest: list[str]) -> Any:
     """tyro reports a flag that it cannot read. The values are checked afterwards, so that our messages stay ours."""
     if not name.startswith("-"):
         require_choice("command", name, COMMANDS)
-    unchecked = {
+    unchecked: dict[str, Any] = {
         command: type(options.__name__, (options,), {"__doc__": options.__doc__, "__post_init__": lambda self: None})
         for command, options in COMMANDS.items()
     }

@@ -141,7 +141,7 @@ class _Queue:
         """Watch the runs whose jobs are still in the queue, and return the others."""
         waiting = {config.out.name: config for config in configs}
         for number, state in self._states(tries=1).items():
-            job = self.submitit.SlurmJob(self.folder, number)
+            job: Any = self.submitit.SlurmJob(self.folder, number)
             if state not in (*ENDED, "COMPLETED") and job.paths.submitted_pickle.exists():
                 (submitted,) = job.submission().args
                 if submitted.out.name in waiting:

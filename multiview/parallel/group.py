@@ -73,7 +73,7 @@ def process_group(config: MultiviewConfig, reads_files: bool = True) -> Iterator
 def _fetch_in_turn(config: MultiviewConfig, reads_files: bool) -> None:
     """Rank 0 downloads. Then the first process of each machine does, which finds it all there if they share a disk."""
     with talking():
-        patient = distributed.new_group(backend="gloo", timeout=DOWNLOAD_TIME)
+        patient: Any = distributed.new_group(backend="gloo", timeout=DOWNLOAD_TIME)
     rank = distributed.get_rank()
     for has_the_turn in (rank == 0, rank > 0 and os.environ.get("LOCAL_RANK") == "0"):
         if has_the_turn:

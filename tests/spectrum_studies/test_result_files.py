@@ -63,3 +63,10 @@ def test_a_result_of_reproduce_replaces_only_another(cli, example, tmp_path):
 
     (out / "pie.json").write_text("[1]")
     cli("reproduce", "pie", "--out", out).refuses("pie.json", "--overwrite")
+
+
+@pytest.mark.parametrize("command", ["measure", "certify"])
+def test_a_report_does_not_replace_a_users_page(cli, classifier_path, tmp_path, command):
+    (page := tmp_path / "index.html").write_text("<h1>My page</h1>")
+    cli(command, classifier_path, "--report", page).refuses("index.html", "--overwrite")
+    assert page.read_text() == "<h1>My page</h1>"
