@@ -9,9 +9,7 @@ import torch
 from torch import Tensor
 
 from mdl_tools.errors import InputError, require
-from multiview.schedule import Schedule
 from spectrum_core.data.lazy import part_of
-from spectrum_core.seeding import stream
 
 
 def present_at(present: Tensor | None, rows: Tensor | slice) -> Tensor | None:
@@ -36,15 +34,6 @@ def thinned(present: Tensor, chance: float, generator: torch.Generator) -> Tenso
     draws = torch.rand(present.shape, generator=generator).to(present.device).where(present, -1)
     last_to_go = torch.nn.functional.one_hot(draws.argmax(1), present.shape[1]).bool()
     return present & ((draws >= chance) | last_to_go)
-
-
-def shown_to_head(schedule: Schedule, epoch: int, index: int, present: Tensor | None, views: int) -> Tensor | None:
-    """[B, K]: the views of a step's whole batch that are `present` in the data, and that view dropout leaves."""
-    config, rows = schedule.config, schedule.batch(epoch, index)
-    if not config.view_dropout:
-        return present_at(present, rows)
-    cells = rows.new_ones(len(rows), views, dtype=torch.bool) if present is None else present[rows]
-    return thinned(cells, config.view_dropout, stream(config.seed, "view dropout", epoch, index))
 
 
 def require_a_view_each(present: Tensor) -> None:

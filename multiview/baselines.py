@@ -63,7 +63,7 @@ def weight_norm(model: Classifier) -> float:
 
 def _logits(model: Classifier, mu: Tensor, present: Tensor | None) -> Tensor:
     no_noise = torch.zeros_like(mu)
-    return model.logits(mu, no_noise, no_noise, present)
+    return model.head.logits(mu, no_noise, no_noise, present)
 
 
 @torch.no_grad()

@@ -173,7 +173,7 @@ def _bounded(predictions: Tensor, labels: Tensor, nats: float, class_count: int)
 
 
 def _one_draw(model: Classifier, pool: Encoded, nats: float) -> _Bounded:
-    predictions = model.drawn_labels(pool.mu, pool.sigma, ERROR_DRAWS, pool.present)
+    predictions = model.head.drawn_labels(pool.mu, pool.sigma, ERROR_DRAWS, pool.present)
     return _bounded(predictions, pool.labels, nats, len(model.classes))
 
 
@@ -194,7 +194,7 @@ def lossy_bounds(model: Classifier, pool: Encoded, gap: float, components: int, 
 
 
 def _trivial(model: Classifier, pool: Encoded) -> Trivial:
-    (predicted,) = model.drawn_labels(pool.mu, torch.zeros_like(pool.sigma), 1, pool.present)
+    (predicted,) = model.head.drawn_labels(pool.mu, torch.zeros_like(pool.sigma), 1, pool.present)
     found = _bounded(predicted, pool.labels, pattern_nats(predicted, pool.labels), len(model.classes))
     return Trivial(found.train_error, found.held_out_error, found.gaps.tail)
 

@@ -1,54 +1,33 @@
 """The K-view classifier: an encoder for each view, and one linear layer on their latents."""
 
-import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
 from mdl_tools.observer import Observer
-from multiview.absence import head_input, present_at, rows_with_view, silenced
+from multiview.absence import present_at, rows_with_view, silenced
 from multiview.config import MultiviewConfig
-from multiview.draws import Seeds, noises_by_run
+from multiview.draws import Seeds
 from multiview.encoders import SCALE_SAMPLES, Encoder, mu_and_sigma
 from multiview.given import Encoders, for_each_view, given_in, make_encoder
+from multiview.head import Head, Latent
 from multiview.inputs import Array, checked_samples, require_finite, view_title
-from multiview.priors import make_regularizer
+from multiview.priors import CDVIB, L2, VIB, GPMPrior, Regularizer, SpikedPrior
 from spectrum_core.data import ViewReader
 from spectrum_core.data.conform import by_column_names
 from spectrum_core.data.copies import NEW, digests, joined_digests
 from spectrum_core.data.lazy import part_of
 from spectrum_core.data.schema import Schema
 from spectrum_core.devices import full_precision
-from spectrum_core.seeding import stream
-from spectrum_vae.spiking import spike
 
-TEST_DRAWS = 5  # testing averages the class probabilities of as many draws, as the paper does
-GATE_SHARPNESS = 2.0  # of the sigmoid that stands in for a gate in the gradient
 CODE_GAIN = 10.0  # lets the code's logits move further than Adam's steps would take them
 ENCODING_BATCH = 256  # samples that the encoders take at once, outside training
 
 
-def latent_of(mu: Tensor, sigma: Tensor, noise: Tensor, config: MultiviewConfig) -> Tensor:
-    """What the head sees of one draw u = μ + σ·noise: spike(u) for spectra, and u for the paper's Gaussian latents.
-
-    A head on patterns sees the gates [μ ≥ a], with a sigmoid's gradient. They are noisy in training alone.
-    """
-    if config.head == "patterns":
-        above = mu + noise / GATE_SHARPNESS - config.threshold
-        soft = torch.sigmoid(GATE_SHARPNESS * above)
-        return (above >= 0).to(soft.dtype) + (soft - soft.detach())
-    u = mu + sigma * noise
-    return spike(u, config.threshold, config.bound) if config.latent == "spectrum" else u
-
-
-def spiking_of(mu: Tensor, config: MultiviewConfig) -> Tensor:
-    """bool [N, K, d] on the CPU: where spike(μ) > 0. It goes by the batch, and so makes no copy of all of μ."""
-    spiking = torch.empty(mu.shape, dtype=torch.bool)
-    for gates, batch in zip(spiking.split(ENCODING_BATCH), mu.split(ENCODING_BATCH), strict=True):
-        gates.copy_(spike(batch, config.threshold, config.bound) > 0)
-    return spiking
+def latent_of(config: MultiviewConfig) -> Latent:
+    return Latent("patterns" if config.head == "patterns" else config.latent, config.threshold, config.bound)
 
 
 def scale_rows(present: Tensor | None, k: int, fitted: Tensor) -> Tensor:
@@ -57,11 +36,29 @@ def scale_rows(present: Tensor | None, k: int, fitted: Tensor) -> Tensor:
     return rows[:: math.ceil(len(rows) / SCALE_SAMPLES)]
 
 
-def make_head(config: MultiviewConfig, views: int, classes: int) -> nn.Linear:
-    head = nn.utils.skip_init(nn.Linear, views * config.latent_dim, classes)
-    nn.init.xavier_uniform_(head.weight, generator=stream(config.seed, "head"))
-    nn.init.zeros_(head.bias)
-    return head
+def make_head(config: MultiviewConfig, views: int, classes: int) -> Head:
+    return Head(latent_of(config), views * config.latent_dim, classes, config.seed)
+
+
+def make_regularizer(config: MultiviewConfig, classes: int, views: int) -> Regularizer:
+    if config.regularizer == "cdvib":
+        return CDVIB(classes, views, config.latent_dim, config.components)
+    if config.regularizer == "spiked":
+        return SpikedPrior(classes, views, config.latent_dim, config.threshold, config.bound)
+    if config.regularizer in ("none", "vib", "l2"):
+        return {"none": Regularizer, "vib": VIB, "l2": L2}[config.regularizer]()
+    return GPMPrior(
+        classes,
+        views,
+        config.latent_dim,
+        config.components,
+        config.lossy,
+        variance_floor=config.variance_floor,
+        rates=config.rates,
+        scale=config.scale_for(views),
+        joint_rank=config.coupling_rank,
+        noise=config.prior_noise,
+    )
 
 
 class Classifier(nn.Module):
@@ -132,17 +129,13 @@ class Classifier(nn.Module):
 
         return torch.vmap(one, out_dims=1)(stacked, torch.stack(list(views)))
 
-    def logits(self, mu: Tensor, sigma: Tensor, noise: Tensor, present: Tensor | None = None) -> Tensor:
-        """[B, C], of the one draw that standard normal `noise` [B, K, d] gives."""
-        return self.head(head_input(latent_of(mu, sigma, noise, self.config), present))
-
     def pattern_nats(self, mu: Tensor, labels: Tensor, present: Tensor | None = None) -> Tensor:
         """The length [B] of the softened pattern g, in a learned code of independent gates for each class.
 
         It is -Σ (g·ln p + (1 - g)·ln(1 - p)) over the present views' gates, where p is the class's rate for the gate.
         """
         assert self.pattern_code is not None
-        gates = torch.sigmoid(GATE_SHARPNESS * (mu - self.config.threshold))
+        gates = self.head.latent.soft_gates(mu)
         logits = CODE_GAIN * self.pattern_code[labels]
         return silenced(nn.functional.softplus(logits) - gates * logits, present).sum((1, 2))
 
@@ -188,78 +181,15 @@ class Classifier(nn.Module):
             observer.advance(number + 1, max(1, math.ceil(samples / ENCODING_BATCH)), {})
         return mu, sigma
 
-    def _as_test_noise(self, noise: Tensor, mu: Tensor) -> Tensor:
-        """A head on patterns is tested without noise."""
-        return noise.to(mu) * (self.config.head == "latents")
-
-    @torch.no_grad()
-    @full_precision()
-    def drawn_labels(self, mu: Tensor, sigma: Tensor, count: int, present: Tensor | None = None) -> Tensor:
-        """The label [count, N] that each of `count` seeded draws gives by itself."""
-        labels = torch.empty(count, len(mu), dtype=torch.long, device=mu.device)
-        for rows, latents in self._drawn_latents(mu, sigma, count, None):
-            cells = present_at(present, rows)
-            labels[:, rows] = torch.stack([self._probabilities_of(drawn, cells).argmax(1) for drawn in latents])
-        return labels
-
-    def _drawn_latents(
-        self, mu: Tensor, sigma: Tensor, count: int, seeds: Seeds | None
-    ) -> Iterator[tuple[Tensor, list[Tensor]]]:
-        """Runs of the samples, each with what the head sees of its `count` draws."""
-        widest = max(len(self.classes), mu.shape[1:].numel())
-        for rows, noises in noises_by_run(mu.shape, count, seeds, widest):
-            rows = rows.to(mu.device)
-            yield rows, [latent_of(mu[rows], sigma[rows], self._as_test_noise(n, mu), self.config) for n in noises]
-
-    def _probabilities_of(self, latents: Tensor, present: Tensor | None) -> Tensor:
-        return self.head(head_input(latents, present)).softmax(1)
-
-    @torch.no_grad()
-    @full_precision()
-    def _tested(
-        self,
-        mu: Tensor,
-        sigma: Tensor,
-        choices: Sequence[Tensor | None],
-        seeds: Seeds | None,
-        keep: Callable[[Tensor, Tensor], Tensor],
-    ) -> list[Tensor]:
-        """What `keep(probabilities, rows)` keeps of the mean of the test draws, under each choice of `present`."""
-        kept: list[list[Tensor]] = [[] for _ in choices]
-        order = [torch.zeros(0, dtype=torch.long, device=mu.device)]
-        for rows, latents in self._drawn_latents(mu, sigma, TEST_DRAWS, seeds):
-            order.append(rows)
-            for parts, present in zip(kept, choices, strict=True):
-                draws = (self._probabilities_of(drawn, present_at(present, rows)) for drawn in latents)
-                parts.append(keep(functools.reduce(Tensor.add_, draws) / TEST_DRAWS, rows))
-        of_no_sample, in_order = keep(mu.new_empty(0, len(self.classes)), order[0]), torch.cat(order).argsort()
-        return [torch.cat([of_no_sample, *parts])[in_order] for parts in kept]
-
-    def likeliest_labels(
-        self, mu: Tensor, sigma: Tensor, choices: Sequence[Tensor | None], seeds: Seeds | None = None
-    ) -> list[Tensor]:
-        """The labels [N] of latents, under each of several choices of `present`. They share their draws."""
-        return self._tested(mu, sigma, choices, seeds, lambda probabilities, _: probabilities.argmax(1))
-
-    def mean_probabilities(
-        self, mu: Tensor, sigma: Tensor, present: Tensor | None = None, seeds: Seeds | None = None
-    ) -> Tensor:
-        """The class probabilities [N, C] of latents."""
-        return self._tested(mu, sigma, [present], seeds, lambda probabilities, _: probabilities)[0]
-
-    def label_probabilities(self, mu: Tensor, sigma: Tensor, labels: Tensor, present: Tensor | None = None) -> Tensor:
-        """[N]: `mean_probabilities` of each sample's own label, without holding those of all classes."""
-        return self._tested(mu, sigma, [present], None, lambda p, rows: p.gather(1, labels[rows, None])[:, 0])[0]
-
     def probabilities(self, views: Sequence[Array | None], present: Array | None = None) -> Tensor:
         """[N, C], the mean of five draws. See `encode` for the arguments."""
         checked, cells = self._checked(views, present)
-        return self.mean_probabilities(*self._encode_checked(checked, cells), cells, _seeds_of(checked, cells))
+        return self.head.mean_probabilities(*self._encode_checked(checked, cells), cells, _seeds_of(checked, cells))
 
     def predict(self, views: Sequence[Array | None], present: Array | None = None) -> Tensor:
         """[N] indices into `classes`. See `encode` for the arguments."""
         checked, cells = self._checked(views, present)
-        return self.likeliest_labels(*self._encode_checked(checked, cells), [cells], _seeds_of(checked, cells))[0]
+        return self.head.likeliest_labels(*self._encode_checked(checked, cells), [cells], _seeds_of(checked, cells))[0]
 
 
 def _seeds_of(views: Sequence[Tensor], present: Tensor | None) -> Seeds:

@@ -1,59 +1,17 @@
 """The classifier's options, its recipes, and the names of views."""
 
-import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from mdl_tools.errors import require, require_interval, require_non_negative, require_positive
 from multiview import limits
-from multiview.limits import MAX_JOINT_WEIGHTS as MAX_JOINT_WEIGHTS
-from multiview.limits import require_dense_size
+from multiview.view_names import parse_view
 from spectrum_core.options import RunConfig, circumstance, require_network
-
-
-@dataclass(frozen=True)
-class Level:
-    """The maxima of a distortion."""
-
-    erased: float  # the share of the pixels
-    degrees: float  # of rotation, either way
-    scale: float  # how far the size is from 1, either way
-    shift: float  # along each axis, as a share of the side
-
-
-LEVELS = {
-    "clean": None,
-    "light": Level(0.05, 5, 0.1, 0),
-    "medium": Level(0.1, 7.5, 0.2, 0),
-    "heavy": Level(0.2, 10, 0.4, 0.2),
-    "ultimate": Level(0.4, 20, 0.5, 0.4),
-}
-OCCLUSIONS = ("L", "R", "U", "B", "LU", "RU", "LB", "RB")
-
-
-def parse_view(name: str) -> tuple[str, Level | None]:
-    """The sides kept, and the distortion, of a name such as `L+heavy`."""
-    parts = [part.strip() for part in name.split("+")]
-    sides = [part.upper() for part in parts if part.upper() in OCCLUSIONS]
-    levels = [part.lower() for part in parts if part.lower() in LEVELS]
-    require(
-        len(sides) <= 1 and len(levels) <= 1 and len(sides + levels) == len(parts),
-        f"unknown view {name!r}; a view is a level ({', '.join(LEVELS)}), "
-        f"an occlusion ({', '.join(OCCLUSIONS)}) or both, as in L+heavy",
-    )
-    return "".join(sides), LEVELS[levels[0]] if levels else None
-
 
 ENCODERS = ("cnn4", "resnet18", "mlp")
 RegularizerName = Literal["none", "vib", "cdvib", "marginal", "gpm", "l2", "spiked"]
 RecipeName = Literal["standard", "patterns", "modern", "paper"]
 DEFAULT_BETAS = {"none": 0.0, "l2": 0.01, "vib": 0.01, "cdvib": 0.003, "marginal": 0.3, "gpm": 0.3, "spiked": 0.003}
-
-# A run has enough epochs for this many steps, so that small sets are fitted too, but keeps within these.
-MODERN_STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 600, 8, 40
-FEWEST_EPOCHS_OF_SEVERAL_VIEWS = 6  # in a tuned recipe, which learns faster: each drawn view adds an encoder's time
-PAPER_EPOCHS = 200
-UNTIL_LOSS_STEPS = 10_000  # a run to a fixed loss gives up after as many, or after the paper's epochs if that is later
 
 # Options whose default is the recipe's. They may be given as None, and are numbers once a configuration is made.
 USUAL_LATENTS = {"latent_dim": 64, "pattern_penalty": 0.0}
@@ -195,7 +153,7 @@ class MultiviewConfig(RunConfig):
         if self.has_components:
             limits.require_prior_size(classes, views, self.components, self.latent_dim)
         if self.regularizer == "gpm" and not self.joint_rank:
-            require_dense_size(classes, views, self.components)
+            limits.require_dense_size(classes, views, self.components)
 
     def require_step_size(self, batch_size: int, views: int) -> None:
         components = self.components if self.has_components else 1
@@ -238,10 +196,3 @@ class MultiviewConfig(RunConfig):
         """s: by default √(Kd), where K is the number of views that the prior takes together."""
         together = 1 if self.regularizer == "marginal" else views
         return self.scale or (self.latent_dim * together) ** 0.5
-
-    def epochs_for(self, samples: int) -> int:
-        if self.until_loss:
-            return self.epochs or max(math.ceil(UNTIL_LOSS_STEPS / math.ceil(samples / self.batch_size)), PAPER_EPOCHS)
-        enough = math.ceil(MODERN_STEPS * self.batch_size / samples)
-        fewest = FEWEST_EPOCHS_OF_SEVERAL_VIEWS if self.tunes_cnn4 and len(self.view_names) > 1 else FEWEST_EPOCHS
-        return self.epochs or (PAPER_EPOCHS if self.recipe == "paper" else min(max(enough, fewest), MOST_EPOCHS))

@@ -12,7 +12,7 @@ from mdl_tools.errors import require_positive
 from mdl_tools.observer import SILENT, Observer
 from multiview import limits
 from multiview.bounds import Bounds, Encoded, latent_mdl, matched_pool, measure_bounds, why_inapplicable
-from multiview.classifier import Classifier, spiking_of
+from multiview.classifier import ENCODING_BATCH, Classifier
 from multiview.draws import Seeds
 from multiview.label_noise import with_label_noise
 from multiview.mdl import MDL
@@ -47,10 +47,12 @@ class EncodedRun:
 
     def _labels_as_trained(self) -> Tensor:
         """With --label-noise, the same ones are wrong as were in training."""
-        rows, used = self.rows, self.rows.places_of(*USED)
+        rows, used, config = self.rows, self.rows.places_of(*USED), self.model.config
         assert rows.labels is not None
         fitted = rows.have(used, Role.TRAINED).nonzero()[:, 0]
-        labels = with_label_noise(rows.labels[used].long(), fitted, len(self.model.classes), self.model.config)
+        labels = with_label_noise(
+            rows.labels[used].long(), fitted, len(self.model.classes), config.label_noise, config.seed
+        )
         return labels[torch.searchsorted(used, self.splits.training.places)]
 
     def _views(self, samples: Identified, labels: Tensor) -> Split:
@@ -63,13 +65,14 @@ class EncodedRun:
         return Encoded(mu, sigma, views.required_labels, views.present)
 
     def _accuracy(self, latents: Encoded, seeds: Seeds) -> float:
-        (predicted,) = self.model.likeliest_labels(latents.mu, latents.sigma, [latents.present], seeds)
+        (predicted,) = self.model.head.likeliest_labels(latents.mu, latents.sigma, [latents.present], seeds)
         return share_of(predicted == latents.labels)
 
     @cached_property
     def spiking(self) -> Tensor:
         """bool [N, K, d], on the CPU: which dimensions of μ spike, for each sample that trained."""
-        return spiking_of(self.train.mu, self.model.config)
+        spectra = map(self.model.head.latent.spectra, self.train.mu.split(ENCODING_BATCH))  # no copy of all of μ
+        return torch.cat([(batch > 0).cpu() for batch in spectra])
 
     @property
     def latent_norm(self) -> float:

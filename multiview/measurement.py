@@ -14,7 +14,6 @@ from multiview.attention import attend
 from multiview.baselines import weight_norm
 from multiview.config import MultiviewConfig
 from multiview.encoded_run import EncodedRun
-from multiview.label_noise import label_noise_notes
 from multiview.page import ranking_blocks, report_blocks
 from multiview.results import ClassifierResult, Evidence, ViewReport
 from spectrum_core.data import as_float
@@ -22,6 +21,7 @@ from spectrum_core.pages import Block
 from spectrum_core.pages.ranking import Report
 
 EXAMPLES = 8  # samples whose views the page shows
+WRONG_LABELS = "{:.0%} of the training labels are wrong on purpose. The training accuracy is against them."
 SATURATED_REMEDY = (
     "Compare runs by the pattern code, which does not saturate, or train with --recipe patterns, "
     "under which the count itself tells runs apart."
@@ -79,7 +79,7 @@ def report_on(
             *run.splits.dataset.notes,
             *_pattern_warnings(joint, views, config),
             *_absence_notes(views, config),
-            *label_noise_notes(config),
+            *([WRONG_LABELS.format(config.label_noise)] if config.label_noise else []),
         ),
         evidence=evidence,
         own_encoders=model.own_encoders,
@@ -110,7 +110,7 @@ def _accuracies_by_view(run: EncodedRun) -> tuple[list[float | None], list[float
     cells, views = test.cells, test.mu.shape[1]
     each_view = torch.eye(views, dtype=torch.bool, device=cells.device)
     choices = [cells & kept for kept in (*~each_view, *each_view)]
-    accuracies, predictions = [], run.model.likeliest_labels(test.mu, test.sigma, choices, run.test_seeds)
+    accuracies, predictions = [], run.model.head.likeliest_labels(test.mu, test.sigma, choices, run.test_seeds)
     for present, predicted in zip(choices, predictions, strict=True):
         is_right = (predicted == test.labels)[present.any(1)]
         accuracies.append(share_of(is_right) if len(is_right) and run.splits.has_new else None)

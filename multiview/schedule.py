@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from multiview.absence import present_at, thinned
 from multiview.config import MultiviewConfig
 from spectrum_core.options import OWN
 from spectrum_core.seeding import derived_seed, stream
@@ -18,13 +19,32 @@ UNTIL_LOSS_RATE = 1e-3  # held constant, since a run to a fixed loss does not kn
 RESNET_PEAK_RATE = 1e-3  # also for a user's encoder. The usual one would undo a pretrained start
 FINE_TUNING_PEAK_RATE = 5e-4  # of a pretrained ResNet18's body, in a tuned recipe
 
+# A run has enough epochs for this many steps, so that small sets are fitted too, but keeps within these.
+MODERN_STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 600, 8, 40
+FEWEST_EPOCHS_OF_SEVERAL_VIEWS = 6  # in a tuned recipe, which learns faster: each drawn view adds an encoder's time
+PAPER_EPOCHS = 200
+UNTIL_LOSS_STEPS = 10_000  # a run to a fixed loss gives up after as many, or after the paper's epochs if that is later
+
+
+def epochs_of(config: MultiviewConfig, samples: int) -> int:
+    """Those that were asked for, or else the recipe's for so many training samples."""
+    if config.epochs:
+        return config.epochs
+    if config.until_loss:
+        return max(math.ceil(UNTIL_LOSS_STEPS / math.ceil(samples / config.batch_size)), PAPER_EPOCHS)
+    if config.recipe == "paper":
+        return PAPER_EPOCHS
+    enough = math.ceil(MODERN_STEPS * config.batch_size / samples)
+    fewest = FEWEST_EPOCHS_OF_SEVERAL_VIEWS if config.tunes_cnn4 and len(config.view_names) > 1 else FEWEST_EPOCHS
+    return min(max(enough, fewest), MOST_EPOCHS)
+
 
 class Schedule:
     def __init__(self, config: MultiviewConfig, rows: Tensor) -> None:
         """`rows` are the samples that are trained on."""
         self.config, self.rows = config, rows
         self.batch_size = min(config.batch_size, len(rows))
-        self.epochs = config.epochs_for(len(rows))
+        self.epochs = epochs_of(config, len(rows))
         self.steps_per_epoch = math.ceil(len(rows) / self.batch_size)
         self._order: tuple[int, Tensor] | None = None
 
@@ -49,6 +69,14 @@ class Schedule:
         """Standard normal numbers [B, d], for the step's draw of one view's latents."""
         generator = stream(self.config.seed, "noise", epoch, index, view, device=self.rows.device)
         return torch.randn(self.batch_size, self.config.latent_dim, generator=generator, device=self.rows.device)
+
+    def shown_to_head(self, epoch: int, index: int, present: Tensor | None, views: int) -> Tensor | None:
+        """[B, K]: the views of a step's whole batch that are `present` in the data, and that view dropout leaves."""
+        config, rows = self.config, self.batch(epoch, index)
+        if not config.view_dropout:
+            return present_at(present, rows)
+        cells = rows.new_ones(len(rows), views, dtype=torch.bool) if present is None else present[rows]
+        return thinned(cells, config.view_dropout, stream(config.seed, "view dropout", epoch, index))
 
     def seed_global_generators(self, *key: object) -> None:
         """For code that takes no generator, such as dropout. Its draws then depend on the seed and `key` alone."""

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from mdl_tools.compatibility import share_of
 from mdl_tools.errors import require
-from multiview.absence import present_at, shown_to_head, with_stand_ins
+from multiview.absence import present_at, with_stand_ins
 from multiview.classifier import Classifier
 from multiview.config import MultiviewConfig
 from multiview.given import Encoders, given_in
@@ -76,7 +76,9 @@ class ClassifierTask(ScheduledTask):
             self.ranks.take_from_first(list(encoder.state_dict().values()))
 
         self.training_views = TrainingViews(config, dict(enumerate(sources)))
-        self.labels = with_label_noise(source.required_labels, fit, len(dataset.classes), config)
+        self.labels = with_label_noise(
+            source.required_labels, fit, len(dataset.classes), config.label_noise, config.seed
+        )
         self.validation, self.probe = self.data[aside], self.data[schedule.start_rows()]
         self.validation_copies = None if dataset.validation_copies is None else dataset.validation_copies[aside.cpu()]
         model.prepare(self.data.views, fit, self.present)
@@ -119,7 +121,7 @@ class ClassifierTask(ScheduledTask):
         penalty = config.effective_beta * penalty
         if config.pattern_penalty:
             penalty = penalty + config.pattern_penalty * model.pattern_nats(mu, labels, present)
-        logits = model.logits(mu, sigma, noise, shown)
+        logits = model.head.logits(mu, sigma, noise, shown)
         cross_entropy = functional.cross_entropy(
             logits, labels, reduction="none", label_smoothing=config.label_smoothing
         )
@@ -131,7 +133,7 @@ class ClassifierTask(ScheduledTask):
         views = self.training_views.batch(epoch, rows, map(ranks.own, schedule.batches_after(epoch, index)))
         noise = torch.stack([schedule.noise(epoch, index, k) for k in range(len(views))], 1)
         warmth = torch.full((), schedule.warmth(epoch, index), device=self.device)
-        shown = shown_to_head(schedule, epoch, index, self.present, len(views))
+        shown = schedule.shown_to_head(epoch, index, self.present, len(views))
         cells = present_at(self.present, rows), None if shown is None else ranks.own(shown)
         loss, statistics = self._loss(views, self.labels[rows], ranks.own(noise), warmth, *cells)
         loss.backward()
@@ -158,13 +160,13 @@ class ClassifierTask(ScheduledTask):
         if not len(samples):
             return torch.zeros(0, dtype=torch.bool)
         mu, sigma = self.model.encode_unchecked(samples.views, present=samples.present)
-        return (self.model.likeliest_labels(mu, sigma, [samples.present])[0] == samples.required_labels).cpu()
+        return (self.model.head.likeliest_labels(mu, sigma, [samples.present])[0] == samples.required_labels).cpu()
 
     def _training_cross_entropy(self) -> float:
         """The mean of -ln p(label) over all samples that are trained on, with the probabilities that testing uses."""
         fitted = self.data[self.schedule.rows]
         mu, sigma = self.model.encode_unchecked(fitted.views)
-        of_labels = self.model.label_probabilities(mu, sigma, fitted.required_labels, fitted.present)
+        of_labels = self.model.head.label_probabilities(mu, sigma, fitted.required_labels, fitted.present)
         nats = -of_labels.clamp(min=torch.finfo(of_labels.dtype).tiny).log().mean()
         self.ranks.take_from_first([nats])  # every process must stop at the same epoch
         return float(nats)

@@ -26,7 +26,6 @@ from spectrum_core.data.schema import Role
 from spectrum_core.devices import full_precision
 from spectrum_core.known_data import Selection, SplitName
 from spectrum_core.trained import MeasureOptions, SampleTable, TrainedModel
-from spectrum_vae.spiking import spike
 
 
 class TrainedClassifier(TrainedModel):
@@ -76,13 +75,13 @@ class TrainedClassifier(TrainedModel):
     def probabilities(self, rows: Identified, observer: Observer = SILENT) -> Tensor:
         """[N, C], on the CPU."""
         seeds = Seeds.of(rows, self.data.schema.rows)
-        return self.model.mean_probabilities(*self._latents(rows, observer), seeds).float().cpu()
+        return self.model.head.mean_probabilities(*self._latents(rows, observer), seeds).float().cpu()
 
     def spectra(self, rows: Identified, observer: Observer = SILENT) -> Tensor:
         """[N, Kd] is spike(μ), view after view, and 0 for an absent one."""
-        mu, config = self._latents(rows, observer)[0], self.model.config
+        mu = self._latents(rows, observer)[0]
         for batch in mu.split(ENCODING_BATCH):  # in place, since `spike` makes several copies of what it is given
-            batch.copy_(spike(batch, config.threshold, config.bound))
+            batch.copy_(self.model.head.latent.spectra(batch))
         return mu.flatten(1).cpu()
 
     def _latents(self, rows: Identified, observer: Observer) -> tuple[Tensor, Tensor, Tensor | None]:

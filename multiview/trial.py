@@ -25,7 +25,9 @@ def train_and_test(config: MultiviewConfig, dataset: Dataset, choices: Sequence[
     """Each of `choices` is bool [N, K], and says which views of each held-out sample the classifier gets."""
     model = train_in_memory(config, dataset)
     held_out = _encoded(model, dataset.held_out)
-    labels = model.likeliest_labels(held_out.mu, held_out.sigma, [cells.to(held_out.mu.device) for cells in choices])
+    labels = model.head.likeliest_labels(
+        held_out.mu, held_out.sigma, [cells.to(held_out.mu.device) for cells in choices]
+    )
     distinct, bits = model.regularizer.distinct_components(), None
     if distinct is not None and (attended := attend(model, _encoded(model, dataset.train))):
         summaries = [attended.summary(k) for k in range(len(model.shapes))]

@@ -11,10 +11,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from mdl_tools.errors import require
-from multiview.config import Level, MultiviewConfig, parse_view
+from multiview.config import MultiviewConfig
 from multiview.draws import Seeds, Turns
 from multiview.inputs import Array, as_tensor
 from multiview.streamed import DrawnView, StoredDistortions
+from multiview.view_names import Level, parse_view
 from spectrum_core.data import LazyView, Split, ViewReader, as_float
 from spectrum_core.data.schema import USED, Role
 from spectrum_core.seeding import stream

@@ -15,7 +15,6 @@ from multiview.absence import (
     head_input,
     present_at,
     require_a_view_each,
-    shown_to_head,
     silenced,
     with_stand_ins,
 )
@@ -126,7 +125,7 @@ class Server(RoleTask):
         self._tell(torch.stack([rows, labels]))
         latents, kl, log_t, entropy = self._gather(len(rows), sum(widths)).split(widths, 2)
         found, statistics = couple(self.coupling, kl, log_t, entropy.sum((1, 2)), labels, statistics=True)
-        shown = shown_to_head(self.schedule, epoch, index, self.present, len(self.links))
+        shown = self.schedule.shown_to_head(epoch, index, self.present, len(self.links))
         logits = self.head(head_input(latents.requires_grad_(), shown))
         cross_entropy = nn.functional.cross_entropy(logits, labels, label_smoothing=self.config.label_smoothing)
         cross_entropy.backward()
@@ -195,7 +194,7 @@ class Client(RoleTask):
         upcoming = self.schedule.batches_after(epoch, index)  # the server's schedule is the same
         mu, sigma = self._encode(*self.training_views.batch(epoch, rows, upcoming))
         present, noise = present_at(self.present, rows), self.schedule.noise(epoch, index, self.view)[:, None]
-        latents = silenced(latent_of(mu, sigma, noise, self.config), present)
+        latents = silenced(latent_of(self.config).drawn(mu, sigma, noise), present)
         kl, log_t, entropy = self.gaussians.tables(mu, sigma, labels, present)
         self.link.send(torch.cat([latents, kl, log_t, entropy[:, None, None]], 2))
         widths = _reply_widths(self.config)

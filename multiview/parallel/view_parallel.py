@@ -106,7 +106,7 @@ def _server(config: MultiviewConfig, dataset: Dataset, views: int, device: torch
     for link in links:
         for message in (sizes, kept_rows, fitted_rows):
             link.send(message)
-    labels = with_label_noise(split.required_labels, fitted_rows, len(dataset.classes), config)
+    labels = with_label_noise(split.required_labels, fitted_rows, len(dataset.classes), config.label_noise, config.seed)
     return Server(Schedule(config, fitted_rows.to(device)), labels.to(device), dataset.classes, links)
 
 

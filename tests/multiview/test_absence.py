@@ -19,8 +19,8 @@ from multiview import Classifier, GPMPrior, MultiviewConfig
 from multiview.absence import thinned
 from multiview.attention import Attended
 from multiview.bounds import Encoded, latent_mdl
+from multiview.classifier import make_regularizer
 from multiview.mdl import fit_mdl, shuffled_within_class
-from multiview.priors import make_regularizer
 from multiview.task import ClassifierTask
 from spectrum_core.data import Dataset, Split
 from spectrum_studies import encode, predict
@@ -137,7 +137,7 @@ def test_dropout_keeps_one_of_the_present_views():
 def test_the_head_scales_up_the_views_that_are_left():
     model = Classifier(config(latent="gaussian"), [(3,)] * 3, "ab")
     mu, blank = torch.randn(1, 3, 2), torch.zeros(1, 3, 2)
-    found = model.logits(mu, blank, blank, torch.tensor([[True, False, True]]))
+    found = model.head.logits(mu, blank, blank, torch.tensor([[True, False, True]]))
     torch.testing.assert_close(found, model.head((mu * torch.tensor([1.5, 0, 1.5])[:, None]).flatten(1)))
 
 
@@ -208,7 +208,7 @@ def test_label_smoothing_and_view_dropout_reach_the_loss():
     split = made_up(60, None)
     task, plain = stepped(split, latent="gaussian", regularizer="none", label_smoothing=0.3)
     noise, shares = torch.randn(60, 3, 2), 0.7 * torch.eye(3)[split.labels] + 0.1
-    expected = -(shares * task.model.logits(*task.model(split.views), noise).log_softmax(1)).sum() / 16
+    expected = -(shares * task.model.head.logits(*task.model(split.views), noise).log_softmax(1)).sum() / 16
     torch.testing.assert_close(task.loss(split.views, split.labels, noise, torch.ones(()))[0], expected)
     assert (
         stepped(split, latent="gaussian", regularizer="none", label_smoothing=0.3, view_dropout=0.5)[1][0] != plain[0]

@@ -21,7 +21,7 @@ def labelled(model, samples=200):
     """Samples with the model's own predictions as their labels, and their latents."""
     views = tuple(torch.randn(samples, *shape) for shape in model.shapes)
     mu, sigma = model.encode_unchecked(views)
-    labels = model.logits(mu, sigma, torch.zeros_like(mu)).argmax(1)
+    labels = model.head.logits(mu, sigma, torch.zeros_like(mu)).argmax(1)
     return Encoded(mu, sigma, labels), Split(views, labels)
 
 

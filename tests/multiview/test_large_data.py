@@ -123,11 +123,13 @@ def test_the_test_draws_are_the_same_in_runs(monkeypatch, samples):
     mu, sigma, present = torch.randn(samples, 3, 3), torch.rand(samples, 3, 3), torch.rand(samples, 3) < 0.7
     generator = stream("test draws")
     noises = [torch.randn(mu.shape, generator=generator) for _ in range(5)]  # drawn whole
-    each = torch.stack([model.logits(mu, sigma, noise, present).softmax(1) for noise in noises]).detach()
-    assert model.drawn_labels(mu, sigma, 5, present).equal(each.argmax(2))
+    each = torch.stack([model.head.logits(mu, sigma, noise, present).softmax(1) for noise in noises]).detach()
+    assert model.head.drawn_labels(mu, sigma, 5, present).equal(each.argmax(2))
     wanted = each.mean(0)
-    torch.testing.assert_close(model.mean_probabilities(mu, sigma, present), wanted)
-    torch.testing.assert_close(model.label_probabilities(mu, sigma, labels, present), wanted[range(samples), labels])
+    torch.testing.assert_close(model.head.mean_probabilities(mu, sigma, present), wanted)
+    torch.testing.assert_close(
+        model.head.label_probabilities(mu, sigma, labels, present), wanted[range(samples), labels]
+    )
 
 
 def test_narrowing_latents_in_place_is_indexing_them():

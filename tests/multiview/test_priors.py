@@ -9,7 +9,8 @@ from torch.distributions import Normal, kl_divergence
 
 from mdl_tools import InputError
 from multiview import GPMPrior, MultiviewConfig
-from multiview.priors import CDVIB, VIB, SpikedPrior, couplings, make_regularizer
+from multiview.classifier import make_regularizer
+from multiview.priors import CDVIB, VIB, SpikedPrior, couplings
 
 
 def batch(size, views, dim, classes):

@@ -34,7 +34,7 @@ def test_a_run_ends_at_the_first_epoch_under_the_loss_and_resumes_exactly(tmp_pa
     assert last < 0.1 <= min(before)
 
     run = multiview.TrainedClassifier(options.out).encoded_run()
-    probabilities = run.model.mean_probabilities(run.train.mu, run.train.sigma)
+    probabilities = run.model.head.mean_probabilities(run.train.mu, run.train.sigma)
     assert float(torch.nn.functional.nll_loss(probabilities.log(), run.train.labels)) == pytest.approx(last, rel=1e-3)
     assert run.accuracy.train > 0.97 > 0.9 > run.accuracy.test
 
@@ -54,7 +54,7 @@ def test_a_run_that_does_not_get_there_says_so(tmp_path):
 
 def test_label_noise_changes_its_share_of_the_fitted_rows_to_every_other_class():
     labels, fitted = torch.arange(2000) % 4, torch.arange(1000, 2000)
-    some, more = (with_label_noise(labels, fitted, 4, config(label_noise=share)) for share in (0.1, 0.6))
+    some, more = (with_label_noise(labels, fitted, 4, share, 0) for share in (0.1, 0.6))
     assert [int((noisy != labels).sum()) for noisy in (some, more)] == [100, 600]
     assert more[:1000].equal(labels[:1000])
     assert more[some != labels].equal(some[some != labels])
