@@ -17,7 +17,7 @@ from multiview.inputs import Array, checked_samples, require_finite, view_title
 from multiview.priors import CDVIB, L2, VIB, GPMPrior, Regularizer, SpikedPrior
 from spectrum_core.data import ViewReader
 from spectrum_core.data.conform import by_column_names
-from spectrum_core.data.copies import NEW, digests, joined_digests
+from spectrum_core.data.copies import NEW, digests, first_places
 from spectrum_core.data.lazy import part_of
 from spectrum_core.data.schema import Schema
 from spectrum_core.devices import full_precision
@@ -184,16 +184,21 @@ class Classifier(nn.Module):
     def probabilities(self, views: Sequence[Array | None], present: Array | None = None) -> Tensor:
         """[N, C], the mean of five draws. See `encode` for the arguments."""
         checked, cells = self._checked(views, present)
-        return self.head.mean_probabilities(*self._encode_checked(checked, cells), cells, _seeds_of(checked, cells))
+        return self.head.mean_probabilities(*self._encode_checked(checked, cells), cells, self._seeds(checked, cells))
 
     def predict(self, views: Sequence[Array | None], present: Array | None = None) -> Tensor:
         """[N] indices into `classes`. See `encode` for the arguments."""
         checked, cells = self._checked(views, present)
-        return self.head.likeliest_labels(*self._encode_checked(checked, cells), [cells], _seeds_of(checked, cells))[0]
+        return self.head.likeliest_labels(*self._encode_checked(checked, cells), [cells], self._seeds(checked, cells))[
+            0
+        ]
 
-
-def _seeds_of(views: Sequence[Tensor], present: Tensor | None) -> Seeds:
-    """Each sample draws by the content of the views that it has."""
-    of_views = torch.stack([digests([view]) for view in views], 1)
-    found = joined_digests((of_views if present is None else of_views * present.cpu()).unbind(1))
-    return Seeds(found, torch.full_like(found, NEW))
+    def _seeds(self, views: Sequence[Tensor], present: Tensor | None) -> Seeds:
+        """A sample draws as it would in a file, where an absent view holds 0."""
+        if present is not None:
+            views = [
+                view.index_put((~has.to(view.device),), view.new_zeros(()))
+                for view, has in zip(views, present.T, strict=True)
+            ]
+        found, rows = digests(views), self.schema.rows if self.schema else None
+        return Seeds(found, first_places(found, rows.digests) if rows else torch.full_like(found, NEW), rows)
