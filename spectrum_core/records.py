@@ -27,7 +27,7 @@ class Label:
 
 @dataclass(frozen=True)
 class Outcomes:
-    """How well a run generalized. Both figures are estimates, from the test set."""
+    """How well a run generalized. Both numbers are estimates, from the test set."""
 
     gap: float  # the test error less the training error
     test_error: float
@@ -91,7 +91,7 @@ class RunRecord(Protocol):
 
     @property
     def measures(self) -> Mapping[str, float]:
-        """Any figures, under any keys. Another record may lack some of them.
+        """Any numbers, under any keys. Another record may lack some of them.
 
         The keys in `measures.MEASURES`, such as `pattern_count` and `train_error`, keep the meaning they have there.
         """

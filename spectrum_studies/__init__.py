@@ -1,4 +1,4 @@
-"""Work over any kind of run: sweeps, comparisons, outputs for each sample, and the published rows."""
+"""Work over runs of either trainer: sweeps, comparisons, outputs for each sample, and the published rows."""
 
 import lazy_loader
 

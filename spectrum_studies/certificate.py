@@ -41,7 +41,7 @@ class Certificate(TableCertificate, HasPage):
     """`bound` is about the table: the model's encoder, then the nearest of `cells`, then that cell's label."""
 
     path: str
-    model: str  # the checkpoint's kind
+    model: str  # vae or classifier
     origin: str  # of the n samples, in words
     training_samples: int  # they fixed the cells
     repeats: int  # those of the n that are copies, and count as errors
@@ -104,7 +104,7 @@ def _curve(found: Certificate) -> Table:
 def _figure(found: Certificate) -> "Figure":
     from matplotlib.ticker import FixedLocator
 
-    figure, (axis,) = panels(size=(6.4, 4.2))
+    fig, (axis,) = panels(size=(6.4, 4.2))
     counts = [choice.patterns for choice in found.curve]
     bounds, errors = [100 * c.bound for c in found.curve], [100 * c.error for c in found.curve]
     axis.plot(counts, bounds, "o-", color=BLUE, markersize=3, label="the table's true error (upper bound)")
@@ -120,5 +120,5 @@ def _figure(found: Certificate) -> "Figure":
     axis.xaxis.set_major_formatter("{x:,.0f}")
     axis.yaxis.set_major_formatter("{x:g}%")
     axis.tick_params(which="minor", labelbottom=False)
-    figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=9)
-    return figure
+    fig.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=9)
+    return fig

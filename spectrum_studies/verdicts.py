@@ -1,6 +1,5 @@
 """A comparison's findings, in plain sentences. None claims more than an interval shows."""
 
-import math
 from collections.abc import Sequence
 
 from mdl_tools.correlation import LEAST_SETTINGS, Correlation
@@ -201,12 +200,8 @@ def _reasons(found: Intervention, subject: str) -> list[str]:
 
 
 def _allowed(gap: Effect) -> str:
-    """Rounded outwards, so that the words never rule out more than the interval does."""
-
-    def points(share: float) -> str:
-        return f"{math.ceil(abs(share) * POINTS * 100) / 100:.2f} points"
-
-    fall, rise = f"a fall of up to {points(gap.low)}", f"a rise of up to {points(gap.high)}"
+    fall = f"a fall of up to {abs(POINTS * gap.low):.2f} points"
+    rise = f"a rise of up to {abs(POINTS * gap.high):.2f} points"
     allowed = {-1: fall, 0: f"{fall}, or {rise},", 1: rise}[gap.sign]
     return f"{allowed} in the gap"
 

@@ -1,6 +1,7 @@
 """The tables of a comparison."""
 
 import math
+import re
 import statistics
 from collections.abc import Sequence
 
@@ -14,11 +15,19 @@ from spectrum_studies.results import ComparisonResult
 from spectrum_studies.verdicts import shown
 from spectrum_vae import VAERun
 
+SYMBOLS = (
+    "τ is Kendall's rank correlation: +1 where a measure ranks the settings as the gap does, −1 in reverse, and 0 for "
+    "no relation. ψ is τ where only one option varies, and Ψ is the mean of all options' ψ. "
+    "Brackets hold 95% intervals."
+)
 SIGNIFICANT_DIGITS = 4  # of a measure whose scale we do not know
 
 
 def comparison_blocks(result: ComparisonResult) -> list[Block]:
     blocks: list[Block] = [Text(sentence, strong=not index) for index, sentence in enumerate(result.verdict)]
+    with_symbols = [index for index, sentence in enumerate(result.verdict) if re.search(r"[τψΨ].* [+-]\d", sentence)]
+    if with_symbols:
+        blocks.insert(max(1, with_symbols[0]), Text(SYMBOLS))
     blocks += [Text(f"Left out {path}: {why}") for path, why in result.left_out.items()]
     if result.runs:
         blocks += [*scores.effect_blocks(result), *scores.score_blocks(result)]

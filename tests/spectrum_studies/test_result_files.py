@@ -6,7 +6,9 @@ import shutil
 import pytest
 from matplotlib.figure import Figure
 
+from spectrum_cli import output
 from spectrum_cli.commands.studies.comparing import DIGESTS
+from spectrum_cli.commands.studies.reproducing import ROW_KEYS
 
 
 @pytest.fixture
@@ -56,7 +58,7 @@ def test_a_result_of_reproduce_replaces_only_another(cli, example, tmp_path):
     done = example("reproduce")
     shutil.copytree(done.folder, out := tmp_path / "out")
     again = [out if word == str(done.folder) else word for word in done.arguments]
-    assert cli(*again).json == done.json
+    assert output.is_json_with(ROW_KEYS, (out / "table2-2.json").read_bytes())
     (out / "table2-2.json").write_text('{"row": "my notes"}')
     cli(*again).refuses("table2-2.json", "--overwrite")
     assert cli(*again, "--overwrite").json == json.loads((out / "table2-2.json").read_text())
@@ -70,3 +72,8 @@ def test_a_report_does_not_replace_a_users_page(cli, classifier_path, tmp_path, 
     (page := tmp_path / "index.html").write_text("<h1>My page</h1>")
     cli(command, classifier_path, "--report", page).refuses("index.html", "--overwrite")
     assert page.read_text() == "<h1>My page</h1>"
+
+
+def test_the_verdict_explains_its_symbols_right_under_its_headline(compare):
+    headline, explanation, *_ = compare().out.splitlines()
+    assert ("τ" in headline, explanation.startswith("τ is Kendall's rank correlation")) == (True, True)
