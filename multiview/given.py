@@ -1,4 +1,4 @@
-"""A user's own networks as encoders. docs/own-classifiers.md says what they may be."""
+"""A user's own networks as encoders. docs/classifier.md says what they may be."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

@@ -26,8 +26,9 @@ ATTENTION_CAPTION = (
     "the work of one Gaussian. Blocks of different colours mean that the components have divided the class."
 )
 CAVEAT = (
-    "These bounds need held-out latents, so they explain a gap, and do not predict one. One run stands in "
-    "for an expectation. A vacuous bound allows an error no better than guessing."
+    "That gap differs from the one above, which averages five draws on all samples. These bounds need held-out "
+    "latents, so they explain a gap, and do not predict one. One run stands in for an expectation. "
+    "A vacuous bound allows an error no better than guessing."
 )
 
 
@@ -43,13 +44,11 @@ def ranking_blocks(reports: Sequence[ClassifierResult]) -> list[Block]:
 
 
 def report_blocks(report: ClassifierResult) -> list[Block]:
-    summary = (
-        f"{report.path} has a pattern code of {number(report.patterns.class_code_bits)} bits given the class, "
-        f"with {report.patterns.count:,} patterns."
-    )
+    summary = f"{report.path} has {report.patterns.count:,} patterns on its {report.samples:,} training samples."
     if report.test_samples:
         summary += f" It has a test accuracy of {report.accuracy.test:.4f}, and a gap of {report.gap:.4f}"
         summary += f", leaving out {report.copies:,} copies of training samples." if report.copies else "."
+    summary += f" Given the class, it has a pattern code of {number(report.patterns.class_code_bits)} bits."
     names = [f"{k}: {view.name}" for k, view in enumerate(report.views, 1)]
     examples = dict(zip(names, report.evidence.examples, strict=True))
     why = report.bounds.withheld
@@ -73,20 +72,21 @@ def _figures(report: ClassifierResult) -> Table:
     trained_on = f"on {report.samples:,} samples, with five seeded draws"
     each = f"{upper(report.nats_a_sample)} for each of {2 * report.bounds.n:,} samples"
     credit, distinct = f"{mdl.redundancy_credit:,.0f} nats", number(report.distinct_components, ".1f")
-    test = f"{accuracy.test:.4f}" if report.test_samples else number(None)
+    test, gap = (number(value if report.test_samples else None, ".4f") for value in (accuracy.test, report.gap))
     code = f"{number(report.patterns.class_code_bits)} bits"
     rows = [
-        ["Pattern code", code, "exact", "a pattern's mean length given its class, with independent gates"],
         ["Training accuracy", f"{accuracy.train:.4f}", "exact", trained_on],
         ["Validation accuracy", number(accuracy.validation, ".4f"), "estimate", "for choosing settings"],
         ["Test accuracy", test, "estimate", f"on {report.test_samples:,} samples that are new to it"],
+        ["Gap", gap, "estimate", "the training accuracy less the test accuracy"],
+        ["Pattern code", code, "exact", "a pattern's mean length given its class, coding each dimension on its own"],
         *pattern_rows(report.patterns),
         ["Joint MDL", f"{upper(mdl.joint, 0)} nats", "upper bound", each],
         ["Marginal MDL", f"{upper(mdl.marginal, 0)} nats", "upper bound", "with each view's weights on their own"],
         ["Credit for redundancy", credit, "estimate", "what joint weights save, beyond chance"],
         ["Distinct components", distinct, "exact", "of the trained prior, for a class and view"],
     ]
-    return Table("All views together", ["figure", "value", "kind", "meaning"], rows)
+    return Table("All views together", ["number", "value", "it is", "meaning"], rows)
 
 
 def _views(report: ClassifierResult) -> Table:

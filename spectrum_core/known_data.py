@@ -121,8 +121,7 @@ class KnownData:
     def _homes(self, given: Conformed | None) -> Iterator[Conformed]:
         if given is not None and self.stated is None:
             yield given
-        if given is None or self.stated is not None or given.dataset.source != self.schema.source:
-            yield self.conform(self.source())
+        yield self.conform(self.source())
 
     def splits(self, data: Data | None = None) -> Splits:
         """What is measured: the model's own training samples, and those of `data` that it has never seen."""

@@ -82,7 +82,7 @@ class ReadingOptions(Options):
     sources: tuple[str, ...] | None = None
     """The views to read, by name: files or folders inside --data, or the views of an .npz or .mat file."""
     drop: tuple[str, ...] | None = None
-    """A table's columns to leave out, such as dates, text or an index."""
+    """A table's columns to leave out, such as dates, text or an index; or an array's, by number from 1."""
     keep: tuple[str, ...] | None = None
     """A table's columns that are features, though they look like an index."""
     memory_limit: float = circumstance(MEMORY_LIMIT)
@@ -122,7 +122,8 @@ def _choices(options: type) -> dict[str, tuple[object, ...]]:
 @dataclass(frozen=True, kw_only=True)
 class DataOptions(ReadingOptions):
     data: str = circumstance()
-    """digits, mnist, fashion-mnist, cifar10, cifar100 or usps; an .npz, .npy, .mat, .csv or .tsv file; or a folder."""
+    """A named set (digits, mnist, fashion-mnist, cifar10, cifar100, usps); a file of arrays (.npz, .npy, .mat, .pt,
+    .safetensors, .h5); a table (.csv, .tsv, .txt, .parquet); or a folder."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,7 @@ A sample of class c has the latent N(μ, σ²) in view k, and component j there 
 A view that is not `present` [B, K] sums out of the prior: its KL and ln t are 0, it adds nothing to H, and it moves
 none of its m and v.
 
-Equations are those of Sefidgaran, Zaidi and Krasnowski, with the corrections in docs/departures.md.
+Equations are those of Sefidgaran, Zaidi and Krasnowski, with the corrections in docs/concepts.md.
 """
 
 import math

@@ -94,10 +94,10 @@ def rank(number, store, count, nccl):
     distributed.all_reduce = partial(_summing, distributed.all_reduce, backends, nccl)
 
 
-def _summing(all_reduce, backends, nccl, tensor, **named):
+def _summing(all_reduce, backends, nccl, tensor, *operation, **named):
     """As torch does for a tensor on a GPU: NCCL raises only if its waits block, and otherwise aborts the process."""
     if not tensor.is_cuda:
-        return all_reduce(tensor, **named)
+        return all_reduce(tensor, *operation, **named)
     assert (backends, nccl) == (["cpu:gloo,cuda:nccl"], "times out")
     if os.environ.get("TORCH_NCCL_BLOCKING_WAIT") != "1":
         raise SystemExit(134)

@@ -334,3 +334,13 @@ def test_the_head_keeps_full_precision_wherever_it_runs(run, monkeypatch):
     finally:
         torch.set_float32_matmul_precision("highest")
     assert seen == {"highest"}
+
+
+def test_other_files_of_the_training_folder_are_new_samples(tmp_path):
+    for split, frame in (("tr", table(60)), ("te", table(25, seed=1))):
+        for name, columns in {"1": list("abc"), "2": list("def"), "labels": ["kind"]}.items():
+            saved(frame[columns], tmp_path / f"{name}_{split}.csv", header=False)
+    path = trained(tmp_path, tmp_path.with_name("run on views"), 1, sources=("1_tr", "2_tr"), label="labels_tr")
+    new = {"data": str(tmp_path), "sources": ("1_te", "2_te")}
+    assert len(predict(path, spectrum_vae.DataOptions(**new))) == 25
+    assert multiview.measure(path, spectrum_vae.DataOptions(**new, label="labels_te"), components=1).test_samples == 25
