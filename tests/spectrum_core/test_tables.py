@@ -51,6 +51,8 @@ def with_column(name, *cells):
         ('"width","height","kind"\n"1",1.5,2,"b"\n"2",-0.25,40,"a"\n"3",3,7,"b"\n', "column 1"),
         (PLAIN.replace("kind\n", "kind,\n"), ""),
         (PLAIN.replace(",", "\t").replace("40", "\t40"), ""),
+        (with_column("", 4, 0, 9).replace("\n", ",\n"), "column 1"),
+        ("Run 3 of 2024\n\n" + PLAIN.replace(",", " "), "the lines above it are left out"),
         ("# " + PLAIN.replace(",", " "), ""),
         ("# made on 3 May by hand\n# " + PLAIN, "the lines above it are left out"),
         ("Rows,3,\nBy,me,\n" + PLAIN, "the lines above it are left out"),
@@ -317,6 +319,7 @@ def labels_in(folder, text, table="x\n1.5\n2.5\n0.5\n3.5\n", column=""):
         ('"x"\n"1" "a"\n"2" "b"\n"3" "NA"\n"4" "a"\n', "a b NA a"),
         ("a\nb\nclass\nb\n", "a b class b"),
         ("name,breed\nRex,a\nBo,b\nRex,a\nAl,b\n", "a b a b"),
+        ("n\ny\nn\ny\n", "n y n y"),
         ("label,farm\na,north\nb,north\nb,south\na,south\n", "a b b a"),
     ],
 )

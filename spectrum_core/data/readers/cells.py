@@ -187,27 +187,37 @@ def _header_row(sheet: Sheet, known: Collection[str]) -> tuple[int | None, int]:
     filled = [sum(cell not in EMPTY for cell in row) for row in rows]
     comments = [n for n, line in enumerate(sheet.first_lines) if line.startswith(COMMENT)]
     numeric = [n for n, row in enumerate(rows) if n not in comments and any(not np.isnan(number(c)) for c in row)]
-    first = max(numeric, key=lambda n: (len(rows[n]) >= width, filled[n]), default=len(rows))  # the first full row
+    # The first complete sample. A title may hold a number too, but seldom as many.
+    first = max(numeric, key=lambda n: (len(rows[n]) == width, filled[n], _count_numbers(rows[n])), default=len(rows))
+    full = filled[first] if numeric else width
+
+    def is_wide(n: int) -> bool:
+        """Of two columns, pandas and R name only the second. Any other lone cell is a title."""
+        may_be_lone = full == 1 or sheet.first_lines[n].lstrip(" ")[:1] in ('"', sheet.separator)
+        return filled[n] >= max(full - 1, 1 if may_be_lone else 2) and (n not in comments or len(rows[n]) <= width)
+
+    def likeness(n: int) -> tuple[int, ...]:
+        adjoins = all(filled[n:first])
+        return named[n], adjoins, len(rows[n]) <= width, filled[n], n if n in comments else -n
+
     above = [n for n in range(first) if filled[n] and n not in numeric]
-    # Of two columns, pandas and R name only the second. Any other lone cell is a title.
-    may_be_lone = [width == 1 or line.lstrip(" ")[:1] in ('"', sheet.separator) for line in sheet.first_lines]
-    wide = [n for n in range(min(first + 1, len(rows))) if filled[n] >= max(width - 1, 1 if may_be_lone[n] else 2)]
     named = {n: sum(name_key(cell) in known for cell in rows[n]) for n in above}
-    fitting = [n for n in above if named[n] or (n in wide and (n not in comments or len(rows[n]) <= width))]
-    if fitting:
-        header = max(fitting, key=lambda n: (named[n], filled[n], n if n in comments else -n))
+    header = max((n for n in above if named[n] or is_wide(n)), key=likeness, default=None)
+    top = next((n for n in numeric if is_wide(n)), None)
+    if header is None and top is not None and _names_columns(rows[top], [rows[n] for n in numeric if n > top], known):
+        header = top
+    if header is not None:
         return header, header + 1
-    for n in (n for n in wide if n in numeric):
-        if _names_columns(rows[n], [rows[later] for later in numeric if later > n], known):
-            return n, n + 1
-        break
-    start = next((n for n in range(len(rows)) if n not in comments and (filled[n] or not comments)), len(rows))
     if titles := [n for n in above if n not in comments and len(rows[n]) < width]:
         raise InputError(
             f"cannot tell the header of {sheet.path}: line {titles[-1] + 1} starts with {rows[titles[-1]][0]!r}, and "
             f"the values below it have {width} columns; keep one line of column names above the values"
         )
-    return None, start
+    return None, next((n for n in range(len(rows)) if n not in comments and (filled[n] or not comments)), len(rows))
+
+
+def _count_numbers(row: Row) -> int:
+    return sum(bool(NUMBER.fullmatch(cell)) for cell in row[:LONG_AXIS])
 
 
 def _names_columns(row: Row, below: list[Row], known: Collection[str]) -> bool:

@@ -184,9 +184,10 @@ class LabelTable:
 
 
 def _headings(cells: np.ndarray, sought: Collection[str], first: int) -> Iterator[int]:
-    """The rows with a sought heading. Below the first full row it may be a class, which the rows above show."""
-    for (row, k), cell in np.ndenumerate(cells[:PREVIEW_LINES]):
-        if name_key(cell) in sought and (row <= first or not {*cells[: row + 1, k]} & {*cells[row + 1 :, k]} - {""}):
+    """The rows with a sought heading. Below the first full row it may be a class, unless nothing above it repeats."""
+    for (row, k), cell in np.ndenumerate(cells[:PREVIEW_LINES][:-1]):
+        above = (title for title in cells[: row + 1, k] if title)
+        if name_key(cell) in sought and (row <= first or all((cells[:, k] == title).sum() == 1 for title in above)):
             yield row
 
 
