@@ -383,6 +383,15 @@ def test_remembered_labels_never_go_to_other_samples(tmp_path):
     assert later(True, data=tmp_path / "1_tr.csv") == FRAME["kind"][::-1].tolist()
 
 
+def test_a_program_s_other_samples_do_not_get_training_s_file_of_labels(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    FRAME["kind"].to_csv("y.csv")
+    x, options = FRAME[["u", "v"]], ReadingOptions(label="y.csv:kind")
+    model = expected(read_object(x, options))
+    assert read_object(x[["v", "u"]], options, model).arrays["y_train"].tolist() == FRAME["kind"].tolist()
+    assert "y_train" not in read_object(x + 1, options, model, needs_labels=False).arrays
+
+
 def test_an_earlier_release_s_model_keeps_its_classes_and_features(tmp_path):
     frame = FRAME.assign(PatientID=WITH_GAPS, kind=["01", "02"] * 30)
     frame.to_csv(tmp_path / "a.csv", index=False)

@@ -246,7 +246,7 @@ def _names_columns(row: Row, below: list[Row], known: Collection[str]) -> bool:
 def _is_axis(top: np.ndarray, lower: np.ndarray, is_alone_whole: bool) -> bool:
     """Whether a first row is wavelengths, years or the like: in order, and unlike the rows below it."""
     steps, low, high = np.diff([top, *lower]), lower.min(axis=0), lower.max(axis=0)
-    in_order = (steps > 0).all(axis=1) | (steps < 0).all(axis=1)
+    in_order = np.asarray((steps > 0).all(axis=1) | (steps < 0).all(axis=1))
     is_long = len(top) >= LONG_AXIS and not in_order[1:].any()
     is_even = is_alone_whole and len(top) > 2 and np.ptp(steps[0]) == 0
     if len(lower) >= FEWEST_FOR_A_RANGE:

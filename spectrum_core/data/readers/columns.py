@@ -26,7 +26,7 @@ class Layout(NamedTuple):
     width: int  # the number of features
     left_out: dict[int, str]  # the name of each other column, by its place
     label: int | None = None  # the place of the labels
-    index: int | None = None  # the place of the column that named the rows
+    naming: int | None = None  # the place of the column that named the rows
 
 
 @dataclass
@@ -55,8 +55,8 @@ def read_table(cells: Cells, request: Request, known: Layout | None, gaps: bool)
     index = None
     if known and cells.header is None and (request.remembered or label is None) and len(names) >= known.width:
         label, index, dropped = _by_place(cells, known, len(names)) or (label, None, dropped)
-    elif known and known.index is not None:
-        index = finder.find(known.left_out[known.index])
+    elif known and known.naming is not None:
+        index = finder.find(known.left_out[known.naming])
     free = [k for k in names if k != label and k not in dropped]
     indexes, doubtful = _indexes(cells, {k: names[k] for k in free if k not in kept})
 
@@ -119,11 +119,11 @@ def _by_place(cells: Cells, known: Layout, width: int) -> tuple[int | None, int 
     if width == known.width:
         return None, None, set()
     if width == known.width + len(known.left_out):
-        return known.label, known.index, set(known.left_out)
+        return known.label, known.naming, set(known.left_out)
     if known.label is None or width != known.width + len(known.left_out) - 1:
         return None
     moved = {k: k - (k > known.label) for k in known.left_out if k != known.label}
-    index = None if known.index is None else moved[known.index]
+    index = None if known.naming is None else moved[known.naming]
     require(
         index is not None and are_row_names(cells.text([index])[cells.filled, 0].tolist()),
         f"{cells.source} has no header, and one column fewer than the training table, so it is unclear which it "

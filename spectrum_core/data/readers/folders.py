@@ -1,5 +1,6 @@
-"""Folders of images: which files are the samples, and which folders the splits, the classes and the views."""
+"""Folders: which names are splits and views and, among images, which files are samples and which folders classes."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -15,6 +16,13 @@ TRAIN_NAMES = ("train", "seg_train", "training")
 TEST_NAMES = ("test", "seg_test", "testing", "val", "valid", "validation")
 SPLIT_ENDING = re.compile(r"[ _-]?(set|data|images|split)$")  # training_set is a training folder too
 FILE_SUFFIXES = re.compile(r"\.\w+(\.(gz|bz2|xz))?$")
+TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".data", ".dat", ".tab")
+TABLE_SUFFIXES = (
+    *(text + packed for packed in ("", ".gz", ".bz2", ".xz") for text in TEXT_SUFFIXES),
+    ".parquet",
+    ".pq",
+)
+VIEW_SUFFIXES = (".csv", ".tsv", ".npy", *TABLE_SUFFIXES[2:])  # which --sources and --label may leave out
 LITTER = ("thumbs.db", "desktop.ini", "readme", "license")  # how the names of files start that deserve no note
 TOP_FOLDERS = "folders"  # as --label: the top folders are the classes, whatever lies in them
 
@@ -47,6 +55,19 @@ def files_under(folder: Path) -> Iterator[Path]:
 
 def images_under(folder: Path) -> Iterator[Path]:
     return filter(is_image, files_under(folder))
+
+
+def suffix_of(path: Path, suffixes: tuple[str, ...]) -> str:
+    return next((suffix for suffix in suffixes if path.name.lower().endswith(suffix)), "")
+
+
+def stem_of(name: str) -> str:
+    return name[: len(name) - len(suffix_of(Path(name), VIEW_SUFFIXES))]
+
+
+def file_in(folder: Path, name: str) -> Path | None:
+    """The file of this name, whose suffix may be left out."""
+    return next((path for end in ("", *VIEW_SUFFIXES) if os.path.isfile(path := folder / f"{name}{end}")), None)
 
 
 def named_like(paths: Iterable[Path], names: tuple[str, ...]) -> list[Path]:

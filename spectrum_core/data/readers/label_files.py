@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from mdl_tools.errors import InputError, listed, require
-from spectrum_core.data.readers.cells import EMPTY, NUMBER, Cells, name_key, number, read_parquet
+from spectrum_core.data.readers.cells import EMPTY, NUMBER, Cells, are_row_names, name_key, number, read_parquet
 from spectrum_core.data.readers.columns import ID_NAME, INDEX_NAME
 from spectrum_core.data.readers.request import LABEL_NAMES, Found, Request
 from spectrum_core.delimited import ONE_COLUMN, PREVIEW_LINES, SPACES, Sheet
@@ -106,7 +106,7 @@ class LabelTable:
         distinct = {k: len(set(body[:, k])) for k in used}
         differ = [k for k in used if distinct[k] == len(body) or not header[k]]
         hinted = [k for k in used if ID_NAME.fullmatch(cells[self.top, k]) or INDEX_NAME.fullmatch(header[k])]
-        naming = [k for k in differ if k == 0 or k in hinted]
+        naming = [k for k in differ if k in hinted or (k == 0 and are_row_names(body[:, k].tolist()))]
         if stated:
             by_number = [k for k in used if stated == str(k + 1)]
             choice = [k for k, name in enumerate(header) if name == name_key(stated)] or by_number
@@ -243,7 +243,7 @@ def add_labels(found: Found, files: dict[str, Path], request: Request, source: s
         taken, missing = rows, table.missing[rows] | (rows < 0)
         first = missing.argmax()
         fault = label_fault(table.path, f"in line {rows[first] + 1}", table.text[rows[first]])
-        if rows[first] < 0:
+        if names is not None and rows[first] < 0:
             fault = f"{table.path} has no row for the {'image' if are_files else 'sample'} {names[first]}"
         found.put_labels(split, table.text[rows], missing, fault, request)
         found.written.add(f"y_{split}")

@@ -96,9 +96,9 @@ def read_objects(data: Any, request: Request, source: str = "the data") -> Found
 
     from spectrum_core.data.readers.tables import read_tables
 
-    for split, views in splits.items():
-        _require_one_order({key: found.arrays[key] for key in (*views, f"y_{split}") if key in found.arrays})
-        views |= {key: as_array(view) for key, view in views.items() if not _is_pandas(view) and _is_array(view)}
+    for split, own in splits.items():
+        _require_one_order({key: found.arrays[key] for key in (*own, f"y_{split}") if key in found.arrays})
+        own |= {key: as_array(view) for key, view in own.items() if not _is_pandas(view) and _is_array(view)}
     tables = read_tables(splits, request)
     tables.arrays, tables.notes = found.arrays | tables.arrays, found.notes + tables.notes
     return tables
@@ -135,7 +135,7 @@ def _is_labelled(value: Any) -> bool:
     x, y = value
     if _is_array(y):
         return len(y.shape) == 1 or (tuple(y.shape[1:]) == (1,) and not (_is_array(x) and tuple(x.shape[1:]) == (1,)))
-    return isinstance(y, list) and all(label is None or np.isscalar(label) for label in y)
+    return isinstance(y, list) and all(np.isscalar(label) or not hasattr(label, "__len__") for label in y)
 
 
 def _split(given: Any, what: str, options: ReadingOptions) -> tuple[list[Any], Any]:
