@@ -332,6 +332,7 @@ def test_a_file_of_labels(tmp_path, text, labels):
     [
         ("breed,farm\na,north\nb,north\nb,south\na,south\n", "breed, farm.*--label FILE:COLUMN"),
         ("label\na\nb\na\n", "has 3, and .* 4"),
+        ("id,breed\n1,\n2,\n3,\n4,a\n", "no column of labels"),
         ("grade\n1\n2\n1\n", "has 3, and .* 4"),
         ("a\nb\na\nb\na\n", "has 5, and .* 4"),
         ("n\ny\nn\ny\nn\n", "has 5, and .* 4"),

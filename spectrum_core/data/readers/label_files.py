@@ -10,7 +10,16 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from mdl_tools.errors import InputError, listed, require
-from spectrum_core.data.readers.cells import EMPTY, NUMBER, Cells, are_row_names, name_key, number, read_parquet
+from spectrum_core.data.readers.cells import (
+    EMPTY,
+    LONG_AXIS,
+    NUMBER,
+    Cells,
+    are_row_names,
+    name_key,
+    number,
+    read_parquet,
+)
 from spectrum_core.data.readers.columns import ID_NAME, INDEX_NAME
 from spectrum_core.data.readers.request import LABEL_NAMES, Found, Request
 from spectrum_core.delimited import ONE_COLUMN, PREVIEW_LINES, SPACES, Sheet
@@ -119,6 +128,11 @@ class LabelTable:
                 f"{self.path} has the columns {listed(cells[self.top, k] or k + 1 for k in used)}; name the one that "
                 f"holds the labels with --label FILE:COLUMN, by its heading or its number, as in --label {self.path}:2"
             )
+        only_counts = len(body) >= LONG_AXIS and (_counts(body[:, choice[0]]) or _counts(cells[:, choice[0]]))
+        require(
+            stated or not (choice[0] in naming and (choice[0] in hinted or only_counts) and len(body) > 2),
+            f"{self.path} has a column that names the rows, and no column of labels beside it; add one, or fill it",
+        )
         index = min((k for k in naming if k != choice[0]), key=lambda k: not header[k], default=None)
         self.names = None if index is None else cells[:, index]
         self.names_have_heading = index is not None and bool(header[index])
