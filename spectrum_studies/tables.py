@@ -80,7 +80,9 @@ def _cells(path: Path) -> tuple[list[str], dict[int, list[str]]]:
     starts = [number for number, row in enumerate(sheet.rows) if set(OUTCOMES) <= set(map(_column_name, row))]
     require(starts, f"no line of {path} names the columns gap and test_error; wanted are {WANTED}")
     cells = sheet.text(starts[0], max(map(len, sheet.rows)))
-    header, *rows = ([_unescaped(unicodedata.normalize("NFC", cell).replace("\xa0", " ")) for cell in row] for row in cells)
+    header, *rows = (
+        [_unescaped(unicodedata.normalize("NFC", cell).replace("\xa0", " ")) for cell in row] for row in cells
+    )
     by_line = {line: row for line, row in enumerate(rows, sheet.starts[starts[0]] + 2) if any(row)}
     for line, row in by_line.items():
         require(not any(row[len(sheet.rows[starts[0]]) :]), f"{path}, line {line}: it has more cells than the header")
