@@ -1,6 +1,7 @@
 from .autoencoder import Autoencoder
 from .box.model import SpectrumVAE
-from .codec import compress, decompress
+from .codec import Codec, compress, decompress
+from .curve import Curves, rate_distortion
 from .families import load, train
 from .gates import Gates
 from .generation import blend_spectra, sample_spectra
@@ -8,7 +9,8 @@ from .losses import differentiable_bits, worst_sample_loss
 from .measurement import measure_autoencoder
 from .neural.model import NeuralVAE
 from .options import VAEConfig
-from .own.measuring import measure_model
+from .pretrained.coding import fit_codec, load_codec
+from .pretrained.measuring import measure_model
 from .ranking import load_report, rank
 from .record import VAERun
 from .sources import DataOptions, Observer, load_data
@@ -17,6 +19,8 @@ from .trained import TrainedVAE, measure
 
 __all__ = [
     "Autoencoder",
+    "Codec",
+    "Curves",
     "DataOptions",
     "Gates",
     "NeuralVAE",
@@ -29,13 +33,16 @@ __all__ = [
     "compress",
     "decompress",
     "differentiable_bits",
+    "fit_codec",
     "load",
+    "load_codec",
     "load_data",
     "load_report",
     "measure",
     "measure_autoencoder",
     "measure_model",
     "rank",
+    "rate_distortion",
     "sample_spectra",
     "spike",
     "train",

@@ -3,6 +3,7 @@
 import hashlib
 import struct
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -34,6 +35,7 @@ class BaseVAE(nn.Module):
 
     decoder: nn.Module
     known_data: KnownData | None = None  # what a loaded model knows of its training data
+    stored_codec: dict[str, Any] | None = None  # the tables of the entropy code, from its checkpoint
 
     def __init__(self, shape: tuple[int, ...], latent_dim: int, threshold: float, bound: float, epsilon: float) -> None:
         super().__init__()
@@ -97,5 +99,5 @@ class BaseVAE(nn.Module):
         return None
 
     def transform(self) -> Transform | None:
-        """The mean, axes and spreads that the entropy code uses. Or None."""
+        """The mean, axes and spreads that the linear code uses. Or None."""
         return None

@@ -4,6 +4,8 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from torch import Tensor
+
 from mdl_tools.errors import require
 from mdl_tools.observer import Observer
 from spectrum_core.checkpoint import Checkpoint, load_checkpoint
@@ -15,15 +17,33 @@ from spectrum_core.options import NETWORKS, OWN, is_factory
 from spectrum_core.run_loop import Store, Task, run
 from spectrum_vae.box.model import SpectrumVAE
 from spectrum_vae.box.training import VAETask
+from spectrum_vae.codec.fitting import fit_to_model
+from spectrum_vae.codec.tables import stored
 from spectrum_vae.neural.model import NeuralVAE
 from spectrum_vae.neural.training import NeuralTask
 from spectrum_vae.options import VAEConfig
 from spectrum_vae.own.model import load_own, own_roles
+from spectrum_vae.own.networks import Sources
 from spectrum_vae.own.training import OwnTask
 
 # For each value of `--model`.
 TASKS: dict[str, type[VAETask | NeuralTask]] = {"box": VAETask, "neural": NeuralTask}
 MODELS: dict[str, type[SpectrumVAE | NeuralVAE]] = {"box": SpectrumVAE, "neural": NeuralVAE}
+
+
+class _StoreWithCodec(Store[VAEConfig]):
+    """Fits the codec's tables into a run's last checkpoint, so that no finished run is without them."""
+
+    samples: Tensor
+    sources: Sources
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        if checkpoint.finished:
+            model = from_checkpoint(checkpoint, **self.sources).to(pick_device(self.config.device))
+            # A user's networks get no sharpener, which would earn them bits that are not theirs.
+            codec = fit_to_model(model, self.samples, sharpens=self.config.model == "neural" and not self.sources)
+            checkpoint = replace(checkpoint, codec=stored(codec.tables, codec.decoder_fingerprint))
+        super().save(checkpoint)
 
 
 def train(
@@ -47,13 +67,14 @@ def train(
     if given:
         config = replace(config, model="neural", **dict.fromkeys(given, OWN))  # type: ignore[arg-type]
     heard, device = observer or Observer(), pick_device(config.device)
-    store = Store(config, kind="vae")  # its config holds a resumed run's own defaults
+    store = _StoreWithCodec(config, kind="vae")  # its config holds a resumed run's own defaults
     sources = {role: (named | given).get(role) for role in own_roles(vars(store.config))}
 
     def make_task(dataset: Dataset) -> Task:
+        store.samples, store.sources = dataset.train.samples, sources
         if sources:
             return OwnTask(store.config, dataset.train, device, heard, sources)
-        return TASKS[config.model](store.config, dataset.train, device, heard)
+        return TASKS[store.config.model](store.config, dataset.train, device, heard)
 
     with full_precision():  # training settles which samples lie within ε/2, and measuring must find the same
         return run(make_task, store, heard, data)
@@ -66,7 +87,7 @@ def from_checkpoint(
     for role, source in sources.items():
         require(source is None or role in roles, f"this model was trained with no {role} of your own; leave it out")
     model = load_own(checkpoint, sources) if roles else MODELS[checkpoint.config["model"]].from_checkpoint(checkpoint)
-    model.known_data = KnownData(checkpoint)
+    model.known_data, model.stored_codec = KnownData(checkpoint), checkpoint.codec
     return model
 
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from mdl_tools.compatibility import check_compatibility, share_interval, share_of
 from mdl_tools.criteria import Criteria
 from mdl_tools.description import Description
-from mdl_tools.errors import require
+from mdl_tools.errors import InputError, require
 from mdl_tools.observer import SILENT, Observer
 from mdl_tools.patterns import Patterns, count_patterns, summarize_patterns
 from spectrum_core.data import Data, Split, as_dataset
@@ -24,23 +24,35 @@ from spectrum_core.pages import Block
 from spectrum_core.pages.ranking import Report
 from spectrum_core.strict_json import to_json
 from spectrum_vae.autoencoder import Autoencoder, epsilon_for, evaluating, in_float64, on_remainder, require_autoencoder
+from spectrum_vae.codec import Codec
+from spectrum_vae.codec.fitting import has_networks
 from spectrum_vae.evidence import Encoded, gather
+from spectrum_vae.file_bits import codec_for, estimate_file
 from spectrum_vae.page.tables import ranking_blocks, report_blocks
 from spectrum_vae.passes import in_batches, joined
 from spectrum_vae.reconstruction import BATCH, describe, errors_by_batch, reconstruct
 from spectrum_vae.remedies import remedies
-from spectrum_vae.results import Errors, GridEntry, HeldOut, Remainder, VAEResult
+from spectrum_vae.results import Baseline, Errors, FileEstimate, GridEntry, HeldOut, Remainder, VAEResult
 from spectrum_vae.tolerance import RESOLUTION, largest_rounding, rounding_notes, triviality_notes
 
 LISTED_GRIDS = 1000
 NEGLIGIBLE = 1e-5  # of ε/2: a decoder whose float32 output may be off by more is run in float64
+REFITTED = (
+    "The checkpoint holds no tables for the entropy code, so the file's bits are with tables fitted just now. "
+    "`compress` writes the linear code with it, until you train it again."
+)
 
 
 class VAEReport(VAEResult, Report):
     @property
     def sort_key(self) -> tuple[float, ...]:
-        """Bits compare only at one ε, so ε comes first; then compatible models, by certified bits."""
-        return self.epsilon, not self.compatible, math.inf if self.bits.certified is None else self.bits.certified
+        """Bits compare only at one ε, so ε comes first. Models whose networks help follow, by their files' bits.
+
+        The files of the others are all the control's. Those go by the certified bits, the compatible ones first.
+        """
+        file_bits = self.file.bits if self.file and self.networks_help else math.inf
+        certified = math.inf if self.bits.certified is None else self.bits.certified
+        return self.epsilon, file_bits, not self.compatible, certified
 
     @classmethod
     def ranking_blocks(cls, reports: Sequence[Self]) -> list[Block]:
@@ -53,6 +65,8 @@ class VAEReport(VAEResult, Report):
         verdict = f"{'compatible' if self.compatible else 'not compatible'} at ε = {self.epsilon:.15g}"
         if self.compatible and self.bits.certified is not None and math.isfinite(self.bits.certified):
             verdict += f", at most {math.ceil(100 * self.bits.certified) / 100:,.2f} certified bits"
+        if self.file_bits is not None:
+            verdict += f", {self.file_bits:,.2f} bits in a file"
         return f"VAEReport({self.path}: {verdict}, {self.patterns.count:,} patterns)"
 
     def write_json(self, path: str | os.PathLike[str]) -> None:
@@ -71,6 +85,7 @@ def measure_autoencoder(
     observer: Observer | None = None,
     name: str = "The model",
     history: Sequence[dict[str, float]] = (),
+    controls: bool = True,
 ) -> VAEReport:
     """Whether a model is compatible with its data at ε/2, its description length, and how it does on unseen samples.
 
@@ -83,12 +98,13 @@ def measure_autoencoder(
         observer: Hears of the progress.
         name: What the report calls the model.
         history: The training's figures, a row an epoch, for the page's curves.
+        controls: Whether to write a file of held-out samples, and to measure all without the networks too.
     """
     require_autoencoder(model)
     epsilon, criteria = epsilon_for(model, epsilon), criteria or Criteria()
     splits = _splits(model, data)
     dataset = splits.dataset
-    on_train, on_test, on_bits, on_page = (observer or SILENT).parts(4, 1, 4, 3 if evidence else 0)
+    on_train, on_test, on_bits, on_page, on_box, on_file = (observer or SILENT).parts(4, 1, 4, 3 * evidence, 3, 4)
     with evaluating(model):
         decoder = faithful_decoder(model, dataset.train.samples, epsilon)
         train = encoded(model, decoder, dataset.train, on_train)
@@ -108,6 +124,13 @@ def measure_autoencoder(
     if not splits.has_new:
         held_out, remainder = HeldOut.of_no_samples(), replace(remainder, held_out=math.nan if remainder.train else 0.0)
         page = replace(page, held_out_errors=torch.zeros(0)) if page else None
+    file, file_notes = _file(model, splits, epsilon, on_file) if controls else (None, [])
+    baseline = Baseline()
+    if not has_networks(model):
+        baseline = _baseline(description, held_out, verdict.compatible)
+    elif controls and (box := getattr(model, "box", None)):
+        baseline = _measure_box(box, splits, epsilon, criteria, on_box)
+    on_file.advance(1, 1, {})
     return VAEReport(
         path=name,
         copies=splits.copies,
@@ -129,11 +152,50 @@ def measure_autoencoder(
             *summary.warnings,
             *rounding_notes(dataset.train, epsilon),
             *triviality_notes(train.samples, epsilon),
+            *file_notes,
         ),
         evidence=page,
         remainder=remainder,
         remedies=remedies(train.errors, patterns, summary.dominant_ratio, epsilon, criteria),
+        file_bits=file.bits if file else None,
+        file=file,
+        baseline=replace(baseline, file_bits=file.without_networks if file else None),
     )
+
+
+def _file(
+    model: Autoencoder, splits: Splits, epsilon: float, observer: Observer
+) -> tuple[FileEstimate | None, list[str]]:
+    """The estimate, and the notes on it. A report does not fail for want of a file."""
+    if not splits.has_new:
+        return None, []
+    try:
+        codec = codec_for(model, splits.dataset.train)
+        estimate = estimate_file(codec, splits.dataset.held_out, epsilon, observer)
+    except InputError as error:
+        return None, [f"There are no file bits, since {error}."]
+    is_refitted = getattr(model, "known_data", None) and not Codec.of(model)
+    return estimate, [REFITTED] if is_refitted else []
+
+
+def _measure_box(box: Autoencoder, splits: Splits, epsilon: float, criteria: Criteria, observer: Observer) -> Baseline:
+    on_train, on_test, on_bits = observer.parts(4, 1, 2)
+    dataset = splits.dataset
+    with evaluating(box):
+        decoder = faithful_decoder(box, dataset.train.samples, epsilon)
+        train, test = encoded(box, decoder, dataset.train, on_train), encoded(box, decoder, dataset.held_out, on_test)
+    patterns = count_patterns(train.spectra)
+    ratio = summarize_patterns(patterns, None, criteria.p0).dominant_ratio
+    description = describe(box, patterns, epsilon, search=False, observer=on_bits)
+    held_out = HeldOut.of_no_samples()
+    if splits.has_new:
+        held_out = _held_out(decoder, test, dataset.held_out, patterns, description, epsilon)
+    return _baseline(description, held_out, check_compatibility(train.errors, ratio, epsilon, criteria).compatible)
+
+
+def _baseline(description: Description, held_out: HeldOut, compatible: bool) -> Baseline:
+    share = held_out.within_half_epsilon if held_out.samples else None
+    return Baseline(description.bits.certified, held_out.mean_code, None, share, compatible)
 
 
 def _splits(model: Autoencoder, data: Data | Splits) -> Splits:

@@ -22,7 +22,7 @@ def rank(reports: Iterable[VAEReport]) -> Ranking[VAEReport]:
 
 
 def load_report(path: str | os.PathLike[str]) -> VAEReport:
-    """One VAE's report, as `write_json` or `measure --json` wrote it. It is taken at its word, and has no figures."""
+    """One VAE's report, as `write_json` or `measure --json` wrote it. It is taken at its word, and has no plots."""
     require(Path(path).is_file(), f"there is no report at {path}")
     try:
         return pydantic.TypeAdapter(VAEReport).validate_json(Path(path).read_bytes())

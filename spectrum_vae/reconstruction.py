@@ -53,10 +53,6 @@ def errors_by_batch(decoder: nn.Module, spectra: Iterable[Tensor], samples: Tens
     return joined((in_batch(z, x.flatten(1)) for z, x in pairs), len(samples))
 
 
-def decoding_errors(model: Autoencoder, spectra: Tensor, samples: Tensor) -> Tensor:
-    return errors_of(model.decoder, spectra, samples)
-
-
 @torch.no_grad()
 def reconstruct(
     model: Autoencoder, samples: Tensor, decoder: nn.Module | None = None, observer: Observer = SILENT

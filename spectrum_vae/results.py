@@ -1,15 +1,17 @@
-"""The fields of a VAE's report, which are also its JSON. docs/vae.md explains each."""
+"""The fields of a VAE's report and of a curve, which are also their JSON. docs/vae.md and codec.md explain each."""
 
 import math
 from dataclasses import dataclass, field
 from typing import Annotated
 
 import pydantic
+from torch import Tensor
 
 from mdl_tools.description import Bits
 from mdl_tools.patterns import PatternSummary
 from spectrum_vae.evidence import Evidence
 
+PCA = "pca"  # the name of its curve
 NOT_READ = pydantic.PlainValidator(lambda value: None)  # for a field that no JSON holds
 # The share of no samples is NaN, which is null in JSON.
 Share = Annotated[float, pydantic.BeforeValidator(lambda value: math.nan if value is None else value)]
@@ -62,6 +64,30 @@ class GridEntry:
 
 
 @dataclass(frozen=True)
+class FileEstimate:
+    """The bits a sample in a file of the held-out samples, header included. The intervals are 95%, over samples."""
+
+    samples: int  # that were coded
+    bits: float
+    interval: tuple[Share, Share]
+    without_networks: float  # the same plain components and rounding
+    saved_interval: tuple[Share, Share]  # of `without_networks` - `bits`, sample by sample
+    without_sharpener: float | None  # None where the model has none
+    pca: float
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """The same numbers without the networks. All but `file_bits` are those of the box model, where there is one."""
+
+    certified_bits: float | None = None
+    mean_code: float | None = None  # on the held-out samples
+    file_bits: float | None = None
+    within_half_epsilon: float | None = None  # the held-out share
+    compatible: bool | None = None
+
+
+@dataclass(frozen=True)
 class VAEResult:
     path: str
     epsilon: float
@@ -84,3 +110,38 @@ class VAEResult:
     remedies: tuple[str, ...] = ()  # what would mend each of the failed conditions
     copies: int = 0  # the held-out samples that copy a training sample, and so are no part of `held_out`
     data_digest: str | None = None  # the same for reports on the same data
+    file_bits: float | None = None  # an estimate; None where no file could be written, or nothing is held out
+    file: FileEstimate | None = None
+    baseline: Baseline = Baseline()
+
+    @property
+    def networks_help(self) -> bool:
+        return self.file is not None and self.file.bits < self.file.without_networks
+
+
+@dataclass(frozen=True)
+class CurvePoint:
+    """One real file. It is a row of `curve`'s CSV file."""
+
+    model: str
+    epsilon: float
+    bits: float  # a sample, header included
+    bits_low: float  # its 95% interval over samples
+    bits_high: float
+    bits_without_networks: float
+    mean_psnr: float  # in dB
+    worst_error: float
+    weight_bytes: int  # of the networks, which the bits leave out
+    table_bytes: int  # and of the codec's tables, likewise
+
+
+@dataclass(frozen=True, repr=False)
+class CurveResult:
+    epsilons: list[float]
+    samples: int
+    bits: dict[str, list[float]]  # for each model and for `PCA`, one number for each ε
+    points: list[CurvePoint]  # model after model
+    notes: tuple[str, ...]
+    originals: Tensor = field(metadata={"json": False})  # the first few samples
+    decoded: dict[tuple[str, float], Tensor] = field(metadata={"json": False})  # the same, by model and ε
+    version: int = 1

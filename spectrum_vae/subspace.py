@@ -90,10 +90,6 @@ def spread_of(samples: Tensor) -> Spread:
     return Spread(mean.float(), float(distances.square().mean().sqrt()), float(distances.max()))
 
 
-def mean_and_radius(samples: Tensor) -> tuple[Tensor, float]:
-    return spread_of(samples)[:2]
-
-
 def principal_frame(samples: Tensor) -> Frame:
     """The mean of the samples' `subsample`, and its principal axes by falling variance."""
     samples = subsample(samples)

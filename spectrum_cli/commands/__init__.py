@@ -2,6 +2,7 @@
 
 from spectrum_cli.commands.certifying import certify
 from spectrum_cli.commands.coding import compress, decompress
+from spectrum_cli.commands.curve import curve
 from spectrum_cli.commands.measuring import measure
 from spectrum_cli.commands.per_sample import encode, predict
 from spectrum_cli.commands.story import demo
@@ -12,6 +13,7 @@ __all__ = [
     "certify",
     "compare",
     "compress",
+    "curve",
     "decompress",
     "demo",
     "encode",

@@ -6,18 +6,19 @@ from pathlib import Path
 import numpy as np
 
 import spectrum_vae
-from mdl_tools.errors import require
+from mdl_tools.errors import InputError, require
 from spectrum_cli import image_folder, output
 from spectrum_cli.inputs import files_read
 from spectrum_cli.options.coding import Compress, Decompress
+from spectrum_cli.options.common import Loading
 from spectrum_cli.progress import progress_bar
 from spectrum_core.checkpoint import checkpoint_file
 from spectrum_core.files import claimed, require_apart, require_outside
-from spectrum_core.trained import TrainedModel
 from spectrum_studies.trained import load
 from spectrum_vae.codec import Decompressed
 from spectrum_vae.codec.summary import coded_blocks
 from spectrum_vae.options import require_epsilon
+from spectrum_vae.trained import TrainedVAE
 
 MOST_PNG_CHANNELS = 4
 
@@ -28,7 +29,7 @@ def compress(options: Compress) -> None:
     require(not options.out.is_dir(), f"--out {options.out} is a folder; name a file, as in --out test.smdl")
     with claimed(options.out), progress_bar("Compressing") as observer:
         _require_free(options.out, options.overwrite)
-        trained = _trained(options)
+        trained = trained_vae(options.checkpoint, options)
         selection = trained.data.select(options, options.split, with_unused=True)
         for note in selection.notes:
             observer.note(note)
@@ -43,13 +44,14 @@ def compress(options: Compress) -> None:
         )
         output.write_bytes(options.out, coded.data)
     figures = {"path": options.out, "bytes": len(coded.data), "bits_each": coded.bits_each}
-    figures |= {name: value for name, value in vars(coded).items() if name != "data"}
+    figures |= {name: value for name, value in vars(coded).items() if name not in ("data", "sample_bits")}
     output.show(options.json, figures, coded_blocks(options.out, coded))
 
 
-def _trained(options: Compress | Decompress) -> TrainedModel:
-    trained = load(options.checkpoint, **options.loading)
-    require(trained.kind == "vae", f"{options.checkpoint} holds a {trained.kind}, and this needs a vae")
+def trained_vae(checkpoint: Path, options: Loading) -> TrainedVAE:
+    trained = load(checkpoint, **options.loading)
+    if not isinstance(trained, TrainedVAE):
+        raise InputError(f"{checkpoint} holds a {trained.kind}, and this needs a vae")
     return trained
 
 
@@ -76,7 +78,7 @@ def decompress(options: Decompress) -> None:
 
 def _decode(options: Decompress) -> Decompressed:
     with progress_bar("Decompressing") as observer:
-        model = _trained(options).model
+        model = trained_vae(options.checkpoint, options).model
         return spectrum_vae.decompress(model, options.file.read_bytes(), observer=observer)
 
 

@@ -1,37 +1,36 @@
-"""Compressing and decompressing samples, with any `Autoencoder`."""
+"""Compressing and decompressing samples, with a codec or with any `Autoencoder`."""
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from mdl_tools.errors import require, require_choice
+from mdl_tools.errors import InputError, require, require_choice
 from mdl_tools.observer import SILENT, Observer
+from mdl_tools.precision import measuring
 from spectrum_core.data import LazyView, Split, as_dataset, as_float
 from spectrum_core.data.lazy import part_of, require_size
+from spectrum_core.devices import full_precision
 from spectrum_core.samples import Samples
-from spectrum_vae.autoencoder import Autoencoder, epsilon_for, evaluating, in_float64, require_autoencoder, shape_of
+from spectrum_vae.autoencoder import Autoencoder, epsilon_for, require_autoencoder, shape_of
 from spectrum_vae.codec import container, entropy
 from spectrum_vae.codec.basis import Basis
-from spectrum_vae.codec.fidelity import MARGIN, Fidelity, as_eight_bit
-from spectrum_vae.codec.fixed import FixedCode
-from spectrum_vae.codec.lattice import BATCH, Lattice
+from spectrum_vae.codec.codec import Codec, CodecSpace
+from spectrum_vae.codec.container import Header, Supplement
+from spectrum_vae.codec.fidelity import Fidelity
+from spectrum_vae.codec.fixed import FixedLength, read_fixed, write_fixed
+from spectrum_vae.codec.lattice import Lattice
 from spectrum_vae.inputs import Values, as_samples, as_unread_samples
-from spectrum_vae.reconstruction import decode, reconstruct
-from spectrum_vae.subspace import flat_batches
-from spectrum_vae.tolerance import ROUNDING_REMEDY
+from spectrum_vae.options import require_epsilon
 
-
-@dataclass(frozen=True)
-class FixedLength:
-    covered: int  # samples within ε/2, which the theory's code holds
-    escaped: int  # the others, which take the entropy code
-    bits_each: float | None  # of a covered sample, counted from the bytes
-    certified_bits: float
+NO_TABLES = (
+    "The model has no fitted tables for the entropy code, so the linear code is used, and the networks play no part. "
+    "Training fits them when it ends; a checkpoint of an earlier release, or an unfinished one, has none."
+)
+OTHER_MODEL = "the coded file was made with another checkpoint or codec; give that one"
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,9 @@ class Compressed:
     samples: int
     epsilon: float
     eight_bit: bool  # whether the samples are within ε as 8-bit pixels too
+    code: str  # the one that was used
     fixed_length: FixedLength | None
+    sample_bits: np.ndarray = field(repr=False, compare=False)  # [N]: each one's part. Empty but for the entropy code
 
     @property
     def bits_each(self) -> float:
@@ -64,7 +65,7 @@ class Decompressed:
 
 
 def compress(
-    model: Autoencoder,
+    model: Autoencoder | Codec,
     samples: Values | Samples,
     epsilon: float | None = None,
     *,
@@ -78,42 +79,104 @@ def compress(
     The output is float32. Values that float32 cannot hold to within ε are refused.
 
     Arguments:
+        model: A model, or what `fit_codec` gave.
         samples: A tensor or an array of images [N, C, H, W], uint8 or in [0, 1], or of features [N, F]; or `Samples`.
+            The columns of a DataFrame go by name, and come back in its order.
         epsilon: By default, the one that the model was trained for.
-        code: "entropy", or "fixed" for the theory's fixed-length code.
+        code: "entropy" goes through the networks, and "linear" uses the model's principal axes alone. A model with
+            no fitted tables gets the second in place of the first. "fixed" is the theory's fixed-length code.
         layout: NCHW, NHWC or NHW: how `Decompressed.array` will arrange images.
         order: For features, which come in the model's order: your column j is the model's column order[j].
             `decompress` then returns the columns in your order.
         observer: Hears of the progress.
     """
-    require_autoencoder(model)
-    require_choice("code", code, ("entropy", "fixed"))
+    require_choice("code", code, container.CODES)
     require_choice("layout", layout, ("NCHW", "NHWC", "NHW", "NF"))
-    epsilon = epsilon_for(model, epsilon)
-    values, rounding = _values(samples, shape_of(model))
+    observer = observer or SILENT
+    if isinstance(model, Codec):
+        require(code == "entropy", f"a codec writes the entropy code; the {code} code needs a model")
+        require(epsilon is not None, "a codec has no ε of its own; give epsilon")
+        require_epsilon(epsilon)
+        shape, samples = model.shape, _in_own_shape(samples, model)
+    else:
+        require_autoencoder(model)
+        shape, epsilon = shape_of(model), epsilon_for(model, epsilon)
+        if hasattr(samples, "columns") and (known := getattr(model, "known_data", None)):
+            selection = known.select(samples)
+            samples, order = selection.rows.samples, selection.of.order
+    assert epsilon is not None
+    values, rounding = _values(samples, shape)
     require(layout != "NHW" or values.ndim == 2 or values.shape[1] == 1, "the layout NHW needs images of one channel")
-    order = _column_order(order, values)
     entropy.range_coder()  # where it is missing, say so before the search
-    fidelity = _fidelity(values, rounding, epsilon)
-    limits, fixed_length = fidelity.limits(rounding), code == "fixed"
-    on_spectra, on_grids, on_lattice = (observer or SILENT).parts(2 * fixed_length, 2 * fixed_length, 1)
+    fidelity = Fidelity.of(values, rounding, epsilon)
+    job = _Job(values, fidelity, fidelity.limits(rounding), layout, _column_order(order, values))
 
-    fixed = _FixedPart([], torch.ones(len(values), dtype=torch.bool), None, None)
+    if isinstance(model, Codec):
+        return _write_entropy(model, job, observer)
+    if code == "entropy":
+        if codec := Codec.of(model):
+            return _write_entropy(codec, job, observer)
+        observer.note(NO_TABLES)
+    return _write_from_model(model, job, code == "fixed", observer)
+
+
+@dataclass(frozen=True)
+class _Job:
+    """Checked samples, and what their file must say of them."""
+
+    values: Tensor
+    fidelity: Fidelity
+    limits: Tensor  # [N], on the squared errors
+    layout: str
+    order: list[int] | None
+
+    def packed(self, fingerprint: bytes, code: str, told: Supplement | None, sections: list[bytes]) -> bytes:
+        epsilon, layout = self.fidelity.epsilon, self.layout if self.fidelity.images else "NF"
+        made_with = container.fingerprint(fingerprint)
+        header = Header(made_with, epsilon, len(self.values), layout, code, self.fidelity.eight_bit, told)
+        return container.pack(header, sections)
+
+
+def _write_entropy(codec: Codec, job: _Job, observer: Observer) -> Compressed:
+    with measuring(), full_precision():
+        sections = Lattice(CodecSpace(codec), job.fidelity, linear=False).encode(job.values, job.limits, observer)
+    told = Supplement(codec.shape, None, False, job.order) if job.order else None
+    data = job.packed(codec.fingerprint(), "entropy", told, [section.data for section in sections])
+    bits = np.sum([section.bits for section in sections], 0)
+    return Compressed(data, len(job.values), job.fidelity.epsilon, job.fidelity.eight_bit, "entropy", None, bits)
+
+
+def _write_from_model(model: Autoencoder, job: _Job, fixed_length: bool, observer: Observer) -> Compressed:
+    """The linear code; or the fixed-length code, and the linear one for the samples that escape it."""
+    on_fixed, on_linear = observer.parts(4 * fixed_length, 1)
+    values, limits, fixed = job.values, job.limits, None
     if fixed_length:
-        with evaluating(model):
-            spectra, errors = reconstruct(model, values, observer=on_spectra)
-        grids = FixedCode.certified(model, epsilon, spectra, on_grids)
-        fixed = _write_fixed(grids, values, spectra, errors <= epsilon / 2, fidelity, limits)
-    rest = part_of(values, fixed.escaped) if fixed_length else values
-    sections, plain = _write_entropy(model, rest, fidelity, limits[fixed.escaped], on_lattice)
+        fixed = write_fixed(model, values, job.fidelity, limits, on_fixed)
+        values, limits = part_of(values, fixed.escaped), limits[fixed.escaped]
+    sections, latent_dim = ([*fixed.sections], fixed.latent_dim) if fixed else ([], None)
 
-    self_described = shape_of(model) is not None and fixed.latent_dim is None and not plain and order is None
-    told = container.Supplement(tuple(values.shape[1:]), fixed.latent_dim, plain, order)
-    supplement = None if self_described else told
-    layout = layout if fidelity.images else "NF"
-    header = container.Header(epsilon, len(values), layout, fixed_length, fidelity.eight_bit, supplement)
-    data = container.pack(model, header, fixed.sections + sections)
-    return Compressed(data, len(values), epsilon, fidelity.eight_bit, fixed.summary)
+    basis = Basis.of(model)
+    if is_plain := basis is None and len(values) > 0:
+        basis = Basis.plain(values)
+        sections.append(basis.pack())
+    if basis and len(values):
+        sections += [section.data for section in Lattice(basis, job.fidelity, True).encode(values, limits, on_linear)]
+    on_linear.advance(1, 1, {})
+
+    needs_telling = shape_of(model) is None or latent_dim or is_plain or job.order
+    told = Supplement(tuple(job.values.shape[1:]), latent_dim, is_plain, job.order) if needs_telling else None
+    code = "fixed" if fixed else "linear"
+    data = job.packed(model.fingerprint(), code, told, sections)
+    summary = fixed.summary if fixed else None
+    return Compressed(data, len(job.values), job.fidelity.epsilon, job.fidelity.eight_bit, code, summary, np.zeros(0))
+
+
+def _in_own_shape(samples: Values | Samples, codec: Codec) -> Values | Samples:
+    """Samples in the shape that `fit_codec` was given, as the images or the features that the codec holds."""
+    if isinstance(samples, Samples) or tuple(np.shape(samples)[1:]) != codec.given_shape:
+        return samples
+    values = samples if isinstance(samples, Tensor) else torch.from_numpy(np.array(samples))
+    return (as_float(values) if len(codec.shape) == 1 else values).reshape(len(values), *codec.shape)
 
 
 def _values(samples: Values | Samples, shape: tuple[int, ...] | None) -> tuple[Tensor, Tensor]:
@@ -138,112 +201,46 @@ def _column_order(order: Sequence[int] | None, values: Tensor) -> list[int] | No
     return None if given == own else given
 
 
-def _fidelity(values: Tensor, rounding: Tensor, epsilon: float) -> Fidelity:
-    """What can be promised of these samples."""
-    images = eight_bit = values.ndim == 4
-    lost = float(rounding.max())
-    for batch in flat_batches(values, BATCH) if values.dtype != torch.uint8 else ():
-        require(batch.isfinite().all(), "the samples hold NaN or infinity")
-        require(not images or 0 <= batch.min() <= batch.max() <= 1, "images must be uint8, or in [0, 1]")
-        lost = max(lost, float((batch - batch.float()).norm(dim=1).max()))
-        eight_bit = eight_bit and float((as_eight_bit(batch) - batch).norm(dim=1).max()) <= epsilon / 2
-    require(
-        lost < epsilon * MARGIN,
-        f"ε = {epsilon:g} is too small: the output is float32, and rounding to that moves a sample by {lost:.4g}; "
-        + ROUNDING_REMEDY,
-    )
-    return Fidelity(epsilon, images, eight_bit and lost < epsilon / 4)
+def decompress(model: Autoencoder | Codec, data: bytes, *, observer: Observer | None = None) -> Decompressed:
+    """Refuses a file that is cut short, altered, or made with another checkpoint or codec."""
+    if not isinstance(model, Codec):
+        require_autoencoder(model)
+    header, sections = container.unpack(data)
+    maker = Codec.of(model) if header.code == "entropy" and not isinstance(model, Codec) else model
+    if maker is None or container.fingerprint(maker.fingerprint()) != header.made_with:
+        raise InputError(OTHER_MODEL)
+    shape = tuple(header.supplement.shape) if header.supplement else getattr(maker, "shape", None)
+    if shape is None:
+        raise InputError("the coded file was made with a model that has a `shape`, and this one has none")
+    require_size(header.samples * math.prod(shape), f"the coded file, with {header.samples:,} samples,")
 
-
-class _FixedPart(NamedTuple):
-    sections: list[bytes]
-    escaped: Tensor  # bool [N]
-    latent_dim: int | None  # where the sections hold the patterns' masks
-    summary: FixedLength | None
-
-
-def _write_fixed(
-    fixed: FixedCode, values: Tensor, spectra: Tensor, within: Tensor, fidelity: Fidelity, limits: Tensor
-) -> _FixedPart:
-    """Code the samples that are `within` ε/2 on a known pattern. The certificate is not trusted: each is decoded."""
-    decoder, indices = in_float64(fixed.model.decoder), []
-    escaped = torch.ones_like(within)
-    for rows in _batches(within & fixed.knows(spectra)):
-        found = fixed.indices(spectra[rows])
-        output = decode(decoder, fixed.spectra(found))
-        x = as_float(values[rows].to(output.device)).flatten(1).double()
-        holds = fidelity.squared_errors(output, x).cpu() <= limits[rows]
-        escaped[rows] = ~holds
-        indices += [index for index, held in zip(found, holds.tolist(), strict=True) if held]
-
-    masks, packed = [fixed.packed_masks()] if fixed.needs_masks else [], fixed.pack(indices)
-    bits_each = 8 * len(packed) / len(indices) if indices else None
-    return _FixedPart(
-        sections=[fixed.table(), *masks, entropy.encode_list(escaped.numpy()), packed],
-        escaped=escaped,
-        latent_dim=spectra.shape[1] if masks else None,
-        summary=FixedLength(len(indices), int(escaped.sum()), bits_each, fixed.bits),
-    )
-
-
-def _write_entropy(
-    model: Autoencoder, values: Tensor, fidelity: Fidelity, limits: Tensor, observer: Observer
-) -> tuple[list[bytes], bool]:
-    """The sections, and whether they begin with a plain transform."""
-    if not len(values):
-        observer.advance(1, 1, {})
-        return [], False
-    own = Basis.of(model)
-    basis = own or Basis.plain(values)
-    sections = Lattice(basis, fidelity).encode(values, limits, observer)
-    return (sections, False) if own else ([basis.pack(), *sections], True)
-
-
-def _batches(chosen: Tensor) -> Iterator[Tensor]:
-    """The rows at which `chosen` [N] is true, a batch at a time."""
-    return (rows for rows in chosen.nonzero()[:, 0].split(BATCH) if len(rows))
-
-
-def decompress(model: Autoencoder, data: bytes, *, observer: Observer | None = None) -> Decompressed:
-    """Refuses a file that is cut short, altered, or made with another checkpoint."""
-    require_autoencoder(model)
-    header, sections = container.unpack(model, data)
-    shape = container.sample_shape(model, header)
-    fidelity = Fidelity(header.epsilon, len(shape) == 3, header.eight_bit)
-    on_fixed, on_lattice = (observer or SILENT).parts(4 * header.fixed_length, 1)
-    output = torch.empty(header.samples, math.prod(shape))
-    escaped = torch.ones(header.samples, dtype=torch.bool)
-    if header.fixed_length:
-        escaped = _read_fixed(model, header, sections, fidelity, output, on_fixed)
-    if escaped.any():
-        plain = header.supplement is not None and header.supplement.transform
-        basis = Basis.unpack(next(sections), output.shape[1]) if plain else Basis.of(model)
-        require(basis, "the coded file was made with a model that has a `transform`, and this one has none")
-        assert basis
-        output[escaped] = Lattice(basis, fidelity).decode(sections, int(escaped.sum()), on_lattice)
+    fidelity, layout = Fidelity(header.epsilon, len(shape) == 3, header.eight_bit), header.layout
+    if isinstance(maker, Codec):
+        with measuring(), full_precision():
+            lattice = Lattice(CodecSpace(maker), fidelity, linear=False)
+            output = lattice.decode(sections, header.samples, observer or SILENT)
+        if maker.given_shape:
+            shape, layout = maker.given_shape, "NF"
     else:
-        on_lattice.advance(1, 1, {})
+        output = _read_with_model(maker, header, sections, fidelity, math.prod(shape), observer or SILENT)
     if header.supplement and header.supplement.order:
         output = output[:, header.supplement.order]
-    return Decompressed(output.view(-1, *shape), header.epsilon, header.eight_bit, header.layout)
+    return Decompressed(output.view(-1, *shape), header.epsilon, header.eight_bit, layout)
 
 
-def _read_fixed(
-    model: Autoencoder,
-    header: container.Header,
-    sections: Iterator[bytes],
-    fidelity: Fidelity,
-    output: Tensor,
-    observer: Observer,
+def _read_with_model(
+    model: Autoencoder, header: Header, sections: Iterator[bytes], fidelity: Fidelity, size: int, observer: Observer
 ) -> Tensor:
-    """Write the samples of the fixed-length code into `output`, and return which others escaped."""
-    table, masked_dims = next(sections), header.supplement.latent_dim if header.supplement else None
-    fixed = FixedCode.from_table(model, table, next(sections) if masked_dims else None, masked_dims or 0)
-    escaped = torch.from_numpy(entropy.decode_list(next(sections), header.samples) > 0)
-    indices = list(fixed.unpack(next(sections), int((~escaped).sum())))
-    decoder, done = in_float64(model.decoder), 0
-    for rows in _batches(~escaped):
-        output[rows] = fidelity.output(decode(decoder, fixed.spectra(indices[done : done + len(rows)]))).cpu()
-        done += len(rows)
-        observer.advance(done, len(indices), {})
-    return escaped
+    """The inverse of `_write_from_model`."""
+    on_fixed, on_linear = observer.parts(4 * (header.code == "fixed"), 1)
+    output, escaped = torch.empty(header.samples, size), torch.ones(header.samples, dtype=torch.bool)
+    told = header.supplement
+    if header.code == "fixed":
+        escaped = read_fixed(model, sections, told.latent_dim if told else None, fidelity, output, on_fixed)
+    if escaped.any():
+        basis = Basis.unpack(next(sections), size) if told and told.transform else Basis.of(model)
+        if basis is None:
+            raise InputError("the coded file was made with a model that has a `transform`, and this one has none")
+        output[escaped] = Lattice(basis, fidelity, linear=True).decode(sections, int(escaped.sum()), on_linear)
+    on_linear.advance(1, 1, {})
+    return output

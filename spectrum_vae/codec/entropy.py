@@ -1,4 +1,4 @@
-"""An adaptive entropy code for tables of signed integers, taken column by column.
+"""Adaptive entropy codes: for tables of signed integers, taken column by column, and for lists of choices.
 
 A value is split into a symbol, which a range coder takes, and raw bits, which are stored as they are:
 
@@ -15,6 +15,7 @@ import functools
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,7 +35,26 @@ COUNT, PRIOR_COUNTS = 4096, 12  # what one observation adds, and how many the pr
 PRECISION = 200  # bits: with these, the prior's smallest weight is still a large whole number
 _SIZES = struct.Struct("<II")  # the columns used, and the range coder's words
 
+CHOICE_COUNT = 16  # what one observation adds to a choice's count, which starts at 1
+
 Coder = Callable[[np.ndarray, int, np.ndarray], np.ndarray]
+
+
+class Scales(NamedTuple):
+    """Value [i, k] of a table is expected to be of size 2^((rows[i] + columns[groups[i], k]) / 2)."""
+
+    rows: np.ndarray  # [N]
+    columns: np.ndarray  # [G, n]
+    groups: np.ndarray  # [N]
+
+    @classmethod
+    def even(cls, rows: int, columns: int, scale: int = 0) -> "Scales":
+        return cls(np.zeros(rows, np.int64), np.full((1, columns), scale), np.zeros(rows, np.int64))
+
+
+class Section(NamedTuple):
+    data: bytes
+    bits: np.ndarray  # [N]: what each row takes of the data
 
 
 def symbols_of(magnitudes: np.ndarray) -> np.ndarray:
@@ -47,6 +67,7 @@ def scale_rows(scales: np.ndarray) -> np.ndarray:
     return scales.clip(SCALES[0], SCALES[-1]) - SCALES[0]
 
 
+@functools.cache
 def prior_counts() -> np.ndarray:
     """[scales, symbols]: a Student-t with 3 degrees of freedom, p(m) ∝ 1 / (2σ² + m²)², in exact integer arithmetic.
 
@@ -66,16 +87,17 @@ def prior_counts() -> np.ndarray:
     return np.array(table)
 
 
-def _walk(row_scales: np.ndarray, column_scales: np.ndarray, code: Coder) -> Iterator[np.ndarray]:
+def _walk(scales: Scales, columns: int, code: Coder) -> Iterator[np.ndarray]:
     """Yields each column's symbols. `code(rows, column, counts)` writes or reads those of one context.
 
     The writer and the reader both take this walk, so they learn the same counts.
     """
     classes = len(ACTIVITIES) + 1
     counts = prior_counts().repeat(classes, axis=0)
-    activity = np.zeros(len(row_scales), np.int64)
-    for column, scale in enumerate(column_scales):
-        contexts = scale_rows(scale + row_scales) * classes + ACTIVITIES.searchsorted(activity)
+    activity = np.zeros(len(scales.rows), np.int64)
+    for column in range(columns):
+        expected = scales.rows + scales.columns[scales.groups, column]
+        contexts = scale_rows(expected) * classes + ACTIVITIES.searchsorted(activity)
         symbols = np.empty(len(contexts), np.int64)
         for context in np.unique(contexts):
             waiting = np.flatnonzero(contexts == context)
@@ -137,15 +159,10 @@ def compact(values: np.ndarray) -> np.ndarray:
     return values[:, :used].astype(np.min_scalar_type(-int(np.abs(values).max(initial=0)) - 1), order="F")
 
 
-def encode_table(values: np.ndarray, row_scales: np.ndarray, column_scales: np.ndarray) -> bytes:
-    """Values [N, n], where value [i, k] is expected to be of size 2^((row_scales[i] + column_scales[k]) / 2)."""
-    return encode_blocks([compact(values)], row_scales, column_scales)
-
-
-def encode_blocks(blocks: Sequence[np.ndarray], row_scales: np.ndarray, column_scales: np.ndarray) -> bytes:
-    """`encode_table`, for a table that is held as `compact` blocks of its rows. Only one column is ever whole."""
+def encode_table(blocks: Sequence[np.ndarray], scales: Scales) -> Section:
+    """A table that is held as `compact` blocks of its rows. Only one column is ever whole."""
     encoder = range_coder().queue.RangeEncoder()
-    used = max(block.shape[1] for block in blocks)
+    used, lengths = max(block.shape[1] for block in blocks), np.zeros(len(scales.rows))
 
     @functools.lru_cache(1)
     def values_of(column: int) -> np.ndarray:
@@ -155,34 +172,68 @@ def encode_blocks(blocks: Sequence[np.ndarray], row_scales: np.ndarray, column_s
     def write(rows: np.ndarray, column: int, counts: np.ndarray) -> np.ndarray:
         symbols = symbols_of(np.abs(values_of(column)[rows]))
         encoder.encode(symbols, _categorical(counts))
+        lengths[rows] += np.log2(counts.sum() / counts[symbols])
         return symbols
 
     bits = [np.zeros(0, np.uint8)]
-    for column, symbols in enumerate(_walk(row_scales, column_scales[:used], write)):
+    for column, symbols in enumerate(_walk(scales, used, write)):
         bits.append(_raw_bits(values_of(column), symbols))
+        lengths += _raw_widths(symbols)
     words = encoder.get_compressed().astype("<u4")
-    return _SIZES.pack(used, len(words)) + words.tobytes() + np.packbits(np.concatenate(bits)).tobytes()
+    data = _SIZES.pack(used, len(words)) + words.tobytes() + np.packbits(np.concatenate(bits)).tobytes()
+    return Section(data, lengths)
 
 
-def decode_table(data: bytes, row_scales: np.ndarray, column_scales: np.ndarray) -> np.ndarray:
+def decode_table(data: bytes, scales: Scales) -> np.ndarray:
+    """Without the last columns that hold only 0."""
     used, length = _SIZES.unpack_from(data)
     words = np.frombuffer(data, "<u4", length, offset=_SIZES.size)
     decoder = range_coder().queue.RangeDecoder(words.astype(np.uint32))
     bits = np.unpackbits(np.frombuffer(data, np.uint8, offset=_SIZES.size + words.nbytes))
-    values = np.zeros((len(row_scales), len(column_scales)), np.int64)
+    values = np.zeros((len(scales.rows), used), np.int64)
 
     def read(rows: np.ndarray, _: int, counts: np.ndarray) -> np.ndarray:
         return decoder.decode(_categorical(counts), len(rows))
 
-    for column, symbols in enumerate(_walk(row_scales, column_scales[:used], read)):
+    for column, symbols in enumerate(_walk(scales, used, read)):
         own_bits, bits = np.split(bits, [_raw_widths(symbols).sum()])
         values[:, column] = _values(symbols, own_bits)
     return values
 
 
-def encode_list(values: np.ndarray) -> bytes:
-    return encode_table(values.astype(np.int64)[:, None], np.zeros(len(values), np.int64), np.array([LIST_SCALE]))
+def encode_list(values: np.ndarray) -> Section:
+    """A table of one column. The linear and the fixed-length code keep their lists so."""
+    return encode_table([compact(values.astype(np.int64)[:, None])], Scales.even(len(values), 1, LIST_SCALE))
 
 
 def decode_list(data: bytes, length: int) -> np.ndarray:
-    return decode_table(data, np.zeros(length, np.int64), np.array([LIST_SCALE]))[:, 0]
+    return decode_table(data, Scales.even(length, 1, LIST_SCALE)).sum(1)
+
+
+def _runs(length: int) -> Iterator[slice]:
+    """The choices that are coded with the same counts: one at first, and then a quarter as many as came before."""
+    start = 0
+    while start < length:
+        run = slice(start, min(length, start + 1 + start // 4))
+        start = run.stop
+        yield run
+
+
+def encode_choices(choices: np.ndarray, options: int) -> Section:
+    """Whole numbers [N] from 0 to `options` - 1, whose sizes mean nothing. A common one takes few bits."""
+    encoder, lengths = range_coder().queue.RangeEncoder(), np.zeros(len(choices))
+    counts = np.ones(max(options, 2), np.int64)  # the range coder takes no certain symbol
+    for run in _runs(len(choices)):
+        encoder.encode(choices[run].astype(np.int32), _categorical(counts))
+        lengths[run] = np.log2(counts.sum() / counts[choices[run]])
+        counts += CHOICE_COUNT * np.bincount(choices[run], minlength=len(counts))
+    return Section(encoder.get_compressed().astype("<u4").tobytes(), lengths)
+
+
+def decode_choices(data: bytes, length: int, options: int) -> np.ndarray:
+    decoder = range_coder().queue.RangeDecoder(np.frombuffer(data, "<u4").astype(np.uint32))
+    counts, choices = np.ones(max(options, 2), np.int64), np.zeros(length, np.int64)
+    for run in _runs(length):
+        choices[run] = decoder.decode(_categorical(counts), run.stop - run.start)
+        counts += CHOICE_COUNT * np.bincount(choices[run], minlength=len(counts))
+    return choices

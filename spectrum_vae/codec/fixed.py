@@ -14,6 +14,8 @@ import math
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -23,10 +25,28 @@ from mdl_tools.errors import require
 from mdl_tools.grids import Grid
 from mdl_tools.observer import SILENT, Observer
 from mdl_tools.patterns import count_patterns
-from spectrum_vae.autoencoder import Autoencoder, masks_of
-from spectrum_vae.reconstruction import BATCH, describe
+from spectrum_core.data import as_float
+from spectrum_vae.autoencoder import Autoencoder, evaluating, in_float64, masks_of
+from spectrum_vae.codec import entropy
+from spectrum_vae.codec.fidelity import Fidelity
+from spectrum_vae.reconstruction import BATCH, decode, describe, reconstruct
 
 BLOCK = 256  # indices that share one number, so that a fraction of a bit is not rounded up for each
+
+
+@dataclass(frozen=True)
+class FixedLength:
+    covered: int  # samples within ε/2, which the theory's code holds
+    escaped: int  # the others, which take the linear code
+    bits_each: float | None  # of a covered sample, counted from the bytes
+    certified_bits: float
+
+
+class FixedPart(NamedTuple):
+    sections: list[bytes]
+    escaped: Tensor  # bool [N]
+    latent_dim: int | None  # where the sections hold the patterns' masks
+    summary: FixedLength
 
 
 class FixedCode:
@@ -140,6 +160,60 @@ class FixedCode:
             for _ in range(min(BLOCK, count - start)):
                 number, index = divmod(number, self.starts[-1])
                 yield index
+
+
+def write_fixed(
+    model: Autoencoder, samples: Tensor, fidelity: Fidelity, limits: Tensor, observer: Observer
+) -> FixedPart:
+    """Code the samples that are within ε/2 on a known pattern. The certificate is not trusted: each is decoded."""
+    on_spectra, on_grids = observer.parts(1, 1)
+    with evaluating(model):
+        spectra, errors = reconstruct(model, samples, observer=on_spectra)
+    code = FixedCode.certified(model, fidelity.epsilon, spectra, on_grids)
+    decoder, indices = in_float64(model.decoder), []
+    escaped = torch.ones(len(samples), dtype=torch.bool)
+    for rows in _batches((errors <= fidelity.epsilon / 2) & code.knows(spectra)):
+        found = code.indices(spectra[rows])
+        output = decode(decoder, code.spectra(found))
+        x = as_float(samples[rows].to(output.device)).flatten(1).double()
+        holds = fidelity.squared_errors(output, x).cpu() <= limits[rows]
+        escaped[rows] = ~holds
+        indices += [index for index, held in zip(found, holds.tolist(), strict=True) if held]
+
+    masks, packed = [code.packed_masks()] if code.needs_masks else [], code.pack(indices)
+    bits_each = 8 * len(packed) / len(indices) if indices else None
+    return FixedPart(
+        sections=[code.table(), *masks, entropy.encode_list(escaped.numpy()).data, packed],
+        escaped=escaped,
+        latent_dim=spectra.shape[1] if masks else None,
+        summary=FixedLength(len(indices), int(escaped.sum()), bits_each, code.bits),
+    )
+
+
+def read_fixed(
+    model: Autoencoder,
+    sections: Iterator[bytes],
+    latent_dim: int | None,
+    fidelity: Fidelity,
+    output: Tensor,
+    observer: Observer,
+) -> Tensor:
+    """Write the samples that the code holds into `output` [N, D], and return which others escaped."""
+    table = next(sections)
+    code = FixedCode.from_table(model, table, next(sections) if latent_dim else None, latent_dim or 0)
+    escaped = torch.from_numpy(entropy.decode_list(next(sections), len(output)) > 0)
+    indices = list(code.unpack(next(sections), int((~escaped).sum())))
+    decoder, done = in_float64(model.decoder), 0
+    for rows in _batches(~escaped):
+        output[rows] = fidelity.output(decode(decoder, code.spectra(indices[done : done + len(rows)]))).cpu()
+        done += len(rows)
+        observer.advance(done, len(indices), {})
+    return escaped
+
+
+def _batches(chosen: Tensor) -> Iterator[Tensor]:
+    """The rows at which `chosen` [N] is true, a batch at a time."""
+    return (rows for rows in chosen.nonzero()[:, 0].split(BATCH) if len(rows))
 
 
 def _prefixes(model: Autoencoder, lengths: list[int]) -> Tensor:

@@ -25,7 +25,7 @@ HOLLOW = {"marker": "o", "color": GREY, "markerfacecolor": "white", "label": "no
 
 
 def training_curves(history: Sequence[dict[str, float]]) -> "Figure":
-    """A panel for each figure in the history. A phase records its own, so a curve may have gaps."""
+    """A panel for each number in the history. A phase records its own, so a curve may have gaps."""
     names = list(dict.fromkeys(name for row in history for name in row if name not in NOT_CURVES))
     epochs = np.array([row.get("epoch", number) for number, row in enumerate(history, 1)])
     changes = [epochs[k] - 0.5 for k in range(1, len(history)) if history[k].keys() != history[k - 1].keys()]
@@ -73,7 +73,7 @@ def across_epsilon(report: VAEResult, evidence: Evidence) -> "Figure":
 
 def across_models(reports: Sequence[VAEResult]) -> "Figure":
     """A panel for each ε, with a point for each model that has a certificate, numbered by its place in `reports`."""
-    names = _distinct_parts([report.path for report in reports])
+    names = distinct_parts([report.path for report in reports])
     certified = {rank: report for rank, report in enumerate(reports, 1) if report.bits.certified is not None}
     epsilons = sorted({report.epsilon for report in certified.values()})
     figure, axes = panels(1, len(epsilons), size=(7, 3.6))
@@ -91,7 +91,7 @@ def across_models(reports: Sequence[VAEResult]) -> "Figure":
     return figure
 
 
-def _distinct_parts(paths: list[str]) -> list[str]:
+def distinct_parts(paths: list[str]) -> list[str]:
     """Each path without the parts that all of them have, such as a folder and `ckpt.pt`."""
     parts = [Path(path).parts for path in paths]
     common = set(parts[0]).intersection(*parts)

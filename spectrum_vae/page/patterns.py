@@ -31,12 +31,12 @@ NUMBERED_CELLS = 480  # a table of classes with more cells has only colours
 
 
 def display_order(evidence: Evidence, rows: Iterable[int]) -> list[int]:
-    """Alike patterns together: a ladder by size, others by their commonest class, and the remainder's last."""
+    """Alike patterns together: nested ones by size, others by their commonest class, and the remainder's last."""
     masks, by_class = evidence.patterns.masks, evidence.by_class
     by_size = sorted(rows, key=lambda row: int(masks[row].sum()))
     own = [row for row in by_size if not evidence.remainder[row]]
-    ladder = all((masks[inner] <= masks[outer]).all() for inner, outer in itertools.pairwise(own))
-    if not ladder:
+    is_nested = all((masks[inner] <= masks[outer]).all() for inner, outer in itertools.pairwise(own))
+    if not is_nested:
         own.sort(key=lambda row: (0 if by_class is None else int(by_class[row].argmax()), row))
     return own + [row for row in by_size if evidence.remainder[row]]
 

@@ -1,4 +1,4 @@
-"""The figures of a VAE's page, in order, with their captions."""
+"""The plots of a VAE's page, in order, with their captions."""
 
 import math
 from functools import partial
@@ -9,7 +9,7 @@ from spectrum_vae.evidence import Evidence
 from spectrum_vae.page import curves, patterns
 from spectrum_vae.results import VAEResult
 
-PORTRAITS_A_FIGURE = 18  # as many as fit a printed page
+PORTRAITS_A_PLOT = 18  # as many as fit a printed page
 
 PORTRAITS = (
     "What each pattern is, with its share of the training samples and its certified bits. Typical samples are those "
@@ -19,7 +19,7 @@ PORTRAITS = (
 FEATURES = f" A square shows up to {TILE_FEATURES} features, those that vary most: red is high, and blue is low."
 REMAINDER = " The remainder's patterns are orange, and have an R in place of the P."
 CLASSES = (
-    "The classes of each pattern's training samples. Each column sums to 100. Patterns that form no ladder are sorted "
+    "The classes of each pattern's training samples. Each column sums to 100. Patterns that are not nested are sorted "
     "by their commonest class, which alone makes a faint diagonal."
 )
 MAP = (
@@ -60,7 +60,7 @@ def _which(shown: int, evidence: Evidence) -> str:
 
 def _portraits(report: VAEResult, evidence: Evidence) -> list[Plot]:
     order = patterns.display_order(evidence, evidence.portraits)
-    each = math.ceil(len(order) / math.ceil(len(order) / PORTRAITS_A_FIGURE))
+    each = math.ceil(len(order) / math.ceil(len(order) / PORTRAITS_A_PLOT))
     caption = PORTRAITS + _which(len(order), evidence)
     if evidence.means.ndim == 2:
         caption += FEATURES

@@ -9,7 +9,7 @@ from spectrum_core.pages.pattern_rows import pattern_rows
 from spectrum_vae.evidence import Evidence
 from spectrum_vae.page import curves, plots
 from spectrum_vae.page.patterns import short
-from spectrum_vae.results import VAEResult
+from spectrum_vae.results import FileEstimate, VAEResult
 
 LISTED = 24  # patterns in the table
 LISTED_CLASSES = 3  # for each of them
@@ -20,7 +20,7 @@ def _upper_bits(bits: float | None) -> str:
     return upper(None if bits is None else bits - HAIR)
 
 
-def _upper_digits(value: float, digits: int) -> str:
+def upper_digits(value: float, digits: int) -> str:
     """Rounded up to this many significant digits, with no zeros at the end and no commas, so it can be typed in."""
     if not 0 < value < math.inf:
         return f"{value:g}"
@@ -28,26 +28,68 @@ def _upper_digits(value: float, digits: int) -> str:
     return f"{float(rounded.replace(',', '')):.15g}"
 
 
-def ranking_blocks(reports: Sequence[VAEResult]) -> list[Block]:
+def savings_in_words(bits: float, without: float) -> str:
+    """What networks do to a file, as the end of a sentence about them."""
+    if bits >= without:
+        return f"save nothing: the same codec without them takes {without:,.2f} bits"
+    return f"save {without - bits:,.2f} bits, or {1 - bits / without:.1%} of the {without:,.2f} without them"
+
+
+def _savings(file: FileEstimate) -> str:
+    sentence = f"In a real file, its networks {savings_in_words(file.bits, file.without_networks)}"
+    if file.bits >= file.without_networks:
+        return f"{sentence}."
+    if not file.saved_interval[0] > 0:
+        return f"{sentence}, which may be chance."
+    if file.without_sharpener is None:
+        return f"{sentence}."
+    saved = file.without_networks - file.without_sharpener
+    own = f"{saved:,.2f} bits" if saved > 0 else "nothing"
+    return f"{sentence}. The encoder and the decoder alone save {own}, and the sharpener saves the rest."
+
+
+def _ranking_verdicts(reports: Sequence[VAEResult], epsilon: float) -> list[Block]:
+    """Of ranked reports at one ε."""
     verdicts: list[Block] = []
-    for epsilon in sorted({report.epsilon for report in reports}):
-        eligible = [r for r in reports if r.epsilon == epsilon and r.compatible and r.bits.certified is not None]
-        if eligible:
-            best = (
-                f"At ε = {epsilon:.15g} the best of these is {eligible[0].path}, with "
-                f"{_upper_bits(eligible[0].bits.certified)} bits. "
-                "That is an upper bound on the MDL, and not the minimum."
-            )
-            verdicts += [Text(best, strong=True), *_share_caution(eligible)]
-    header = ["", "checkpoint", "ε", "compatible", "certified bits", "held out within ε/2", "held-out mean code"]
+    start, first = f"At ε = {epsilon:.15g}", reports[0]
+    if first.file and first.networks_help:
+        best = f"{start} the shortest file is that of {first.path}, with {first.file.bits:,.2f} bits a sample."
+        verdicts.append(Text(f"{best} {_savings(first.file)}", strong=True))
+    elif any(report.file for report in reports):
+        verdicts.append(Text(f"{start} the networks of these models save nothing in a real file.", strong=True))
+    eligible = [report for report in reports if report.compatible and report.bits.certified is not None]
+    if not eligible:
+        return [*verdicts, Text(f"{start} none of these is compatible, with a certificate.", strong=True)]
+    eligible.sort(key=lambda report: report.bits.certified or 0)
+    fewest = (
+        f"{start} the fewest certified bits are those of {eligible[0].path}, with "
+        f"{_upper_bits(eligible[0].bits.certified)} bits. That is an upper bound on the MDL, and not the minimum."
+    )
+    if tied := [
+        r.path for r in eligible[1:] if _upper_bits(r.bits.certified) == _upper_bits(eligible[0].bits.certified)
+    ]:
+        fewest += f" It ties with {' and '.join(tied)}."
+    return [*verdicts, Text(fewest, strong=True), *_share_caution(eligible)]
+
+
+def ranking_blocks(reports: Sequence[VAEResult]) -> list[Block]:
+    verdicts = [
+        verdict
+        for epsilon in sorted({report.epsilon for report in reports})
+        for verdict in _ranking_verdicts([report for report in reports if report.epsilon == epsilon], epsilon)
+    ]
+    header = ["", "checkpoint", "ε", "file bits", "without networks", "compatible", "certified bits"]
+    header += ["held out within ε/2", "held-out mean code"]
     rows = [
         [
             str(rank),
             report.path,
             f"{report.epsilon:g}",
+            number(report.file_bits),
+            number(report.baseline.file_bits),
             "yes" if report.compatible else "no",
             _upper_bits(report.bits.certified),
-            f"{report.held_out.within_half_epsilon:.2%}",
+            f"{report.held_out.within_half_epsilon:.2%}" if report.held_out.samples else "none",
             number(report.held_out.mean_code),
         ]
         for rank, report in enumerate(reports, 1)
@@ -58,7 +100,7 @@ def ranking_blocks(reports: Sequence[VAEResult]) -> list[Block]:
     )
     certified = any(report.bits.certified is not None and report.held_out.samples for report in reports)
     return [
-        *(verdicts or [Text("None of these is compatible, with a certificate.", strong=True)]),
+        *verdicts,
         Table("Ranking", header, rows),
         *([Plot("ranking", caption, partial(curves.across_models, reports))] if certified else []),
         Text(""),
@@ -76,7 +118,7 @@ def _share_caution(eligible: Sequence[VAEResult]) -> list[Block]:
         f"{most.within_half_epsilon:.2%}, so their bits do not compare: a model saves bits by missing more samples."
     )
     if eligible[0].held_out.within_half_epsilon == most.within_half_epsilon:
-        text += " The best has the highest share too."
+        text += " The one with the fewest has the highest share too."
     if least.intervals["within_half_epsilon"][1] >= most.intervals["within_half_epsilon"][0]:
         text += " The shares' 95% intervals overlap, so the difference may be chance."
     return [Text(text)]
@@ -91,7 +133,7 @@ def _verdict(report: VAEResult) -> list[Block]:
         return [Text(f"{start}: {_upper_bits(report.bits.certified)} bits {claim}.", strong=True)]
     remedy = "No ε would pass: train on more samples, or with fewer patterns."
     if report.smallest_epsilon is not None:
-        remedy = f"The smallest ε that would pass is {_upper_digits(report.smallest_epsilon, 4)}."
+        remedy = f"The smallest ε that would pass is {upper_digits(report.smallest_epsilon, 4)}."
     return [
         Text(f"{start}, so the bits below are no description length.", strong=True),
         *(Text(f"Failed on {condition}.") for condition in report.failed_conditions),
@@ -104,7 +146,9 @@ def _verdict(report: VAEResult) -> list[Block]:
 def report_blocks(report: VAEResult) -> list[Block]:
     return [
         *_verdict(report),
+        *([Text(_savings(report.file), strong=True)] if report.file else []),
         *map(Text, report.notes),
+        *_control_blocks(report),
         _training_table(report),
         *([_held_out_table(report)] if report.held_out.samples else []),
         *([_pattern_table(report)] if report.grids else []),
@@ -113,26 +157,49 @@ def report_blocks(report: VAEResult) -> list[Block]:
     ]
 
 
+def _control_blocks(report: VAEResult) -> list[Block]:
+    baseline, held_out, file = report.baseline, report.held_out, report.file
+    if file is None and baseline.certified_bits is None:
+        return []
+    box_bits = _upper_bits(baseline.certified_bits) + (" (not compatible)" if baseline.compatible is False else "")
+    share = held_out.within_half_epsilon if held_out.samples else None
+    rows = [
+        ["Certified, an upper bound", _upper_bits(report.bits.certified), box_bits],
+        ["  at a held-out share within ε/2 of", number(share, ".2%"), number(baseline.within_half_epsilon, ".2%")],
+        ["Held-out mean code, an estimate", number(held_out.mean_code), number(baseline.mean_code)],
+    ]
+    notes = []
+    if file:
+        rows.insert(0, ["A real file, an estimate", number(file.bits), number(file.without_networks)])
+        notes.append(
+            f"The file's bits are from {file.samples:,} held-out samples, all within ε. Their 95% interval is "
+            f"{file.interval[0]:,.2f} to {file.interval[1]:,.2f}. PCA takes {file.pca:,.2f}."
+        )
+    if baseline.compatible is None:
+        notes.append("No box model was trained beside this one; `train-vae --model box` gives the missing numbers.")
+    return [Table("What the networks earn", ["bits a sample", "this model", "no networks"], rows), *map(Text, notes)]
+
+
 def _has_remainder(report: VAEResult) -> bool:
     return bool(report.remainder.train or report.remainder.held_out)
 
 
 def _training_table(report: VAEResult) -> Table:
     bits, error = report.bits, report.error
-    least, error_kind = None if bits.lower is None else bits.lower + HAIR, "upper bound" if error.rounding else "exact"
-    figures = [
+    least, status = None if bits.lower is None else bits.lower + HAIR, "upper bound" if error.rounding else "exact"
+    rows = [
         ["Certified bits", _upper_bits(bits.certified), "upper bound", "a sample, in a fixed-length code"],
         ["Estimated bits", number(bits.estimated), "estimate", "by a gradient search; no guarantee"],
         ["Lower bits", lower(least), "lower bound", "this model can do no better"],
         ["Mean code", _upper_bits(bits.mean_code), "upper bound", "bits, with shorter codes for common patterns"],
         ["Slack", number(report.slack, ".3f"), "estimate", "the certificate's caution; 1 is tight"],
-        ["Mean error", _upper_digits(error.mean, 4), error_kind, "L2, over a whole sample"],
-        ["Worst error", _upper_digits(error.max, 5), error_kind, f"must be at most ε/2 = {report.epsilon / 2:.15g}"],
+        ["Mean error", upper_digits(error.mean, 4), status, "L2, over a whole sample"],
+        ["Worst error", upper_digits(error.max, 5), status, f"must be at most ε/2 = {report.epsilon / 2:.15g}"],
         *pattern_rows(report.patterns),
     ]
     if _has_remainder(report):
-        figures.append(["In the remainder", f"{report.remainder.train:.2%}", "exact", "samples that the kinds miss"])
-    return Table(f"On {report.samples:,} training samples", ["figure", "value", "kind", "meaning"], figures)
+        rows.append(["In the remainder", f"{report.remainder.train:.2%}", "exact", "samples that the kinds miss"])
+    return Table(f"On {report.samples:,} training samples", ["number", "value", "it is", "meaning"], rows)
 
 
 def _held_out_table(report: VAEResult) -> Table:
@@ -150,7 +217,7 @@ def _held_out_table(report: VAEResult) -> Table:
         rows.append(["In the remainder", f"{report.remainder.held_out:.2%}", ""])
     if held_out.mean_code is not None:
         rows.append(["Mean code, of those within ε/2 on a known pattern", f"{held_out.mean_code:,.2f} bits", ""])
-    return Table(f"On {held_out.samples:,} held-out samples (estimates)", ["figure", "value", "95% interval"], rows)
+    return Table(f"On {held_out.samples:,} held-out samples (estimates)", ["number", "value", "95% interval"], rows)
 
 
 def _pattern_table(report: VAEResult) -> Table:

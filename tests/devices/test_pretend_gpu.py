@@ -90,7 +90,7 @@ def run(pretend_gpu, cli, tmp_path, monkeypatch):
 SMALL = "--data digits --train-size 120 --epochs 1"
 FEW = "--data few.npz"
 TESTED = {"train-vae", "train-multiview", "measure", "compress", "decompress", "encode", "predict"}
-TESTED |= {"sweep", "compare", "reproduce", "demo", "merge", "certify"}
+TESTED |= {"sweep", "compare", "reproduce", "demo", "merge", "certify", "curve"}
 
 
 @pytest.fixture(autouse=True)
@@ -121,6 +121,10 @@ def test_a_vae(run, options):
 def test_the_codec(run, vae_path, code):
     run(f"compress {vae_path} {FEW} --code {code} --epsilon 6 --out few.smdl")
     run(f"decompress {vae_path} few.smdl --out few.npy", works_here=False)
+
+
+def test_a_curve(run, neural_path):
+    run(f"curve {neural_path} --epsilons 3 --samples 20 --out curve")
 
 
 def test_a_vae_of_your_own_resumes(pretend_gpu, tmp_path, ctrl_c):

@@ -33,7 +33,7 @@ def test_no_memory(cli, tmp_path, monkeypatch, failing, allocation):
 
 
 def test_a_fault_of_ours_is_not_called_a_lack_of_memory(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("spectrum_vae.load", lambda _: torch.ones(2) @ torch.ones(3))
+    monkeypatch.setattr("spectrum_vae.compress", lambda *_, **__: torch.ones(2) @ torch.ones(3))
     with pytest.raises(RuntimeError, match="size"):
         cli("compress", VAE, "--data", "digits", "--out", tmp_path / "a.smdl")
 

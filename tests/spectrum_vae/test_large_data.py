@@ -17,7 +17,7 @@ from spectrum_core.options import DataOptions
 from spectrum_core.strict_json import to_json
 from spectrum_vae import VAEConfig, margin, passes, subspace
 from spectrum_vae.box.training import VAETask
-from spectrum_vae.codec import entropy, lattice
+from spectrum_vae.codec import lattice
 from spectrum_vae.neural import first_kinds
 from spectrum_vae.neural.training import NeuralTask
 
@@ -120,10 +120,3 @@ def test_a_table_beside_unread_samples_is_a_file_and_a_full_disk_is_named(monkey
     assert passes.table_beside(x, 3, torch.float32).shape == (5, 3)
     with pytest.raises(InputError, match=r"TMPDIR.*No space left"):
         passes.table_beside(unread(x), 3, torch.float32)
-
-
-def test_blocks_of_unequal_widths_and_types_code_one_table():
-    values = np.array([[0, 0, 0, 0], [127, -127, 0, 0], [128, 0, -128, 0], [-(2**40), 0, 0, 0]])
-    blocks, scales = [entropy.compact(part) for part in np.split(values, [0, 1, 2, 3])], np.zeros(4, int)
-    assert [block.nbytes for block in blocks] == [0, 0, 2, 6, 8]
-    assert (entropy.decode_table(entropy.encode_blocks(blocks, scales, scales), scales, scales) == values).all()

@@ -38,17 +38,23 @@ def _as_module(given: Function) -> Function:
     return _Method(owner, given.__name__) if isinstance(owner, nn.Module) else given
 
 
+def as_modules(encoder: Function | None, decoder: Function | None) -> tuple[Function, nn.Module]:
+    """The decoder is copied, so it must be a module. The encoder may stay a function."""
+    if not callable(encoder):
+        raise InputError(f"the encoder must be a module or a function, got a {type(encoder).__name__}")
+    module = decoder if decoder is None else _as_module(decoder)
+    if not isinstance(module, nn.Module):
+        raise InputError(f"the decoder must be a torch.nn.Module or a method of one, got a {type(module).__name__}")
+    return _as_module(encoder), module
+
+
 class _Pair:
     """The two as an `Autoencoder`, for measuring alone. The encoder gets samples in their given shape."""
 
     def __init__(
         self, encoder: Function, decoder: Function, given_shape: tuple[int, ...], threshold: Ends, bound: Ends
     ) -> None:
-        require(callable(encoder), f"the encoder must be a module or a function, got a {type(encoder).__name__}")
-        module = _as_module(decoder)
-        if not isinstance(module, nn.Module):
-            raise InputError(f"the decoder must be a torch.nn.Module or a method of one, got a {type(module).__name__}")
-        self.encoder, self.decoder, self.given_shape = _as_module(encoder), module, given_shape
+        (self.encoder, self.decoder), self.given_shape = as_modules(encoder, decoder), given_shape
         self.threshold, self.bound = plain_ends(threshold), plain_ends(bound)
 
     def encode(self, x: Tensor) -> Tensor:
