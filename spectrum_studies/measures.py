@@ -45,19 +45,13 @@ def labels_of(runs: Sequence[Run]) -> dict[str, Label]:
     """Every measure's label, in the order of the run that has most. Runs that label one key differently are refused."""
     given: dict[str, Label] = {}
     for run in runs:
-        for key, stored in run.labels.items():
-            label = _in_todays_words(key, stored)
+        for key, label in run.labels.items():
             require(
                 given.setdefault(key, label) == label,
                 f"the measure {key} has two labels, {given[key]} and, in {run.path}, {label}; give them two keys",
             )
     fullest_first = sorted(runs, key=lambda run: -len(run.measures))
     return {key: given.get(key) or _unlabelled(key) for run in fullest_first for key in run.measures}
-
-
-def _in_todays_words(key: str, label: Label) -> Label:
-    """Stored records may call a baseline a rival."""
-    return replace(label, name=label.name.replace("(rival)", "(baseline)")) if key in MEASURES else label
 
 
 def _unlabelled(key: str) -> Label:

@@ -3,7 +3,7 @@
 import io
 import json
 import os
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from spectrum_core.data.readers.array_files import require_archive_size
 from spectrum_core.failures import reading
 from spectrum_core.files import replacing
 from spectrum_core.records import Activity, Label, Run, RunRecord, plain_options
+from spectrum_studies.measures import MEASURES
 
 FORMAT, VERSION = "spectrum-mdl run", 1
 SUFFIX = ".run.npz"  # by which `compare` finds records in a folder
@@ -83,13 +84,18 @@ def read_record(file: Path) -> tuple[Run, dict[str, Any]]:
                 test_samples=header["test_samples"],
                 reached_loss=header.get("reached_loss"),
                 measures={key: float(value) for key, value in header["measures"].items()},
-                labels={key: Label(**label) for key, label in header["labels"].items()},
+                labels={key: _label(key, Label(**label)) for key, label in header["labels"].items()},
                 activity=_activity(header["activity"], arrays) if header["activity"] else None,
                 options=plain_options(header["options"]),
                 seed=header["seed"],
                 data_digest=header.get("data_digest"),
             )
             return run, header
+
+
+def _label(key: str, stored: Label) -> Label:
+    """Earlier records call a baseline a rival, and one key must have one label in a comparison."""
+    return replace(stored, name=stored.name.replace("(rival)", "(baseline)")) if key in MEASURES else stored
 
 
 def _activity(described: dict[str, Any], arrays: Any) -> Activity:

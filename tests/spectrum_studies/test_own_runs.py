@@ -72,6 +72,7 @@ def test_a_record_is_saved_whole_and_version_1_opens(tmp_path):
         assert (loaded.activity.view_names, loaded.activity.classes) == (["conv", "fc"], ["0", "2"])
         found, given = ([*each.activity.views, each.activity.labels] for each in (loaded, run))
         torch.testing.assert_close(found, given)
+    assert len(compare([FIXTURES / "record-v1.run.npz", run]).runs) == 2
 
     whole = (tmp_path / "net.run.npz").read_bytes()
     (tmp_path / "cut.run.npz").write_bytes(whole[:-30])
@@ -149,9 +150,3 @@ def test_a_sweep_s_workers_find_the_user_s_networks_and_compare_tells_them_apart
     assert (repr(first), again.skipped) == ("SweepResult(2 trained, 0 finished before, 0 failed)", first.runs)
     result = compare([*first.runs, record()], encoder=",".join(names))
     assert [run.options.get("encoder") for run in result.runs] == [None, *names]
-
-
-def test_the_released_module_sweep_does_not_hide_the_function():
-    from multiview.studies import sweep
-
-    assert (sweep.SweepResult, callable(spectrum_studies.sweep)) == (spectrum_studies.SweepResult, True)

@@ -1,5 +1,4 @@
 import itertools
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +8,6 @@ from scipy import stats
 from mdl_tools import InputError
 from multiview import MultiviewConfig
 from spectrum_studies.grids import Study, plan, read_study
-from spectrum_studies.measures import MEASURES, labels_of
 from spectrum_studies.published import ROWS
 from spectrum_studies.relations import Run, relate
 from spectrum_studies.verdicts import verdict
@@ -116,12 +114,3 @@ def test_underfitting_is_told_apart():
         f"Among the 16 with a training error under 10%, τ of the count is {expected:+.2f}"
         in verdict(runs, relate(runs))[-1]
     )
-
-
-def test_a_stored_label_of_a_baseline_agrees_with_todays():
-    todays = MEASURES["train_error"]
-    runs = [
-        Run("", 0.1, 0.2, {"train_error": 0.1}, {}, labels={"train_error": label})
-        for label in (replace(todays, name="training error (rival)"), todays)
-    ]
-    assert labels_of(runs)["train_error"].name == "training error (baseline)"
