@@ -52,7 +52,7 @@ class Basis:
         mean, spreads = np.frombuffer(raw, "<f4", size), np.frombuffer(raw, "<i2", size, offset=4 * size)
         return cls(torch.from_numpy(mean.astype(np.float64)), None, spreads.astype(np.int64)[None])
 
-    def candidates(self, x: Tensor, epsilon: float, component_bits: Tensor) -> Candidates:
+    def candidates(self, x: Tensor, epsilon: float, prices: Tensor) -> Candidates:
         only = x.new_zeros(len(x), dtype=torch.long)
         if self.axes is None:
             return Candidates(only, x - self.mean, x.new_zeros(len(x)))

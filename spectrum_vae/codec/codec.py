@@ -72,11 +72,11 @@ class Codec:
 
     def without_networks(self) -> "Codec":
         """The control: the same plain components, and the same rounding."""
-        return replace(self, tables=only(self.tables, "mean", "axes", "plain", "pca"))
+        return replace(self, tables=only(self.tables, "mean", "axes", "plain"))
 
     def pca(self) -> "Codec":
-        """The same with one component."""
-        single = {f"plain.{name}": tensor for name, tensor in part("pca", self.tables).items()}
+        """The same with its first component alone."""
+        single = {name: tensor[:1] for name, tensor in only(self.tables, "plain").items()}
         return replace(self, tables=only(self.tables, "mean", "axes") | single)
 
     def fingerprint(self) -> bytes:
@@ -114,10 +114,10 @@ class CodecSpace:
             self.sharpener.load_state_dict(part("sharpener", codec.tables))
             self.sharpener.to(device).requires_grad_(False)
 
-    def candidates(self, x: Tensor, epsilon: float, component_bits: Tensor) -> Candidates:
+    def candidates(self, x: Tensor, epsilon: float, prices: Tensor) -> Candidates:
         noise, first = NOISE * epsilon**2, len(self.plain)
         points, missed = projected(x - self.mean, self.axes)
-        components, rows = _likeliest(self.plain.bits(points, noise) + component_bits[:first], PLAIN_CANDIDATES)
+        components, rows = _likeliest(self.plain.bits(points, noise) + prices[:, :first], PLAIN_CANDIDATES)
         coordinates = widened(self.plain.coordinates(points[rows], components), self.spreads.shape[1])
         plain = Candidates(components, coordinates, missed[rows])
         if not self.networks:
@@ -128,7 +128,7 @@ class CodecSpace:
         values = self.layout.values(latents, patterns)
         decoded = self.networks.decode(self.layout.latents(values, patterns))
         points, missed = projected(x - decoded.nan_to_num(0, 0, 0), self.axes)
-        bits = self.latent.bits(values, noise) + component_bits[first:]
+        bits = self.latent.bits(values, noise) + prices[:, first:]
         components, rows = _likeliest(bits.where(self.patterns == patterns[:, None], math.inf), NETWORK_CANDIDATES)
         # A pattern with fewer components than are tried gets its best one again.
         components = components.where(self.patterns[components] == patterns[rows], components[rows])

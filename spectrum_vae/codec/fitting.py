@@ -8,7 +8,9 @@ from torch import Tensor
 
 from mdl_tools.errors import require
 from mdl_tools.precision import measuring
+from spectrum_core.data import as_float
 from spectrum_core.devices import full_precision
+from spectrum_core.seeding import stream
 from spectrum_vae.autoencoder import Autoencoder, transform_of
 from spectrum_vae.box.model import SpectrumVAE
 from spectrum_vae.codec.codec import Codec
@@ -17,7 +19,7 @@ from spectrum_vae.codec.mixture import Mixture, cluster, mixture_of
 from spectrum_vae.codec.networks import Networks
 from spectrum_vae.codec.sharpener import rounded_at_random, train_sharpener
 from spectrum_vae.codec.tables import Tables, named, part
-from spectrum_vae.passes import evenly_spaced, joined, subsample
+from spectrum_vae.passes import evenly_spaced, in_batches, joined, subsample
 from spectrum_vae.subspace import Frame, flat_batches, principal_frame
 
 AXES = 1024  # the principal axes that are kept, unless a model needs more
@@ -25,6 +27,7 @@ TURNED = 128  # each component has its own axes in the span of so many
 MOST_COMPONENTS, SAMPLES_EACH = 64, 200
 MOST_VALUES = 2**26  # of the latents, or the images, that are held at once
 SHARPENED_IMAGES, SHARPENED_SIDE = 4096, 12  # a sharpener needs so many training images, with sides of so many pixels
+SYMMETRY_SAMPLES, SYMMETRY_AXES, SYMMETRY_SLACK = 8192, 16, 2
 BATCH = 512
 
 
@@ -42,20 +45,36 @@ class Fitting:
         components = components or max(1, min(MOST_COMPONENTS, len(samples) // SAMPLES_EACH))
         return cls(samples, principal_frame(samples).leading(max(AXES, axes)), components)
 
-    def _coordinates(self, samples: Tensor) -> Tensor:
-        batches = flat_batches(samples, BATCH)
-        return joined(((x.float() - self.frame.mean) @ self.frame.axes for x in batches), len(samples))
+    def _coordinates(self, samples: Tensor, mirrored: bool = False) -> Tensor:
+        batches = (as_float(x.flip(-1) if mirrored else x).float().flatten(1) for x in in_batches(samples, BATCH))
+        return joined(((x - self.frame.mean) @ self.frame.axes for x in batches), len(samples))
+
+    def _is_symmetric(self) -> bool:
+        """Whether these are images whose mirror images could pass for more of them, as photographs can and digits not.
+
+        The mirror images of half of them must match the other half's second moments about as well as that half does.
+        """
+        some = evenly_spaced(self.samples, SYMMETRY_SAMPLES)
+        if some.ndim < 4 or len(some) < SYMMETRY_SAMPLES // 8:
+            return False
+        own, mirrored = (self._coordinates(some, mirrored)[:, :SYMMETRY_AXES] for mirrored in (False, True))
+        deviations = own.std(0)
+        some_rows, other_rows = torch.randperm(len(own), generator=stream("halves")).chunk(2)
+        halves = (half / deviations for half in (own[some_rows], own[other_rows], mirrored[other_rows]))
+        first, second, second_mirrored = (half.T @ half / len(half) for half in halves)
+        return bool((second_mirrored - first).norm() < SYMMETRY_SLACK * (second - first).norm())
 
     def plain(self) -> Tables:
-        """The tables of the codec with no network, and those of PCA."""
+        """The tables of the codec with no network. Its first component is PCA, which is the best at a large ε."""
         coordinates = self._coordinates(self.samples)
+        if self._is_symmetric():
+            coordinates = torch.cat([coordinates, self._coordinates(self.samples, mirrored=True)])
         labels = cluster(coordinates, self.components)
-        return {
-            "mean": self.frame.mean.view(self.samples.shape[1:]),
-            "axes": self.frame.axes.contiguous(),
-            **named("plain", mixture_of(coordinates, labels, TURNED)),
-            **named("pca", mixture_of(coordinates, torch.zeros_like(labels), 1)),
-        }
+        parts = [mixture_of(coordinates, torch.zeros_like(labels), TURNED)]
+        if labels.any():
+            parts.append(mixture_of(coordinates, labels, TURNED))
+        mean = self.frame.mean.view(self.samples.shape[1:])
+        return {"mean": mean, "axes": self.frame.axes.contiguous(), **named("plain", Mixture.of_all(parts))}
 
     def through(self, networks: Networks) -> Tables:
         """The tables of the latents, and of the residuals that the decoder leaves. None for a dead decoder."""

@@ -88,7 +88,7 @@ def fit_latents(latents: Tensor, decode: Decode, components: int) -> tuple[Layou
         labels[rows] = len(owners) + own_labels
         parts.append(part)
         owners += [pattern] * len(part)
-    mixture = _joined(parts)
+    mixture = Mixture.of_all(parts)
     return (layout, mixture, torch.tensor(owners), labels) if mixture.analysis.any() else None
 
 
@@ -140,7 +140,7 @@ def _whitened(values: Tensor, labels: Tensor, decode: Decode) -> Mixture:
         analysis, synthesis = inverse @ axes * roots, (factor @ axes * inverse_roots).T
         spreads = quarter_octaves(roots.square())
         parts.append(Mixture(centre[None].float(), analysis[None].float(), spreads[None], synthesis[None].float()))
-    return _joined(parts)
+    return Mixture.of_all(parts)
 
 
 def _roots(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -162,7 +162,3 @@ def _scaled(values: Tensor, decode: Decode, is_sparse: bool) -> Mixture:
     gains = (torch.cat(lengths) / moves.abs()).nan_to_num(0, 0, 0)
     spreads = quarter_octaves(gains.double().square() * squares / len(values))
     return Mixture(centre[None], gains[None], spreads[None], (1 / gains).nan_to_num(0, 0, 0)[None])
-
-
-def _joined(parts: list[Mixture]) -> Mixture:
-    return Mixture(*map(torch.cat, zip(*(vars(part).values() for part in parts), strict=True)))

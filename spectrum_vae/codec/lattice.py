@@ -3,7 +3,9 @@
 Where the axes miss too much of a sample, a correction follows, in the sample's own values and with a step of its own.
 """
 
+import math
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -18,6 +20,7 @@ from spectrum_vae.codec.fidelity import Fidelity
 from spectrum_vae.codec.mixture import widened
 from spectrum_vae.codec.rounding import (
     FINEST,
+    MISS_BITS,
     TOO_FINE,
     Candidates,
     Cells,
@@ -42,8 +45,8 @@ class Space(Protocol):
     def spreads(self) -> np.ndarray:
         """Whole numbers [K, n]: round(4 log₂ σ), for each component's standard deviation σ along each of its axes."""
 
-    def candidates(self, x: Tensor, epsilon: float, component_bits: Tensor) -> Candidates:
-        """For flat samples [N, D]. `component_bits` [K] are what it costs to name each component."""
+    def candidates(self, x: Tensor, epsilon: float, prices: Tensor) -> Candidates:
+        """For flat samples [N, D]. `prices` [N, K] are the bits that it takes to name each component."""
 
     def join(self, components: Tensor, leading: Tensor, lengths: Tensor, exact: bool) -> Tensor:
         """The flat samples whose first coordinates are `leading`, in steps of `lengths`, and whose others are 0.
@@ -132,9 +135,21 @@ class Lattice:
         """Nothing is known of a correction's size."""
         return Scales.even(np.count_nonzero(steps), len(self.space.mean))
 
+    @cached_property
+    def _centres(self) -> Tensor:
+        """[K, D]: what each component decodes to, with no cells."""
+        components = torch.arange(len(self.scales), device=self.device)
+        cells = Cells(components, torch.ones_like(components), torch.zeros_like(components)[:, None])
+        return self.fidelity.output(self._reconstruct(cells, exact=False)).double()
+
     def _search(self, rounding: Rounding, x: Tensor, limit: Tensor) -> Cells:
         """For each sample, the cheapest cells of all its candidates."""
-        candidates = self.space.candidates(x, self.fidelity.epsilon, rounding.component_bits)
+        # At a large ε most samples need no cells at all, so the cheapest component whose centre passes is always tried.
+        prices = rounding.component_bits.repeat(len(x), 1)
+        is_near = torch.cdist(x, self._centres).square() <= limit[:, None]
+        cheapest = prices.where(is_near, math.inf).argmin(1, keepdim=True)
+        prices.scatter_add_(1, cheapest, -MISS_BITS * is_near.gather(1, cheapest).double())
+        candidates = self.space.candidates(x, self.fidelity.epsilon, prices)
 
         def errors_of(cells: Cells, samples: Tensor) -> Tensor:
             return self.fidelity.squared_errors(self._reconstruct(cells, exact=False), x[samples])

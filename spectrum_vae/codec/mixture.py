@@ -12,7 +12,7 @@ FREEDOM = 8  # of each Student-t. Its heavy tails leave a sample's contrast to t
 EM_ROUNDS = 8
 K_MEANS_ROUNDS = 4
 PRIOR_SAMPLES = 2  # for each dimension: a component's covariance is drawn toward the pooled one, as by so many
-CLUSTERED = 48  # the leading values by which points are clustered
+CLUSTERED = 96  # the leading values by which points are clustered
 LEAST_NOISE = 1e-3  # of their largest variance
 BATCH = 256
 
@@ -28,6 +28,11 @@ class Mixture:
     analysis: Tensor  # [K, w, w], or the diagonals [K, w]
     spreads: Tensor  # whole numbers [K, n]: round(4 log₂ σ), which every machine reads alike
     synthesis: Tensor | None = None  # the way back; None where `analysis` is orthonormal
+
+    @classmethod
+    def of_all(cls, parts: list["Mixture"]) -> "Mixture":
+        names = [name for name, tensor in vars(parts[0]).items() if tensor is not None]
+        return cls(**{name: torch.cat([getattr(part, name) for part in parts]) for name in names})
 
     def __len__(self) -> int:
         return len(self.centres)

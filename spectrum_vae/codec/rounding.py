@@ -28,6 +28,7 @@ REACHABLE = 0.9  # a sample of which the axes miss more takes a correction
 FIRST_BUDGET = 0.999  # the first round leaves a little for the output's rounding
 RESERVE = 1e-4  # and each later one this much, so that it lands inside the limit
 
+MEMORY = 0.75  # of the components' counts, from batch to batch: those that win early must be able to lose later
 LARGE_VALUE_BITS = 3  # the search counts all magnitudes from entropy.DIRECT up as one symbol, and this many raw bits
 MISS_BITS = 1e9  # charged for cells that leave a sample past its limit
 TOO_FINE = "ε is too small for the size of these values; give a larger --epsilon"
@@ -87,6 +88,7 @@ class Rounding:
         self.value_counts = torch.tensor(entropy.prior_counts(), dtype=torch.float64, device=device)
         self.step_counts = self.value_counts.new_ones(FINEST + 1)
         self.component_counts = self.value_counts.new_ones(len(scales))
+        self.component_counts[0] = len(scales)  # it is PCA, and at a large ε the others would crowd it out
         # [K, steps, scales]: how many of each component's axes have each scale, at each step.
         contexts = self._contexts(self.scales[:, None] + torch.arange(FINEST + 1, device=device)[:, None])
         self.tallies = self.value_counts.new_zeros(len(scales), FINEST + 1, len(entropy.SCALES))
@@ -105,7 +107,7 @@ class Rounding:
         seen[:, 0] = self.tallies[cells.components, cells.steps].sum(0) - seen.sum(1)
         self.value_counts += entropy.COUNT * seen
         self.step_counts += cells.steps.bincount(minlength=FINEST + 1)
-        self.component_counts += cells.components.bincount(minlength=len(self.scales))
+        self.component_counts.sub_(1).mul_(MEMORY).add_(1 + cells.components.bincount(minlength=len(self.scales)))
 
     @staticmethod
     def _contexts(scales: Tensor) -> Tensor:

@@ -4,9 +4,11 @@ import torch
 from torch import Tensor, nn
 
 from spectrum_core.seeding import stream
+from spectrum_vae.codec.rounding import coarsest_step, step_lengths
 
 CHANNELS = 32
-STEPS = 0.02, 0.4  # the steps that it trains on, as shares of the images' RMS distance from their mean
+# As shares of the images' RMS distance from their mean: the ε that it trains on, and the steps that it tells apart.
+EPSILONS, STEPS = (0.2, 0.6), (0.02, 0.4)
 DEAD_ZONE = 0.38  # in training, a magnitude is rounded to the floor of itself plus this, much as the search rounds it
 MOST_UPDATES, PASSES = 1500, 2  # of training; with few images, so many passes over them
 BATCH, SIDE = 32, 32  # an update sees so many images, cropped to at most this side
@@ -27,8 +29,8 @@ class Sharpener(nn.Module):
         self.by_step = nn.Linear(1, CHANNELS)
         self.middle = nn.Conv2d(CHANNELS, CHANNELS, 3, padding=2, dilation=2)
         self.last = nn.Conv2d(CHANNELS, blocks, 3, padding=1)
-        nn.init.zeros_(self.last.weight)
-        nn.init.zeros_(self.last.bias)  # type: ignore[arg-type]
+        for parameter in (*self.by_step.parameters(), *self.last.parameters()):
+            nn.init.zeros_(parameter)
 
     def forward(self, images: Tensor, lengths: Tensor) -> Tensor:
         """The change to images [N, C, H, W] that were rounded with steps of these lengths [N, 1]."""
@@ -47,10 +49,18 @@ class Sharpener(nn.Module):
 
 
 def rounded_at_random(coordinates: Tensor, radius: float) -> tuple[Tensor, Tensor]:
-    """Coordinates [N, n] as files of many ε would hold them, and each row's step length [N, 1]."""
-    least, most = STEPS
-    lengths = radius * least * (most / least) ** torch.rand(len(coordinates), 1, generator=stream("sharpener", "steps"))
-    return (coordinates.abs() / lengths + DEAD_ZONE).floor_().mul_(lengths).copysign_(coordinates), lengths
+    """Coordinates [N, n] about as files of many ε would hold them, and each row's step length [N, 1]."""
+    least, most = EPSILONS
+    epsilons = radius * least * (most / least) ** torch.rand(len(coordinates), 1, generator=stream("sharpener", "ε"))
+
+    def rounded(steps: Tensor) -> tuple[Tensor, Tensor]:
+        lengths = epsilons * step_lengths(steps, 1).float()
+        return (coordinates.abs() / lengths).add_(DEAD_ZONE).floor_().mul_(lengths).copysign_(coordinates), lengths
+
+    def passes(steps: Tensor) -> Tensor:
+        return rounded(steps)[0].sub_(coordinates).norm(dim=1) <= epsilons[:, 0]
+
+    return rounded(coarsest_step(passes, coordinates))
 
 
 def train_sharpener(decoded: Tensor, lengths: Tensor, images: Tensor, radius: float) -> Sharpener:
