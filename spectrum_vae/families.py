@@ -3,10 +3,11 @@
 import os
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from torch import Tensor
 
-from mdl_tools.errors import require
+from mdl_tools.errors import InputError, require
 from mdl_tools.observer import Observer
 from spectrum_core.checkpoint import Checkpoint, load_checkpoint
 from spectrum_core.data import Data, Dataset
@@ -29,6 +30,7 @@ from spectrum_vae.own.training import OwnTask
 # For each value of `--model`.
 TASKS: dict[str, type[VAETask | NeuralTask]] = {"box": VAETask, "neural": NeuralTask}
 MODELS: dict[str, type[SpectrumVAE | NeuralVAE]] = {"box": SpectrumVAE, "neural": NeuralVAE}
+SLOW_FIT = 10**7  # values: with more training data, fitting the tables takes long enough to tell of
 
 
 class _StoreWithCodec(Store[VAEConfig]):
@@ -36,14 +38,22 @@ class _StoreWithCodec(Store[VAEConfig]):
 
     samples: Tensor
     sources: Sources
+    observer: Observer
 
     def save(self, checkpoint: Checkpoint) -> None:
-        if checkpoint.finished:
+        super().save(replace(checkpoint, codec=self._tables(checkpoint)) if checkpoint.finished else checkpoint)
+
+    def _tables(self, checkpoint: Checkpoint) -> dict[str, Any] | None:
+        if self.samples.numel() > SLOW_FIT:
+            self.observer.note("Fitting the tables for coded files.")
+        try:
             model = from_checkpoint(checkpoint, **self.sources).to(pick_device(self.config.device))
             # A user's networks get no sharpener, which would earn them bits that are not theirs.
             codec = fit_to_model(model, self.samples, sharpens=self.config.model == "neural" and not self.sources)
-            checkpoint = replace(checkpoint, codec=stored(codec.tables, codec.decoder_fingerprint))
-        super().save(checkpoint)
+        except InputError as error:  # the trained model is worth saving without them
+            self.observer.note(f"The model has no tables for the entropy code, since {error}.")
+            return None
+        return stored(codec.tables, codec.decoder_fingerprint)
 
 
 def train(
@@ -71,7 +81,7 @@ def train(
     sources = {role: (named | given).get(role) for role in own_roles(vars(store.config))}
 
     def make_task(dataset: Dataset) -> Task:
-        store.samples, store.sources = dataset.train.samples, sources
+        store.samples, store.sources, store.observer = dataset.train.samples, sources, heard
         if sources:
             return OwnTask(store.config, dataset.train, device, heard, sources)
         return TASKS[store.config.model](store.config, dataset.train, device, heard)

@@ -93,6 +93,7 @@ def compress(
     require_choice("code", code, container.CODES)
     require_choice("layout", layout, ("NCHW", "NHWC", "NHW", "NF"))
     observer = observer or SILENT
+    shape: tuple[int, ...] | None
     if isinstance(model, Codec):
         require(code == "entropy", f"a codec writes the entropy code; the {code} code needs a model")
         require(epsilon is not None, "a codec has no ε of its own; give epsilon")

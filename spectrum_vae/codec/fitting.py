@@ -43,7 +43,9 @@ class Fitting:
     def of(cls, samples: Tensor, components: int | None = None, axes: int = AXES) -> "Fitting":
         samples = subsample(samples).to(torch.device("cpu"))
         components = components or max(1, min(MOST_COMPONENTS, len(samples) // SAMPLES_EACH))
-        return cls(samples, principal_frame(samples).leading(max(AXES, axes)), components)
+        with torch.random.fork_rng(devices=[]):  # the axes of wide samples come from a random sketch
+            torch.default_generator.manual_seed(0)
+            return cls(samples, principal_frame(samples).leading(max(AXES, axes)), components)
 
     def _coordinates(self, samples: Tensor, mirrored: bool = False) -> Tensor:
         batches = (as_float(x.flip(-1) if mirrored else x).float().flatten(1) for x in in_batches(samples, BATCH))

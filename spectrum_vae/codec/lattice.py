@@ -133,7 +133,7 @@ class Lattice:
 
     def _correction_scales(self, steps: np.ndarray) -> Scales:
         """Nothing is known of a correction's size."""
-        return Scales.even(np.count_nonzero(steps), len(self.space.mean))
+        return Scales.even(int(np.count_nonzero(steps)), len(self.space.mean))
 
     @cached_property
     def _centres(self) -> Tensor:

@@ -90,9 +90,10 @@ class Rounding:
         self.component_counts = self.value_counts.new_ones(len(scales))
         self.component_counts[0] = len(scales)  # it is PCA, and at a large ε the others would crowd it out
         # [K, steps, scales]: how many of each component's axes have each scale, at each step.
-        contexts = self._contexts(self.scales[:, None] + torch.arange(FINEST + 1, device=device)[:, None])
         self.tallies = self.value_counts.new_zeros(len(scales), FINEST + 1, len(entropy.SCALES))
-        self.tallies.scatter_add_(2, contexts, self.tallies.new_ones(()).expand(contexts.shape))
+        ones = self.tallies.new_ones(scales.shape)
+        for step, tally in enumerate(self.tallies.unbind(1)):
+            tally.scatter_add_(1, self._contexts(self.scales + step), ones)
 
     @property
     def component_bits(self) -> Tensor:

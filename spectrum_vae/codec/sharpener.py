@@ -67,7 +67,7 @@ def train_sharpener(decoded: Tensor, lengths: Tensor, images: Tensor, radius: fl
     """The loss is each image's squared error, as a share of what it was before."""
     generator, updates = stream("sharpener"), min(MOST_UPDATES, PASSES * len(images) // BATCH)
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
-        torch.manual_seed(0)
+        torch.default_generator.manual_seed(0)
         sharpener = Sharpener(tuple(images.shape[1:]), radius)
         optimizer = torch.optim.Adam(sharpener.parameters(), fused=True)
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, RATE, total_steps=updates)
