@@ -24,7 +24,7 @@ from spectrum_vae.subspace import Frame, flat_batches, principal_frame
 
 AXES = 1024  # the principal axes that are kept, unless a model needs more
 TURNED = 128  # each component has its own axes in the span of so many
-MOST_COMPONENTS, SAMPLES_EACH = 64, 200
+MOST_COMPONENTS, SAMPLES_EACH = 64, 50  # with too few, any second mixture would seem to be a gain by the networks
 MOST_VALUES = 2**26  # of the latents, or the images, that are held at once
 SHARPENED_IMAGES, SHARPENED_SIDE = 4096, 12  # a sharpener needs so many training images, with sides of so many pixels
 SYMMETRY_SAMPLES, SYMMETRY_AXES, SYMMETRY_SLACK = 8192, 16, 2

@@ -11,7 +11,7 @@ from spectrum_vae.subspace import quarter_octaves
 FREEDOM = 8  # of each Student-t. Its heavy tails leave a sample's contrast to the step, and its shape to the component
 EM_ROUNDS = 8
 K_MEANS_ROUNDS = 4
-PRIOR_SAMPLES = 2  # for each dimension: a component's covariance is drawn toward the pooled one, as by so many
+PRIOR_SAMPLES = 0.5  # for each dimension: a component's covariance is drawn toward the pooled one, as by so many
 CLUSTERED = 96  # the leading values by which points are clustered
 LEAST_NOISE = 1e-3  # of their largest variance
 BATCH = 256

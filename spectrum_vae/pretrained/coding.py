@@ -53,7 +53,7 @@ def fit_codec(
         decoder: A module, or a method of one, from latents to samples. With None for both, there is no network.
         train: A tensor, an array or a torch Dataset, as for `measure_model`. If you have many samples that the networks
             did not train on, give those: the tables then fit the errors on new samples.
-        components: The most that each mixture has. By default one for each 200 samples, up to 64. With no network,
+        components: The most that each mixture has. By default one for each 50 samples, up to 64. With no network,
             one component is PCA.
     """
     require_positive(components=components)

@@ -66,13 +66,13 @@ def worst(codec, x, epsilon):
 
 
 def test_a_true_decoder_nears_the_bits_of_its_surface_and_a_dead_one_is_the_control(codec):
-    """The surface has an area of about ‖w₁‖‖w₂‖/2, and a square cell that lies within ε has one of 2ε²."""
-    cells = float(Waves().weight.detach().norm(dim=1).prod()) / 2 / (2 * EPSILON**2)
-    assert compress(codec, TEST, EPSILON).sample_bits.mean() == pytest.approx(math.log2(cells), abs=3)
+    """The surface has an area of about ‖w₁‖‖w₂‖/2, of which one code covers at most πε²."""
+    least = math.log2(float(Waves().weight.detach().norm(dim=1).prod()) / 2 / (math.pi * EPSILON**2))
+    assert least < compress(codec, TEST, EPSILON).sample_bits.mean() < 1.4 * least
     plain, with_dead = (
         compress(fit_codec(*pair, TRAIN), TEST, EPSILON) for pair in ((None, None), (first_two, dead()))
     )
-    assert with_dead.bits_each == plain.bits_each > 3 * math.log2(cells)
+    assert with_dead.bits_each == plain.bits_each > 3 * least
 
 
 @pytest.mark.parametrize("epsilon", [1e-3, EPSILON, 50])
