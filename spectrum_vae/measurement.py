@@ -1,4 +1,4 @@
-"""Everything that `measure` reports on a VAE (Zhang and Liu, section 3). docs/vae.md explains each figure."""
+"""Everything that `measure` reports on a VAE (Zhang and Liu, section 3). docs/vae.md explains each number."""
 
 import math
 import os
@@ -94,10 +94,10 @@ def measure_autoencoder(
             Copies of training samples are left out of the test split.
         epsilon: By default, the model's own.
         criteria: P₀, Γ₁ and Γ₂.
-        evidence: Whether to gather what the page's figures need.
+        evidence: Whether to gather what the page's plots need.
         observer: Hears of the progress.
         name: What the report calls the model.
-        history: The training's figures, a row an epoch, for the page's curves.
+        history: The training's numbers, a row an epoch, for the page's curves.
         controls: Whether to write a file of held-out samples, and to measure all without the networks too.
     """
     require_autoencoder(model)

@@ -30,7 +30,7 @@ def training_curves(history: Sequence[dict[str, float]]) -> "Figure":
     epochs = np.array([row.get("epoch", number) for number, row in enumerate(history, 1)])
     changes = [epochs[k] - 0.5 for k in range(1, len(history)) if history[k].keys() != history[k - 1].keys()]
     rows = math.ceil(len(names) / COLUMNS)
-    figure, axes = panels(math.ceil(len(names) / rows), rows, size=(2.5, 1.9))
+    plot, axes = panels(math.ceil(len(names) / rows), rows, size=(2.5, 1.9))
     for axis, name in zip(axes, names, strict=False):
         values = np.array([row.get(name, math.nan) for row in history], dtype=float)
         recorded = epochs[[name in row for row in history]]
@@ -47,12 +47,12 @@ def training_curves(history: Sequence[dict[str, float]]) -> "Figure":
         axis.tick_params(which="both", labelsize=7)
     for axis in axes[len(names) :]:
         axis.set_axis_off()
-    return figure
+    return plot
 
 
 def across_epsilon(report: VAEResult, evidence: Evidence) -> "Figure":
     """One model at several ε: its certified bits, and those bits against the held-out share."""
-    figure, (by_epsilon, by_share) = panels(2, size=(4.6, 3.3))
+    plot, (by_epsilon, by_share) = panels(2, size=(4.6, 3.3))
     curve = {epsilon: bits for epsilon, bits in evidence.bits_by_epsilon.items() if bits is not None}
     hits = {epsilon: evidence.held_out_errors <= epsilon / 2 for epsilon in curve}
     shares = {epsilon: float(hit.double().mean()) for epsilon, hit in hits.items()}
@@ -68,7 +68,7 @@ def across_epsilon(report: VAEResult, evidence: Evidence) -> "Figure":
     one_of_each = {line.get_label(): line for line in by_epsilon.get_legend_handles_labels()[0]}
     by_epsilon.legend(handles=list(one_of_each.values()), frameon=False, fontsize=8)
     _share_axes(by_share, len(evidence.held_out_errors))
-    return figure
+    return plot
 
 
 def across_models(reports: Sequence[VAEResult]) -> "Figure":
@@ -76,7 +76,7 @@ def across_models(reports: Sequence[VAEResult]) -> "Figure":
     names = distinct_parts([report.path for report in reports])
     certified = {rank: report for rank, report in enumerate(reports, 1) if report.bits.certified is not None}
     epsilons = sorted({report.epsilon for report in certified.values()})
-    figure, axes = panels(1, len(epsilons), size=(7, 3.6))
+    plot, axes = panels(1, len(epsilons), size=(7, 3.6))
     for axis, epsilon in zip(axes, epsilons, strict=True):
         own = {rank: report for rank, report in certified.items() if report.epsilon == epsilon}
         for rank, report in own.items():
@@ -88,7 +88,7 @@ def across_models(reports: Sequence[VAEResult]) -> "Figure":
         _share_axes(axis, max(report.held_out.samples for report in own.values()))
         if len(own) <= NAMED_MODELS:
             axis.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=8)
-    return figure
+    return plot
 
 
 def distinct_parts(paths: list[str]) -> list[str]:

@@ -72,7 +72,7 @@ def patterns_picture(report: VAEResult) -> "Figure":
     require(evidence, "the picture needs a measurement with evidence=True")
     assert evidence
     rows, left, pitch = display_order(evidence, evidence.portraits), -1.9, 1.08
-    figure, drawn = sheet(_reference(evidence), len(rows) * pitch - left, 1 + SHOWN, 1.6, CELL)
+    plot, drawn = sheet(_reference(evidence), len(rows) * pitch - left, 1 + SHOWN, 1.6, CELL)
     axis, first = drawn.axis, drawn.height + GAP
     for column, row in enumerate(rows):
         x, colour = column * pitch, _colour(evidence, row)
@@ -85,7 +85,7 @@ def patterns_picture(report: VAEResult) -> "Figure":
     for label, y in labels.items():
         axis.text(-0.2, y, label, ha="right", va="center", size=7, color=GREY)
     drawn.frame(left, len(rows) * pitch, -1, first + SHOWN * (drawn.height + 0.04))
-    return figure
+    return plot
 
 
 def portraits(evidence: Evidence, rows: Sequence[int], bits: Sequence[str]) -> "Figure":
@@ -93,7 +93,7 @@ def portraits(evidence: Evidence, rows: Sequence[int], bits: Sequence[str]) -> "
     titles = ["typical", "hardest", "along its strongest dimension", "along its second", "drawn at random"]
     starts, left = [1 + GAP + group * (SHOWN + GAP) for group in range(len(titles))], -2.6
     right = starts[-1] + SHOWN
-    figure, drawn = sheet(_reference(evidence), right - left, len(rows), 1 + 0.12 * len(rows), CELL)
+    plot, drawn = sheet(_reference(evidence), right - left, len(rows), 1 + 0.12 * len(rows), CELL)
     axis, pitch = drawn.axis, drawn.height + 0.12
     axis.text(0.5, -0.25, "mean", ha="center", size=8)
     for title, start in zip(titles, starts, strict=True):
@@ -108,7 +108,7 @@ def portraits(evidence: Evidence, rows: Sequence[int], bits: Sequence[str]) -> "
             if samples is not None:
                 drawn.strip(samples, start, top)
     drawn.frame(left, right, -0.7, len(rows) * pitch)
-    return figure
+    return plot
 
 
 def reconstructions(evidence: Evidence) -> "Figure":
@@ -117,7 +117,7 @@ def reconstructions(evidence: Evidence) -> "Figure":
     shown = {label: samples for label, samples in rows.items() if samples is not None}
     half, left = len(evidence.originals) // 2, -1.3
     starts = {"the worst errors": 0, "the first samples": half + GAP}
-    figure, drawn = sheet(evidence.originals, 2 * half + GAP - left, len(shown), 0.8, 2 * CELL)
+    plot, drawn = sheet(evidence.originals, 2 * half + GAP - left, len(shown), 0.8, 2 * CELL)
     pitch = drawn.height + 0.06
     for title, start in starts.items():
         drawn.axis.text(start + half / 2, -0.12, title, ha="center", size=8)
@@ -126,7 +126,7 @@ def reconstructions(evidence: Evidence) -> "Figure":
         for part, start in zip(samples.split(half), starts.values(), strict=True):
             drawn.strip(part, start, line * pitch)
     drawn.frame(left, 2 * half + GAP, -0.4, len(shown) * pitch)
-    return figure
+    return plot
 
 
 def class_table(evidence: Evidence) -> "Figure":
@@ -140,10 +140,10 @@ def class_table(evidence: Evidence) -> "Figure":
     named = range(0, len(shares), math.ceil(len(shares) / NAMED_TICKS))
     names = [literal(short(evidence.classes[label])) for label in named]
     width, height = min(0.3 * len(rows), 9.0), min(0.24 * len(shares), 11.0)
-    figure, (axis,) = panels(size=(width + 1.9 + 0.07 * max(map(len, names)), max(height + 0.9, 2.4)))
+    plot, (axis,) = panels(size=(width + 1.9 + 0.07 * max(map(len, names)), max(height + 0.9, 2.4)))
     # On a square-root scale, the small shares of a table of many classes stay visible.
     image = axis.imshow(shares, cmap="Blues", norm=PowerNorm(0.5, 0, 100), aspect="auto", interpolation="nearest")
-    figure.colorbar(
+    plot.colorbar(
         image, ax=axis, label="% of the pattern's samples", fraction=0.04, pad=0.02, aspect=10 * max(height, 2)
     )
 
@@ -163,7 +163,7 @@ def class_table(evidence: Evidence) -> "Figure":
     axis.set(xlabel="pattern", ylabel="class")
     axis.tick_params(length=0)
     axis.spines[:].set_visible(False)
-    return figure
+    return plot
 
 
 def short(name: str) -> str:
@@ -174,7 +174,7 @@ def short(name: str) -> str:
 def pattern_map(evidence: Evidence) -> "Figure":
     """Each pattern at the first two principal coordinates of its mean sample, with arrows for containment."""
     count = min(len(evidence.means), MAPPED)
-    figure, (axis,) = panels()
+    plot, (axis,) = panels()
     drawn = Sheet(axis, _reference(evidence))
     pitch = np.array([MAP_PITCH, drawn.height + MAP_PITCH - 1])
     size = pitch * [MAP_COLUMNS - 1, MAP_ROWS - 1]
@@ -194,10 +194,10 @@ def pattern_map(evidence: Evidence) -> "Figure":
         _arrow(axis, points[inner], points[outer])
 
     drawn.frame(-pitch[0], size[0] + pitch[0], -1.1 * pitch[1], size[1] + pitch[1])
-    figure.set_size_inches(8, 0.4 + 7.6 * (size[1] + 2.1 * pitch[1]) / (size[0] + 2 * pitch[0]))
+    plot.set_size_inches(8, 0.4 + 7.6 * (size[1] + 2.1 * pitch[1]) / (size[0] + 2 * pitch[0]))
     labels = [f"{nth} principal coordinate ({share:.0%} of the means' variance)" for nth, share in variances.items()]
     axis.set(xlabel=labels[0], ylabel=labels[1], xticks=[], yticks=[])
-    return figure
+    return plot
 
 
 def _principal_coordinates(means: Tensor) -> tuple[np.ndarray, dict[str, float]]:
@@ -230,7 +230,7 @@ def _arrow(axis: Any, start: np.ndarray, end: np.ndarray) -> None:
 
 def shares_and_bits(report: VAEResult, evidence: Evidence) -> "Figure":
     """Each pattern's number of samples and, where there is a certificate, its bits."""
-    figure, axes = panels(2 if report.grids else 1, size=(4.6, 2.8))
+    plot, axes = panels(2 if report.grids else 1, size=(4.6, 2.8))
     series = {"training samples": evidence.patterns.counts.tolist(), "certified bits": [g.bits for g in report.grids]}
     for axis, (label, values) in zip(axes, series.items(), strict=False):
         if len(evidence.patterns) <= len(evidence.remainder):
@@ -240,4 +240,4 @@ def shares_and_bits(report: VAEResult, evidence: Evidence) -> "Figure":
         else:
             axis.plot(range(1, len(values) + 1), values, ".", markersize=3, color=BLUE, rasterized=True)
             axis.set(xlabel="pattern's rank", ylabel=label, xscale="log", yscale="log" if axis is axes[0] else "linear")
-    return figure
+    return plot

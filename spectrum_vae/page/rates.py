@@ -63,7 +63,7 @@ def _labels(curves: CurveResult) -> dict[str, str]:
 
 
 def bits_against_epsilon(curves: CurveResult) -> "Figure":
-    figure, (axis,) = panels(size=(6, 3.8))
+    plot, (axis,) = panels(size=(6, 3.8))
     controls = set()
     for name, label in _labels(curves).items():
         points = sorted((point for point in curves.points if point.model == name), key=lambda point: point.epsilon)
@@ -79,7 +79,7 @@ def bits_against_epsilon(curves: CurveResult) -> "Figure":
     axis.set(xlabel="ε, which every sample is within", ylabel="bits a sample", yscale="log")
     axis.yaxis.set_major_formatter("{x:,g}")
     axis.legend(frameon=False, fontsize=8)
-    return figure
+    return plot
 
 
 def decoded_samples(curves: CurveResult) -> "Figure":

@@ -113,7 +113,7 @@ def measure_model(
         epsilon: By default the least, rounded up, that brings every training sample within ε/2.
         criteria: P₀, Γ₁ and Γ₂.
         name: What the report, and a ranking, call the model.
-        evidence: Whether to gather what the page's figures need.
+        evidence: Whether to gather what the page's plots need.
     """
     require_interval(threshold, bound)
     require_epsilon(epsilon)
