@@ -6,11 +6,11 @@ import numpy as np
 import torch
 
 from mdl_tools.observer import Observer
-from spectrum_core.data import Split
+from spectrum_core.data import Dataset, Split
 from spectrum_core.seeding import stream
 from spectrum_vae.autoencoder import Autoencoder
 from spectrum_vae.codec import Codec, Compressed, compress
-from spectrum_vae.codec.fitting import fit_to_model
+from spectrum_vae.codec.fitting import fit_to_model, has_networks
 from spectrum_vae.results import FileEstimate
 
 LEAST_SAMPLES, MOST_SAMPLES, MOST_VALUES = 64, 2048, 2**21  # that a report codes
@@ -36,8 +36,9 @@ def codec_for(model: Autoencoder, training: Split) -> Codec:
     return Codec.of(model) or fit_to_model(model, training.samples)
 
 
-def estimate_file(codec: Codec, held_out: Split, epsilon: float, observer: Observer) -> FileEstimate:
-    """Of a file that holds all the samples. Where they are many, only a seeded part is coded."""
+def estimate_file(model: Autoencoder, dataset: Dataset, epsilon: float, observer: Observer) -> FileEstimate:
+    """Of a file that holds all the held-out samples. Where they are many, only a seeded part is coded."""
+    codec, held_out = codec_for(model, dataset.train), dataset.held_out
     size = math.prod(held_out.samples.shape[1:])
     some = seeded_part(held_out, max(LEAST_SAMPLES, min(MOST_SAMPLES, MOST_VALUES // size)))
     on_own, on_unsharpened, on_plain, on_pca = observer.parts(3, 3 * codec.has_sharpener, 2, 1)
@@ -60,4 +61,5 @@ def estimate_file(codec: Codec, held_out: Split, epsilon: float, observer: Obser
         saved_interval=interval_around(bits_each(plain) - bits_each(own), plain.sample_bits - own.sample_bits),
         without_sharpener=unsharpened,
         pca=bits_each(compress(codec.pca(), some, epsilon, observer=on_pca)),
+        dead_decoder=has_networks(model) and not codec.has_latents,
     )

@@ -27,7 +27,7 @@ from spectrum_vae.autoencoder import Autoencoder, epsilon_for, evaluating, in_fl
 from spectrum_vae.codec import Codec
 from spectrum_vae.codec.fitting import has_networks
 from spectrum_vae.evidence import Encoded, gather
-from spectrum_vae.file_bits import codec_for, estimate_file
+from spectrum_vae.file_bits import estimate_file
 from spectrum_vae.page.tables import ranking_blocks, report_blocks
 from spectrum_vae.passes import in_batches, joined
 from spectrum_vae.reconstruction import BATCH, describe, errors_by_batch, reconstruct
@@ -48,11 +48,12 @@ class VAEReport(VAEResult, Report):
     def sort_key(self) -> tuple[float, ...]:
         """Bits compare only at one ε, so ε comes first. Models whose networks help follow, by their files' bits.
 
-        The files of the others are all the control's. Those go by the certified bits, the compatible ones first.
+        The files of the others are all the control's. Those go by the certified bits, the compatible ones first. A dead
+        decoder is last, since its certified bits are not its own.
         """
         file_bits = self.file.bits if self.file and self.networks_help else math.inf
         certified = math.inf if self.bits.certified is None else self.bits.certified
-        return self.epsilon, file_bits, not self.compatible, certified
+        return self.epsilon, file_bits, bool(self.file and self.file.dead_decoder), not self.compatible, certified
 
     @classmethod
     def ranking_blocks(cls, reports: Sequence[Self]) -> list[Block]:
@@ -170,8 +171,7 @@ def _file(
     if not splits.has_new:
         return None, []
     try:
-        codec = codec_for(model, splits.dataset.train)
-        estimate = estimate_file(codec, splits.dataset.held_out, epsilon, observer)
+        estimate = estimate_file(model, splits.dataset, epsilon, observer)
     except InputError as error:
         return None, [f"There are no file bits, since {error}."]
     is_refitted = getattr(model, "known_data", None) and not Codec.of(model)

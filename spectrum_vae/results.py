@@ -74,6 +74,7 @@ class FileEstimate:
     saved_interval: tuple[Share, Share]  # of `without_networks` - `bits`, sample by sample
     without_sharpener: float | None  # None where the model has none
     pca: float
+    dead_decoder: bool  # whether the model has a decoder network, whose output does not depend on the encoder's values
 
 
 @dataclass(frozen=True)

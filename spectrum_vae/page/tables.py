@@ -37,6 +37,8 @@ def savings_in_words(bits: float, without: float) -> str:
 
 def _savings(file: FileEstimate) -> str:
     sentence = f"In a real file, its networks {savings_in_words(file.bits, file.without_networks)}"
+    if file.dead_decoder and file.without_sharpener is None:
+        return f"{sentence}. The decoder ignores the encoder's values, so it earns none of this report's numbers."
     if file.bits >= file.without_networks:
         return f"{sentence}."
     if not file.saved_interval[0] > 0:

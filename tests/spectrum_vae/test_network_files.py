@@ -210,15 +210,22 @@ def test_a_report_has_its_controls_and_ranks_by_the_file(neural_path, tmp_path, 
     assert to_json(spectrum_vae.load_report(tmp_path / "a.json")) == to_json(report)
 
     def having(path, saved, certified):
-        file = replace(report.file, bits=report.file.without_networks - saved)
+        file = replace(report.file, bits=report.file.without_networks - saved, dead_decoder=path == "dead")
         return replace(
             report, path=path, file=file, file_bits=file.bits, bits=replace(report.bits, certified=certified)
         )
 
-    ranking = spectrum_vae.rank([having("dead", 0, 5), having("useless", -0.1, 4), having("attention", 1, None)])
+    ranking = spectrum_vae.rank([having("dead", 0, 3), having("useless", -0.1, 4), having("attention", 1, None)])
     assert [each.path for each in ranking.reports] == ["attention", "useless", "dead"]
     page = ranking._repr_html_()
     assert "shortest file is that of attention" in page and "its networks save nothing" in page
+
+
+def test_a_report_names_a_dead_decoder():
+    report = spectrum_vae.measure_model(
+        lambda x: 1 + x[:, :2], dead(), TRAIN[:200], TEST[:50], threshold=1, bound=2, epsilon=12, evidence=False
+    )
+    assert report.file_bits == report.baseline.file_bits and "The decoder ignores" in report._repr_html_()
 
 
 def test_curves_are_real_files_beside_pca(codec):
