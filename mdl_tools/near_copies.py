@@ -5,7 +5,8 @@ Let d₁ ≤ d₂ ≤ … ≤ d_k be a sample's distances from its nearest refer
     Pr[d_j / d_{j+1} ≤ r] = r^(m·j)
 
 so the distances rise without a jump. Copies lie before a jump. The j nearest are the sample's copies if the jump is
-large, if it is too large to be chance, and if they also lie far closer than neighbours usually do.
+large, if it is too large to be chance, and if they also lie far closer than neighbours usually do. A larger group needs
+a larger jump, since it is likelier to be a cluster of the data.
 """
 
 import math
@@ -14,9 +15,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-FAR_CLOSER = 0.4  # the largest d_j / d_{j+1} that is a jump, and the largest share of the usual d_k that d_j may be
+FAR_CLOSER = 0.4  # d_j must be under FAR_CLOSER / ∛j of d_{j+1}, and under FAR_CLOSER of the usual d_k
 CHANCE = 1e-4  # the most that r^(m·j) may be
 MOST_NEIGHBOURS = 128  # k. A larger group passes for a cluster of the data
+NEAREST = 8  # neighbours, which tell the dimension on the smallest scale
 LEAST_DISTANCE = 1e-7  # what float64 resolves of points whose variance is 1
 QUERIES, REFERENCES = 256, 2**14  # the distances that are held at once: 32 MiB
 NO_COPY = -1
@@ -27,8 +29,15 @@ class Points(NamedTuple):
     present: Tensor  # bool [N, K]: which views each sample has
 
 
-def near_copies(samples: Points, references: Points | None, largest_group: int) -> Tensor:
-    """[N]: for each sample, the first of the references that it copies, or `NO_COPY`.
+class Copied(NamedTuple):
+    """For each sample, two of the references that it copies, or `NO_COPY`."""
+
+    first: Tensor  # [N]
+    farthest: Tensor  # [N]
+
+
+def near_copies(samples: Points, references: Points | None, largest_group: int) -> Copied:
+    """Which references each sample copies.
 
     The time grows with the product of their numbers, and the memory only with their sum.
 
@@ -39,19 +48,37 @@ def near_copies(samples: Points, references: Points | None, largest_group: int) 
     others = len(samples.values) - 1 if references is None else len(references.values)
     k = min(MOST_NEIGHBOURS, max(2, largest_group + 1), others)
     if k < 2 or not len(samples.values):
-        return torch.full((len(samples.values),), NO_COPY)
+        return Copied(*torch.full((2, len(samples.values)), NO_COPY))
     distances, neighbours = _nearest(samples, references, k)
     usual = distances[:, -1].median()
-    dimension = math.log(k / (k // 2)) / (distances[:, -1] / distances[:, k // 2 - 1]).log().nanmedian()
+    dimension = _dimension(distances)
 
-    first = []
+    found, j = [], torch.arange(1, k)
     for near, numbers in zip(distances.split(QUERIES), neighbours.split(QUERIES), strict=True):
-        ratios, j = near[:, :-1] / near[:, 1:], torch.arange(1, k)
-        is_jump = (ratios < FAR_CLOSER) & (ratios ** (dimension * j) < CHANCE) & (near[:, :-1] < FAR_CLOSER * usual)
-        group = (is_jump * j).amax(1)  # the number of neighbours before the last jump
-        least_so_far = numbers.cummin(1).values
-        first.append(least_so_far.gather(1, (group - 1).clamp(min=0)[:, None])[:, 0].where(group > 0, NO_COPY))
-    return torch.cat(first).long()
+        ratios = near[:, :-1] / near[:, 1:]
+        is_jump = (ratios < FAR_CLOSER / j ** (1 / 3)) & (ratios ** (dimension * j) < CHANCE)
+        is_jump &= near[:, :-1] < FAR_CLOSER * usual
+        last = is_jump.byte().argmax(1, keepdim=True)  # of the neighbours before the first jump
+        ends = torch.cat([numbers.cummin(1).values.gather(1, last), numbers.gather(1, last)], 1)
+        found.append(ends.where(is_jump.any(1, keepdim=True), NO_COPY))
+    return Copied(*torch.cat(found).long().unbind(1))
+
+
+def _dimension(distances: Tensor) -> Tensor:
+    """m, the lesser of two estimates from the distances [N, k]: among the farther neighbours, and among the nearest.
+
+    The first is ln 2 / ln(d_k / d_{k/2}). For the second, j·ln(d_{j+1} / d_j) is exponential, with the median ln 2 / m.
+    """
+    k = distances.shape[1]
+    far = math.log(k / (k // 2)) / (distances[:, -1] / distances[:, k // 2 - 1]).log().nanmedian()
+    steps = distances[:, :NEAREST].log().diff() * torch.arange(1, min(k, NEAREST))
+    return far.fmin(math.log(2) / steps.nanmedian())
+
+
+def nearest_ratios(samples: Points, references: Points, skip: int = 0) -> Tensor:
+    """[N]: d₁ / d₂, which is small for a copy. `skip` is 1 for samples that are among the references."""
+    distances, _ = _nearest(samples, references, skip + 2)
+    return distances[:, skip] / distances[:, skip + 1]
 
 
 def _nearest(samples: Points, references: Points | None, k: int) -> tuple[Tensor, Tensor]:

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from functools import cached_property
+from statistics import fmean
 
 import torch
 from torch import Tensor
@@ -67,6 +68,17 @@ class EncodedRun:
     def _accuracy(self, latents: Encoded, seeds: Seeds) -> float:
         (predicted,) = self.model.head.likeliest_labels(latents.mu, latents.sigma, [latents.present], seeds)
         return share_of(predicted == latents.labels)
+
+    def accuracy_with_copies(self) -> float | None:
+        """Over the held-out samples and the copies together. None where there are no copies."""
+        copied = self.splits.copied
+        if not len(copied) or copied.samples.labels is None:
+            return None
+        latents = self._encoded(self._views(copied, copied.samples.labels), SILENT)
+        of_copies = self._accuracy(latents, Seeds.of(copied, self.rows))
+        if not self.splits.has_new:
+            return of_copies
+        return fmean([of_copies, self.accuracy.test], [len(copied), len(self.test.labels)])
 
     @cached_property
     def spiking(self) -> Tensor:

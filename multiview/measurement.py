@@ -64,6 +64,7 @@ def report_on(
         samples=len(labels),
         test_samples=len(run.test.labels) if run.splits.has_new else 0,
         copies=run.splits.copies,
+        accuracy_with_copies=run.accuracy_with_copies(),
         data_digest=run.splits.digest,
         classes=model.classes,
         accuracy=run.accuracy,

@@ -25,6 +25,7 @@ ATTENTION_CAPTION = (
     "its class take of it. Flat bands mean that all samples of a class are treated alike, so that the mixture does "
     "the work of one Gaussian. Blocks of different colours mean that the components have divided the class."
 )
+WITH_COPIES = "too high, unless equal samples recur by chance, as in a table of categories"
 CAVEAT = (
     "That gap differs from the one above, which averages five draws on all samples. These bounds need held-out "
     "latents, so they explain a gap, and do not predict one. One run stands in for an expectation. "
@@ -73,11 +74,13 @@ def _figures(report: ClassifierResult) -> Table:
     each = f"{upper(report.nats_a_sample)} for each of {2 * report.bounds.n:,} samples"
     credit, distinct = f"{mdl.redundancy_credit:,.0f} nats", number(report.distinct_components, ".1f")
     test, gap = (number(value if report.test_samples else None, ".4f") for value in (accuracy.test, report.gap))
+    with_copies = number(report.accuracy_with_copies, ".4f")
     code = f"{number(report.patterns.class_code_bits)} bits"
     rows = [
         ["Training accuracy", f"{accuracy.train:.4f}", "exact", trained_on],
         ["Validation accuracy", number(accuracy.validation, ".4f"), "estimate", "for choosing settings"],
         ["Test accuracy", test, "estimate", f"on {report.test_samples:,} samples that are new to it"],
+        *([["With the copies", with_copies, "estimate", WITH_COPIES]] if report.copies else []),
         ["Gap", gap, "estimate", "the training accuracy less the test accuracy"],
         ["Pattern code", code, "exact", "a pattern's mean length given its class, coding each dimension on its own"],
         *pattern_rows(report.patterns),

@@ -66,6 +66,7 @@ class ClassifierResult:
     test_samples: int | None = None
     own_encoders: tuple[str, ...] = ()  # what the user's were given as, one for each view that has one
     copies: int = 0  # the held-out samples that copy a training sample, and so are no part of `test_samples`
+    accuracy_with_copies: float | None = None  # it is fair only where equal samples recur by chance
     data_digest: str | None = None  # the same for reports on the same data
 
     @property

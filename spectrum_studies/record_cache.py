@@ -12,6 +12,7 @@ from mdl_tools.errors import InputError, require
 from multiview import ClassifierRun
 from spectrum_core.checkpoint import checkpoint_file
 from spectrum_core.data import Data, Dataset, as_dataset
+from spectrum_core.data.schema import Role
 from spectrum_core.trained import MeasureOptions, TrainedModel
 from spectrum_studies.measures import MDL
 from spectrum_studies.record_files import read_record, write_record
@@ -55,6 +56,8 @@ class RecordCache:
             return replace(kept, path=trained.path)
         run = trained.record(dataset, self.options)
         own = {name: getattr(run, name) for name in OWN_FIELDS} | {"bounds": run.bounds and asdict(run.bounds)}
+        if run.activity is None or len(run.activity) < len(trained.data.rows.places_of(Role.TRAINED)):
+            return run  # of a part of the training samples, and the next comparison may find them all
         with suppress(InputError):  # the runs may lie in a folder that we cannot write to
             write_record(run, file, {"key": key, "options": run.options, **own})
         return run

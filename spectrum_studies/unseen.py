@@ -9,7 +9,7 @@ from mdl_tools.error_bounds import shares_differ
 from mdl_tools.errors import InputError, require, require_choice
 from spectrum_core.data import Data
 from spectrum_core.data.conform import Conformed
-from spectrum_core.data.copies import NEW, Identified, copies_of, repeats_within
+from spectrum_core.data.copies import NEW, Identified, copies_of, repeats_within, require_no_altered_copy
 from spectrum_core.data.schema import USED, Role, Rows
 from spectrum_core.known_data import KnownData, SplitName
 
@@ -45,6 +45,7 @@ def unseen_samples(known: KnownData, data: Data | None, split: SplitName | None 
     require(len(classes) > 1, f"{given.dataset.source} has one class; give samples of all classes with --data")
     copies = copies_of(samples, training, len(classes))
     require(not copies.all(), f"every sample {origin} trained or validated the model, or copies one that did")
+    require_no_altered_copy(samples[~copies & (samples.places == NEW)], training, given.dataset.source)
     repeats = copies | repeats_within(samples, len(classes))
     class_counts, notes = _class_counts(known, given, samples, labels, repeats)
     if count := int(repeats.sum()):
@@ -91,14 +92,14 @@ def _class_counts(
     if rows.labels is None or rows.class_counts is None:  # a VAE that saw no labels
         roles = rows.roles[samples.places[in_pool]].unique().tolist()
         require(
-            torch.isin(rows.places_of(*roles), given.places).all(),
+            2 * in_pool.sum() <= (~repeats).sum() or torch.isin(rows.places_of(*roles), given.places).all(),
             f"{source} is a part of the model's data, which had no labels, so its classes' shares cannot be checked; "
             "give all of that data, with its labels",
         )
         return None, []
     has_other_classes = given.dataset.classes != known.schema.classes
     was_divided = len(rows.places_of(*USED)) < rows.pool
-    if was_divided and in_pool.any():  # what a split by class left is no independent draw
+    if was_divided and 2 * in_pool.sum() > (~repeats).sum():  # what a split by class left is no independent draw
         require(
             not has_other_classes and (labels[in_pool] == rows.labels[samples.places[in_pool]]).all(),
             f"{source} holds samples that the run's split by class set aside, under other labels; "
@@ -114,5 +115,5 @@ def _class_counts(
             "too, and take a class that is missing here to be wholly wrong."
         ]
     # What the split left may also come back unrecognized, as when the file is saved again with fewer decimals.
-    may_be_its_rest = was_divided and repeats.any() and (samples.places < rows.pool).all()
+    may_be_its_rest = was_divided and (repeats | in_pool).any() and (samples.places < rows.pool).all()
     return rows.class_counts if may_be_its_rest else None, []

@@ -2,25 +2,22 @@
 
 import math
 from dataclasses import dataclass, replace
-from itertools import accumulate
+from functools import partial
+from itertools import accumulate, product
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from mdl_tools.errors import InputError, listed, require
+from mdl_tools.errors import listed, require
 from spectrum_core.data.copies import NEW, Identified, digests, first_places
 from spectrum_core.data.dataset import Dataset, Split, shown_shapes
-from spectrum_core.data.lazy import as_float, chunks_of, part_of
+from spectrum_core.data.lazy import part_of
+from spectrum_core.data.ranges import require_familiar
 from spectrum_core.data.schema import Rows, Schema, ViewSchema
 from spectrum_core.data.sources import Data, as_dataset, column_order
 
-# A value is far from training's if it lies outside their range by this many times that range. Data is refused if
-FAR = 3.0
-FAR_SAMPLES = 0.01  # a larger share of its samples is far from all of a view's values,
-FAR_IN_A_COLUMN = 0.5  # or a larger share is far from one column's,
-FAINT = 0.1  # or if its largest value is under this share of the faintest training samples'.
-FEWEST_JUDGED = 8  # samples. Fewer may lie far in one column, or be faint, by chance
+NEARLY_ALL = 0.9
 
 
 @dataclass(frozen=True)
@@ -29,15 +26,11 @@ class Conformed:
     digests: Tensor  # int64 [N], for the training split and then the test split
     places: Tensor  # [N]: see `Identified`
     order: list[int] | None  # with the views side by side, the user's value j is the model's value order[j]
+    is_own: bool  # whether it is the run's data: a part of it, or nearly all of it with more
 
     @property
     def in_test_split(self) -> Tensor:
         return torch.arange(len(self.places)) >= len(self.dataset.train)
-
-    @property
-    def is_own(self) -> bool:
-        """Whether it is the run's data, or a part of it: most of its distinct samples have a place."""
-        return 2 * len(self.digests[self.places != NEW].unique()) > len(self.digests.unique())
 
     def __getitem__(self, rows: Tensor) -> Identified:
         rows, train = torch.arange(len(self.places))[rows], self.dataset.train
@@ -67,13 +60,15 @@ def conform(schema: Schema, data: Data, *, classifies: bool, needs_labels: bool 
         f"{given.source} has the views {listed(given.view_names)}, and the model {_view_names(schema)}; "
         "name the model's views, in their order, with --sources",
     )
-    conformed = Conformed(dataset, found, places, order)
+    is_mostly_known = 2 * len(found[places != NEW].unique()) > len(found.unique())
+    has_nearly_all = schema.rows is not None and int((places != NEW).sum()) >= NEARLY_ALL * len(schema.rows.digests)
+    conformed = Conformed(dataset, found, places, order, is_mostly_known or has_nearly_all)
     if (places == NEW).any() and (classifies or schema.options.pixel_range):
-        new = conformed[places == NEW].samples
+        new, (black, _) = conformed[places == NEW].samples, schema.options.pixel_range or (0, 1)
         for k, (view, known) in enumerate(zip(new.views, schema.views, strict=True)):
             what = f"the view {dataset.view_names[k]} of {given.source}" if len(new.views) > 1 else given.source
             if classifies or view.ndim == 4:
-                require_familiar(part_of(view, new.cells[:, k]) if new.absent else view, known, what)
+                require_familiar(part_of(view, new.cells[:, k]) if new.absent else view, known, what, black < 0)
     return conformed
 
 
@@ -155,16 +150,16 @@ def _column_order(schema: Schema, own: tuple[str, ...], known: ViewSchema, sourc
 
 def with_model_classes(schema: Schema, dataset: Dataset, strictly: bool) -> Dataset:
     """Classes go by name. Labels that nothing names go as the same labels did in training."""
-    values = dataset.label_values or dataset.classes
-    for known, own in ((schema.label_values, values), (schema.classes, dataset.classes)):
-        if (own == dataset.classes) and set(own) <= set(known):
-            number_of = {name: number for number, name in enumerate(known)}
-            numbers = torch.tensor([number_of[name] for name in own], dtype=torch.long)
-            return dataset.mapped(
-                lambda split: split if split.labels is None else replace(split, labels=numbers[split.labels]),  # noqa: B023
-                classes=schema.classes,
-                label_values=schema.label_values,
-            )
+    are_unnamed = (dataset.label_values or dataset.classes) == dataset.classes
+    known_as = [schema.classes, schema.label_values] if are_unnamed else [schema.classes]
+    if (dataset.reading or {}).get("format") == (schema.reading or {}).get("format"):
+        known_as.reverse()  # it matters only where the names are numbers too
+    for known, spelling in product(known_as, (str, str.casefold)):  # a spreadsheet writes True as TRUE
+        number_of = {spelling(name): number for number, name in enumerate(known)}
+        own = [spelling(name) for name in dataset.classes]
+        if len(number_of) == len(known) and set(own) <= set(number_of):
+            renumbered = partial(_renumbered, torch.tensor([number_of[name] for name in own], dtype=torch.long))
+            return dataset.mapped(renumbered, classes=schema.classes, label_values=schema.label_values)
     unknown = [name for name in dataset.classes if name not in schema.classes]
     require(
         not strictly,
@@ -174,13 +169,16 @@ def with_model_classes(schema: Schema, dataset: Dataset, strictly: bool) -> Data
     return dataset
 
 
+def _renumbered(numbers: Tensor, split: Split) -> Split:
+    return split if split.labels is None else replace(split, labels=numbers[split.labels])
+
+
 def _places(found: Tensor, dataset: Dataset, schema: Schema) -> Tensor:
     """Each place goes to one sample. Of equal samples, the first with the row's label takes it, and else the first."""
     rows: Rows = schema.known_rows
     places = torch.full_like(found, NEW)
     if rows.labels is not None and dataset.classes == schema.classes:
-        labels = torch.cat([torch.full((len(s),), -1) if s.labels is None else s.labels for s in dataset.splits])
-        places = _paired_in_turn(found + labels, rows.digests + rows.labels)
+        places = _paired_in_turn(found + dataset.all_labels, rows.digests + rows.labels)
     free = (~torch.isin(torch.arange(len(rows.digests)), places)).nonzero()[:, 0]
     rest = _paired_in_turn(found[places == NEW], rows.digests[free])
     places[places == NEW] = torch.cat([free, torch.tensor([NEW])])[rest]
@@ -196,34 +194,3 @@ def _paired_in_turn(wanted: Tensor, among: Tensor) -> Tensor:
         return values.index_add(0, order, turns << 32)
 
     return first_places(with_turns(wanted), with_turns(among))
-
-
-def require_familiar(view: Tensor, known: ViewSchema, what: str) -> None:
-    """Refuse samples that are on another scale than training's, such as bytes for values in [0, 1]."""
-    count, least, most = len(view), math.inf, -math.inf
-    far_samples, far_in_column = 0, torch.zeros(known.shape[0])
-    for values in map(as_float, chunks_of(view)):
-        least, most = min(least, float(values.min())), max(most, float(values.max()))
-        if known.low is not None and known.high is not None and (whole := known.high.max() - known.low.min()):
-            values, spans = values.cpu(), (known.high - known.low).where(known.high > known.low, whole)
-            far_samples += int(_is_far(values, known.low.min(), known.high.max(), whole).any(1).sum())
-            far_in_column += _is_far(values, known.low, known.high, spans).sum(0)
-    remedy = "scale it as the training data was" if view.ndim == 2 else "state its black and white with --pixel-range"
-    is_far_column = count >= FEWEST_JUDGED and far_in_column.max() > FAR_IN_A_COLUMN * count
-    if known.low is not None and known.high is not None and (is_far_column or far_samples > FAR_SAMPLES * count):
-        k = int(far_in_column.argmax())
-        raise InputError(
-            f"{what} lies far outside training's range: {int(far_in_column[k]):,} of {count:,} new samples do in the "
-            f"column {known.columns[k] if known.columns else k + 1}, which ran from {known.low[k]:.4g} to "
-            f"{known.high[k]:.4g}; {remedy}"
-        )
-    largest = max(-least, most)
-    require(
-        not (0 < largest < FAINT * known.faintest and (count >= FEWEST_JUDGED or view.ndim == 4)),
-        f"{what} is on another scale than training's: its values reach only {largest:.4g}, where nearly every "
-        f"training sample reached {known.faintest:.4g}; {remedy}",
-    )
-
-
-def _is_far(values: Tensor, low: Tensor, high: Tensor, span: Tensor) -> Tensor:
-    return (values < low - FAR * span) | (values > high + FAR * span)

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mdl_tools.near_copies import NO_COPY, Points, near_copies
+from mdl_tools.errors import require
+from mdl_tools.near_copies import NO_COPY, Points, near_copies, nearest_ratios
 from spectrum_core.data.dataset import Split
 from spectrum_core.data.lazy import as_float, chunks_of, part_of
 from spectrum_core.seeding import stream
@@ -19,6 +20,10 @@ GREY_LEVEL_TOLERANCE = 1e-5  # relative: what arithmetic in float32 may leave of
 SKETCH_WIDTH = 64  # a random projection to as many dimensions keeps a near copy near
 SCALE_SAMPLES = 2048  # enough to tell each value's mean and deviation
 LEAST_CLUSTERS = 32  # that data without labels is taken to have
+SLIGHT_DIFFERENCE = 0.5  # in deviations. Independent rows differ by √2
+FEWEST_TRIED, TRIED = 50, 512  # samples, in the test for an altered copy of the whole data
+USUALLY_CLOSE, TOO_MANY_CLOSE = 0.02, 0.2  # shares of those
+DISTINCT_SHARE = 0.9  # data with fewer distinct samples is taken to be discrete
 
 
 @dataclass(frozen=True)
@@ -80,8 +85,7 @@ def copies_of(samples: Identified, originals: Identified, classes: int) -> Tenso
     if not len(samples):
         return torch.zeros(0, dtype=torch.bool)
     distinct = originals[_firsts(originals)].samples
-    sketch = _Sketch(distinct)
-    near = near_copies(sketch(samples.samples), sketch(distinct), _largest_group(len(distinct), classes))
+    near = _first_copied(samples.samples, distinct, classes)
     return torch.isin(samples.digests, originals.digests) | (near != NO_COPY)
 
 
@@ -89,7 +93,7 @@ def repeats_within(samples: Identified, classes: int) -> Tensor:
     """bool [N]: which samples are exact or near copies of an earlier one."""
     is_first = _firsts(samples)
     distinct, repeats = samples[is_first].samples, ~is_first
-    near = near_copies(_Sketch(distinct)(distinct), None, _largest_group(len(distinct), classes))
+    near = _first_copied(distinct, distinct, classes)
     repeats[is_first] = (near != NO_COPY) & (near < torch.arange(len(near)))
     return repeats
 
@@ -98,24 +102,58 @@ def _firsts(samples: Identified) -> Tensor:
     return first_places(samples.digests, samples.digests) == torch.arange(len(samples))
 
 
-def _largest_group(samples: int, classes: int) -> int:
-    """Half a class. A class that lies far from all others is no group of copies."""
-    return samples // (2 * (classes or LEAST_CLUSTERS))
+def _first_copied(samples: Split, originals: Split, classes: int) -> Tensor:
+    """[N]: the first of the distinct `originals` that each sample nearly copies, or `NO_COPY`."""
+    sketch, largest_group = _Sketch(originals), len(originals) // (2 * (classes or LEAST_CLUSTERS))  # half a class
+    first, farthest = near_copies(sketch(samples), None if samples is originals else sketch(originals), largest_group)
+    # Rows of one category lie close together too. But where they differ at all, they differ as much as any rows do.
+    suspects = (first != NO_COPY).nonzero()[:, 0]
+    for rows in suspects.split(SCALE_SAMPLES) if len(suspects) else ():
+        differences = sketch.differences(samples[rows], originals[farthest[rows]])
+        first[rows[differences > SLIGHT_DIFFERENCE]] = NO_COPY
+    return first
+
+
+def require_no_altered_copy(samples: Identified, originals: Identified, source: str) -> None:
+    """Refuse samples that are, as a whole, the originals again: rescaled, clipped or compressed past recognition.
+
+    Each may then pass for new by itself. But far more of them lie much nearer to one original than to the next than
+    the originals do among themselves. They are tried as they are, and standardized by their own moments.
+    """
+    distinct = originals[_firsts(originals)].samples
+    is_discrete = len(distinct) < DISTINCT_SHARE * len(originals)  # then distances tie, and their ratios tell nothing
+    if is_discrete or min(len(samples), len(distinct)) < FEWEST_TRIED:
+        return
+    sketch = _Sketch(distinct)
+    references, tried = sketch(distinct), samples.samples[_spread_over(len(samples), TRIED)]
+    control = nearest_ratios(sketch(distinct[_spread_over(len(distinct), TRIED)]), references, skip=1)
+    for points in (sketch(tried), _Sketch(samples.samples)(tried)):
+        share = (nearest_ratios(points, references) < control.nanquantile(USUALLY_CLOSE)).double().mean()
+        require(
+            share <= TOO_MANY_CLOSE,
+            f"{source} looks like an altered copy of the model's training data: {share:.0%} of its samples lie "
+            f"closer to a training sample than {USUALLY_CLOSE:.0%} would by chance; give the unchanged data, or only "
+            "samples that the model never saw",
+        )
+
+
+def _spread_over(count: int, most: int) -> Tensor:
+    return torch.arange(0, count, math.ceil(count / most))
 
 
 class _Sketch:
     """Samples as a few numbers a view, whose distances are about the samples' own. Each view counts alike."""
 
     def __init__(self, originals: Split) -> None:
-        some = torch.arange(0, len(originals), math.ceil(len(originals) / SCALE_SAMPLES))
+        some = _spread_over(len(originals), SCALE_SAMPLES)
         self.maps = []
         for k, view in enumerate(originals.views):
             rows = some if originals.present is None else some[originals.present[some, k]]
             self.maps.append(self._map(part_of(view, rows if len(rows) else some)))
 
     @staticmethod
-    def _map(view: Tensor) -> tuple[Tensor, Tensor]:
-        """The origin [D] and the projection [D, w] of one view."""
+    def _map(view: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The origin [D], the projection [D, w] and each value's scale [D] of one view."""
         origin = as_float(view[:1]).flatten(1)[0].double()  # so that a large offset loses no digits
         sums, squares = torch.zeros_like(origin), torch.zeros_like(origin)
         for chunk in chunks_of(view):
@@ -124,17 +162,27 @@ class _Sketch:
         deviations = (squares / len(view) - (sums / len(view)) ** 2).clamp(min=0).sqrt()
         # No column may drown the others, and none that hardly varies may have its noise blown up.
         scales = deviations.clamp(min=deviations[deviations > 0].median() if deviations.any() else 1)
-        scales = scales * (deviations / scales).norm().clamp(min=1)
+        total = (deviations / scales).norm().clamp(min=1)
         projection = torch.eye(len(scales), SKETCH_WIDTH)
         if len(scales) > SKETCH_WIDTH:
             projection = torch.randn(len(scales), SKETCH_WIDTH, generator=stream("sketch")) / math.sqrt(SKETCH_WIDTH)
-        return (origin + sums / len(view)).float(), (projection / scales[:, None]).float()
+        return (origin + sums / len(view)).float(), (projection / (total * scales[:, None])).float(), scales.float()
 
     def __call__(self, samples: Split) -> Points:
         values = torch.empty(len(samples), len(self.maps), SKETCH_WIDTH)
-        for k, (view, (origin, projection)) in enumerate(zip(samples.views, self.maps, strict=True)):
+        for k, (view, (origin, projection, _)) in enumerate(zip(samples.views, self.maps, strict=True)):
             done = 0
             for chunk in chunks_of(view):
                 values[done : done + len(chunk), k] = (as_float(chunk).flatten(1) - origin) @ projection
                 done += len(chunk)
         return Points(values, samples.cells)
+
+    def differences(self, samples: Split, others: Split) -> Tensor:
+        """[N]: the root mean square over the features in which two samples differ, in deviations. Images give 0."""
+        squares, counts = torch.zeros(len(samples)), torch.zeros(len(samples))
+        shared = samples.cells & others.cells
+        for k, (view, other) in enumerate(zip(samples.views, others.views, strict=True)):
+            if view.ndim == 2:
+                apart = (view[:] - other[:]) / self.maps[k][2] * shared[:, k, None]
+                squares, counts = squares + apart.square().sum(1), counts + (apart != 0).sum(1)
+        return (squares / counts.clamp(min=1)).sqrt()

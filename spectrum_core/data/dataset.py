@@ -203,6 +203,11 @@ class Dataset:
     def splits(self) -> list[Split]:
         return [self.train] if self.test is None else [self.train, self.test]
 
+    @property
+    def all_labels(self) -> Tensor:
+        """Of the training split and then the test split, with -1 for a sample that has none."""
+        return torch.cat([torch.full((len(s),), -1) if s.labels is None else s.labels for s in self.splits])
+
     def mapped(self, change: Callable[[Split], Split], **changes: Any) -> "Dataset":
         """With `change` made to both splits."""
         return replace(self, train=change(self.train), test=None if self.test is None else change(self.test), **changes)

@@ -7,11 +7,12 @@ from torch import Tensor
 
 from mdl_tools.errors import require
 from spectrum_core.data.conform import Conformed
-from spectrum_core.data.copies import NEW, Identified, copies_of, digest_of_all, digests
+from spectrum_core.data.copies import NEW, Identified, copies_of, digest_of_all, digests, require_no_altered_copy
 from spectrum_core.data.dataset import Dataset, seeded_split_note
 from spectrum_core.data.schema import USED, Role, Rows, Schema
 
 MOST_MISSING = 0.01  # of the training samples. Past it, a search for their near copies would miss too many
+FEW_RELABELLED, MOST_RELABELLED = 3, 0.05  # so many training samples, or such a share, may have had their labels mended
 
 
 @dataclass(frozen=True)
@@ -21,11 +22,15 @@ class Splits:
     dataset: Dataset  # whose two splits are the samples of `training` and of `held_out`
     training: Identified  # in training's order
     held_out: Identified  # in an order that is the same for any order of the file
-    copies: int  # the samples that are left out of `held_out`
+    copied: Identified  # the samples that are left out of `held_out`
     digest: str  # the same for the same data. Reports and runs are compared only where it is
     # Where every held-out sample is a copy, they stay in `held_out` for what needs some samples to run on.
     # Nothing that is measured on them may then be reported.
     has_new: bool = True
+
+    @property
+    def copies(self) -> int:
+        return len(self.copied)
 
     def with_notes(self, *notes: str) -> "Splits":
         return replace(self, dataset=replace(self.dataset, notes=(*self.dataset.notes, *notes)))
@@ -35,6 +40,8 @@ def held_out_of(given: Conformed, training: Identified, home: Dataset, schema: S
     """For a model with a schema: its `training` samples, which were found in `home`, and the unseen ones of `given`."""
     rows, places, notes = schema.known_rows, given.places, [*given.dataset.notes]
     used = rows.places_of(*USED)
+    if with_labels:
+        _require_same_labels(given, rows)
     unseen = rows.have(places, Role.HELD_OUT, Role.NEW)
     if not (given.is_own and unseen.any()):  # in the run's own data, the rows that --train-size left are for `certify`
         unseen |= rows.have(places, Role.UNUSED)
@@ -59,13 +66,14 @@ def held_out_of(given: Conformed, training: Identified, home: Dataset, schema: S
     is_copy[was_searched] |= rows.known_copies(places[was_searched])
     if (to_search := unseen & ~was_searched & ~is_copy).any():
         is_copy[to_search] = copies_of(given[to_search], training, len(schema.classes))
+    require_no_altered_copy(given[unseen & ~is_copy & (places == NEW)], training, given.dataset.source)
     was_offered = unseen if given.is_own else torch.ones_like(unseen)
-    copies = int((was_offered & is_copy).sum())
+    copied = rows.at_first_places(given[was_offered & is_copy])
     require(
         unseen.any(),
         f"{given.dataset.source} holds only samples that trained or validated the model; give others with --data",
     )
-    notes += _copies_notes(copies, int(was_offered.sum()))
+    notes += _copies_notes(len(copied), int(was_offered.sum()))
 
     has_new = bool((unseen & ~is_copy).any())
     held_out = rows.at_first_places(given[_in_fixed_order(given, unseen & ~is_copy if has_new else unseen)])
@@ -74,7 +82,22 @@ def held_out_of(given: Conformed, training: Identified, home: Dataset, schema: S
         digest += f"+{digest_of_all(given.digests[unseen & (places == NEW)])}"
     test = held_out.samples if given.dataset.classes == home.classes else replace(held_out.samples, labels=None)
     dataset = replace(home, train=training.samples, test=test, notes=tuple(notes))
-    return Splits(dataset, training, held_out, copies, digest, has_new)
+    return Splits(dataset, training, held_out, copied, digest, has_new)
+
+
+def _require_same_labels(given: Conformed, rows: Rows) -> None:
+    """Held-out labels mean nothing if the file labels the training samples otherwise than training did."""
+    assert rows.labels is not None
+    _, index, counts = rows.digests.unique(return_inverse=True, return_counts=True)
+    labels = given.dataset.all_labels
+    checked = rows.have(given.places, *USED) & (counts[index] == 1)[given.places] & (labels >= 0)
+    changed, total = int((labels != rows.labels[given.places])[checked].sum()), int(checked.sum())
+    is_the_training_data = 2 * total > min(len(labels), len(rows.places_of(*USED)))  # and no chance matches
+    require(
+        not is_the_training_data or changed <= max(FEW_RELABELLED, MOST_RELABELLED * total),
+        f"{given.dataset.source} gives {changed:,} of {total:,} training samples other labels than the model was "
+        "trained on; give the labels that it had, or train again",
+    )
 
 
 def _in_fixed_order(given: Conformed, chosen: Tensor) -> Tensor:
@@ -101,12 +124,12 @@ def splits_of(dataset: Dataset, seen: Tensor | None = None) -> Splits:
         is_copy |= torch.isin(test.digests, seen)
     copies, has_new = int(is_copy.sum()), not is_copy.all()
     held_out, digest = test[~is_copy] if has_new else test, digest_of_all(torch.cat([training.digests, test.digests]))
-    splits = Splits(replace(dataset, test=held_out.samples), training, held_out, copies, digest, has_new)
+    splits = Splits(replace(dataset, test=held_out.samples), training, held_out, test[is_copy], digest, has_new)
     return splits.with_notes(*_copies_notes(copies, len(test)))
 
 
 def _copies_notes(copies: int, offered: int) -> list[str]:
     left_out = f"{copies:,} of the {offered:,} held-out samples are exact or near copies of training samples"
     if copies == offered:
-        return [f"All {left_out}, so nothing is known of new samples. Give some with --data."]
+        return [f"All {left_out}, so nothing is known of new samples."]
     return [f"{left_out}, and are left out. The held-out figures are of the other {offered - copies:,}."] * (copies > 0)

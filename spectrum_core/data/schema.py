@@ -15,7 +15,7 @@ from spectrum_core.data.readers import Expected
 from spectrum_core.options import DataOptions, ReadingOptions
 from spectrum_core.seeding import derived_seed
 
-RANGE_SAMPLES = 4096  # enough to tell a view's range
+RANGE_SAMPLES = 4096  # enough to tell how large a view's samples are
 FAINT_QUANTILE = 0.01
 QUICK_SEARCH = 2**25  # pairs of samples. Up to here, training itself looks for near copies, in under a second
 
@@ -115,7 +115,7 @@ class ViewSchema:
         if view.ndim > 2:
             return cls(name, tuple(view.shape[1:]), faintest=faintest)
         low, high = torch.full(view.shape[1:], math.inf), torch.full(view.shape[1:], -math.inf)
-        for chunk in chunks_of(some):
+        for chunk in chunks_of(view):
             low, high = low.minimum(chunk.amin(0)), high.maximum(chunk.amax(0))
         return cls(name, tuple(view.shape[1:]), columns, low, high, faintest)
 
@@ -192,17 +192,19 @@ class Schema:
         return as_given if self.from_python else ReadingOptions(memory_limit=self.options.memory_limit)
 
     def content_digest(self, with_labels: bool) -> str:
-        """Text that is the same for the same samples, in any order and container, and however a run divided them."""
+        """Text that is the same for the same samples, in any order and container, and however a run divided them.
+
+        `with_labels`, they must also have the same labels, and the source must give the same ones as its test split.
+        """
         rows = self.known_rows
         if with_labels and rows.labels is not None:
-            return digest_of_all(rows.digests ^ torch.tensor([*map(derived_seed, self.classes), 0])[rows.labels])
+            of_labels = torch.tensor([*map(derived_seed, self.classes), 0])[rows.labels]
+            return digest_of_all((rows.digests ^ of_labels) + (torch.arange(len(rows.digests)) >= rows.pool))
         return digest_of_all(rows.digests)
 
 
 def _rows_of(dataset: Dataset, roles: Tensor, search: bool) -> Rows:
-    labels = None
-    if dataset.train.labels is not None:
-        labels = torch.cat([torch.full((len(s),), -1) if s.labels is None else s.labels for s in dataset.splits]).int()
+    labels = None if dataset.train.labels is None else dataset.all_labels.int()
     rows = Rows(torch.cat([digests(split.views) for split in dataset.splits]), roles, labels, len(dataset.train), None)
     used, others = rows.places_of(*USED), rows.places_of(Role.VALIDATED, Role.HELD_OUT)
     if not search or len(used) * len(others) > QUICK_SEARCH:

@@ -31,7 +31,7 @@ def test_the_nearest_are_those_of_a_brute_force_search(seed, within):
 @pytest.mark.parametrize("dimension", [1, 2, 5, 30])
 def test_independent_draws_are_hardly_ever_copies(dimension):
     samples, references = (points(torch.randn(2000, dimension)) for _ in range(2))
-    assert (near_copies(samples, references, 100) != NO_COPY).double().mean() < 0.005
+    assert (near_copies(samples, references, 100).first != NO_COPY).double().mean() < 0.005
 
 
 @pytest.mark.parametrize("times", [1, 6, 40])
@@ -39,9 +39,9 @@ def test_jittered_samples_are_copies_of_their_first_original(times):
     originals = torch.randn(100, 10)
     references = (originals[:, None] + 0.01 * torch.randn(100, times, 10)).flatten(0, 1)
     found = near_copies(points(originals + 0.01 * torch.randn(100, 10)), points(references), 25 * times)
-    assert found.equal(torch.arange(100) * times)
+    assert found.first.equal(torch.arange(100) * times)
 
 
 def test_a_class_that_lies_far_from_the_others_is_no_group_of_copies():
     samples, references = (torch.randn(100, 10) + 100 * torch.eye(2, 10).repeat(50, 1) for _ in range(2))
-    assert (near_copies(points(samples), points(references), 25) == NO_COPY).all()
+    assert (near_copies(points(samples), points(references), 25).first == NO_COPY).all()

@@ -218,6 +218,9 @@ def test_new_data_is_scaled_as_in_training_or_refused(run, tmp_path):
     assert accuracy(path, tmp_path / "new").test == 1
 
     x = table(50, seed=1)[COLUMNS]
+    with pytest.raises(InputError, match="far outside"):
+        predict(run, x + 9)
+    assert len(predict(run, pandas.concat([x, x[:1] * 999]))) == 51  # one outlier is no other scale
     for other_scale, cause in (
         (x * 255, "far outside"),
         (x / 255, "another scale"),
@@ -276,6 +279,7 @@ def test_copies_never_count_as_successes(noise, tmp_path):
     report = multiview.measure(path, data, components=1)
     assert (report.copies, report.test_samples) == (copies.sum(), 100 - copies.sum())
     assert is_right.mean() > 0.75 > 0.65 > report.accuracy.test == is_right[~copies].mean()
+    assert report.accuracy_with_copies == pytest.approx(is_right.mean())
     assert f"leaving out {copies.sum()} copies" in report.blocks()[0].text
     assert report.accuracy.validation == pytest.approx(load_checkpoint(path).history[-1]["validation_accuracy"])
     certificate = certify(path, training_data=data)
@@ -344,3 +348,42 @@ def test_other_files_of_the_training_folder_are_new_samples(tmp_path):
     new = {"data": str(tmp_path), "sources": ("1_te", "2_te")}
     assert len(predict(path, spectrum_vae.DataOptions(**new))) == 25
     assert multiview.measure(path, spectrum_vae.DataOptions(**new, label="labels_te"), components=1).test_samples == 25
+
+
+@pytest.mark.parametrize("change", [lambda x: 2 * x, lambda x: x + 0.7, lambda x: x.assign(a=3 * x.a)])
+def test_the_training_data_altered_as_a_whole_is_not_new(run, change):
+    frame = table(300, signal=0.5).sample(frac=1, random_state=0)
+    altered = change(frame[COLUMNS]), frame["kind"]
+    for use in (accuracy, certify):
+        with pytest.raises(InputError, match="altered copy of the model's training data"):
+            use(run, altered)
+
+
+def test_training_data_under_other_labels_is_refused(run):
+    frame = table(300, signal=0.5)
+    with pytest.raises(InputError, match="other labels than the model was trained on"):
+        accuracy(run, (frame[COLUMNS], frame["kind"].replace({"ant": "bee", "bee": "ant"})))
+
+
+def test_rows_of_one_category_are_no_copies_of_each_other(tmp_path):
+    rng = np.random.default_rng(0)
+    x = np.hstack([np.eye(30)[rng.integers(30, size=1000)], rng.normal(size=(1000, 2))])
+    data = x, x[:, -1] > 0
+    trained_model = multiview.TrainedClassifier(trained(data, tmp_path, 1))
+    assert trained_model.data.splits(data).copies <= 1
+    as_a_spreadsheet_writes_them = x, np.where(data[1], "TRUE", "FALSE")
+    assert trained_model.accuracy(as_a_spreadsheet_writes_them) == trained_model.accuracy(data)
+
+
+def test_the_classes_of_a_torch_dataset_go_by_name(tmp_path):
+    def named(frame):
+        names = sorted(set(frame["kind"]))
+        labels = torch.tensor([names.index(name) for name in frame["kind"]])
+        dataset = torch.utils.data.TensorDataset(torch.tensor(frame[COLUMNS].to_numpy()), labels)
+        dataset.classes = names
+        return dataset
+
+    own, new = named(table(90, signal=8)), table(40, seed=1, signal=8).query("kind != 'ant'")
+    path = trained(own, tmp_path, 20, latent_dim=16)
+    for data in (named(new), (new[COLUMNS].to_numpy(), new["kind"])):
+        assert accuracy(path, data, training_data=own).test == 1

@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 from torch.utils.data import Dataset as TorchDataset
-from torch.utils.data import IterableDataset
+from torch.utils.data import IterableDataset, Subset
 
 from mdl_tools.errors import require
 from spectrum_core.data.lazy import StoredArray, fits_in_memory, require_size, row_chunks
@@ -85,11 +85,13 @@ def read_objects(data: Any, request: Request, source: str = "the data") -> Found
     else:
         is_pair = isinstance(data, tuple | list) and len(data) == 2 and not _is_labelled(data) and not _is_views(data)
         found = Found({})
-        for split, given in zip(("train", "test"), data if is_pair else (data, None), strict=True):
+        parts = dict(zip(("train", "test"), data if is_pair else (data, None), strict=True))
+        for split, given in parts.items():
             if given is not None or split == "train":
                 views, labels = _split(given, f"the {split} data", request.options)
                 found.arrays |= {view_key(split, str(k), len(views)): view for k, view in enumerate(views)}
                 found.arrays |= {} if labels is None else {f"y_{split}": labels}
+        _name_classes(found, parts, request)
     splits = {s: {key: found.arrays[key] for key in found.views(s)} for s in ("train", "test") if found.views(s)}
     if not any(_is_pandas(view) and view.ndim == 2 for views in splits.values() for view in views.values()):
         return found
@@ -102,6 +104,31 @@ def read_objects(data: Any, request: Request, source: str = "the data") -> Found
     tables = read_tables(splits, request)
     tables.arrays, tables.notes = found.arrays | tables.arrays, found.notes + tables.notes
     return tables
+
+
+def _name_classes(found: Found, parts: dict[str, Any], request: Request) -> None:
+    """A Dataset such as torchvision's `ImageFolder` numbers the classes that it has, and names them in `classes`."""
+    names = {f"y_{split}": _class_names(part) for split, part in parts.items() if f"y_{split}" in found.arrays}
+    labels = {key: np.asarray(found.arrays[key]) for key, own in names.items() if own}
+    if not labels or not all(np.isin(y, range(len(names[key]))).all() for key, y in labels.items()):
+        return
+    first, known = names[next(iter(labels))], request.model.classes
+    was_unnamed = request.recalled("format") in (None, "objects") and not request.recalled("class_names")
+    if len(first) == len(known) and all(map(str.isdigit, known)) and (was_unnamed or set(first) != set(known)):
+        return  # the model knows these classes only by their numbers
+    found.reading["class_names"] = True
+    if all(names[key] == first for key in labels):
+        found.arrays["classes"] = np.array(first)
+    else:
+        found.arrays |= {key: np.array(names[key])[y.astype(int)] for key, y in labels.items()}
+
+
+def _class_names(dataset: Any) -> list[str]:
+    while isinstance(dataset, Subset):
+        dataset = dataset.dataset
+    names = getattr(dataset, "classes", None) if isinstance(dataset, TorchDataset) else None
+    is_usable = isinstance(names, list | tuple) and getattr(dataset, "target_transform", None) is None
+    return list(map(str, names or ())) if is_usable else []
 
 
 def _require_one_order(parts: dict[str, Any]) -> None:
