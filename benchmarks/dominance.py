@@ -17,7 +17,6 @@ from matplotlib import colormaps
 import spectrum_vae
 from mdl_tools import check_compatibility, count_patterns, summarize_patterns
 from spectrum_core.checkpoint import FILE_NAME, load_checkpoint
-from spectrum_core.data import reload_data
 from spectrum_core.pages.drawing import GREY, panels
 from spectrum_vae.reconstruction import reconstruct
 
@@ -29,7 +28,7 @@ RESAMPLES = 2000
 def figures(path: Path) -> dict[str, float]:
     """As `measure` defines them, without the bits."""
     checkpoint, model = load_checkpoint(path), spectrum_vae.load(path)
-    dataset = reload_data(checkpoint)
+    dataset = model.known_data.splits().dataset
     spectra, errors = reconstruct(model, dataset.train.samples)
     patterns = count_patterns(spectra)
     summary = summarize_patterns(patterns)

@@ -3,7 +3,8 @@
 python benchmarks/kinds.py --data mnist.npz --epsilon 8 --out kinds/mnist
 python benchmarks/kinds.py --plot kinds.png --out kinds
 
-Trains the box, then neural models with M learned kinds, and two controls with as many kinds as there are
+Trains the box, then neural models (`--values network`, which keeps the kinds as they are given) with M
+learned kinds, and two controls with as many kinds as there are
 classes: random kinds, and the true classes. All share the box as their remainder. Only the last control sees a
 label in training. Finished runs are used again. With `--plot`, it draws every result under `--out`.
 """
@@ -51,12 +52,14 @@ def figures(path: Path, dataset: Dataset) -> dict[str, float]:
 
 def experiment(options: argparse.Namespace) -> None:
     shared = {name: getattr(options, name) for name in ("data", "epsilon", "train_size", "seed")}
-    box_config = spectrum_vae.VAEConfig(out=options.out / "box", resume=True, device="cpu", **shared)
+    box_config = spectrum_vae.VAEConfig(model="box", out=options.out / "box", resume=True, device="cpu", **shared)
     dataset = training_data(spectrum_vae.load_data(box_config), box_config)
     box_path = spectrum_vae.train(box_config)
 
     def train(name: str, count: int, kinds: Tensor | None) -> Path:
-        config = replace(box_config, model="neural", kinds=count, epochs=options.epochs, out=options.out / name)
+        config = replace(
+            box_config, model="neural", values="network", kinds=count, epochs=options.epochs, out=options.out / name
+        )
         given = {"remainder": spectrum_vae.load(box_path), "kinds": kinds}
         cpu, silent = torch.device("cpu"), Observer()
         return run(lambda data: NeuralTask(config, data.train, cpu, silent, **given), Store(config, kind="vae"), silent)

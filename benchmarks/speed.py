@@ -151,9 +151,11 @@ def plain_autoencoder_step(images: Tensor, code: int) -> Callable[[], None]:
 
 
 def neural_row(device: torch.device) -> None:
-    """A step of the phase in which the encoder and the kinds' boxes learn together, with the default options."""
+    """A step of the phase in which the encoder and the kinds' boxes learn together, with `--values network`."""
     images = torch.randint(256, (8 * TYPICAL, 3, 32, 32), dtype=torch.uint8)
-    config = spectrum_vae.VAEConfig(data="random", out=Path(), model="neural", epsilon=12, latent_dim=VAE_DIM)
+    config = spectrum_vae.VAEConfig(
+        data="random", out=Path(), values="network", kinds=12, epsilon=12, latent_dim=VAE_DIM
+    )
     task = NeuralTask(config, Split((images,), None), device, Observer())
     task.fit.start(torch.arange(len(images), device=device) % config.kinds)
     epoch = [phase.name for phase, _ in task.schedule].index("search")
@@ -180,7 +182,7 @@ def measure_rows(device: torch.device) -> None:
                 data := f"{folder}/{size}.npz", x_train=x[:size], y_train=y[:size], x_test=x[size:], y_test=y[size:]
             )
             run = {"data": data, "out": Path(folder), "overwrite": True, "epochs": 1, "device": str(device)}
-            configs = spectrum_vae.VAEConfig(**run), multiview.MultiviewConfig(**run, views="light,heavy")
+            configs = spectrum_vae.VAEConfig(**run, model="box"), multiview.MultiviewConfig(**run, views="light,heavy")
             for package, config in zip((spectrum_vae, multiview), configs, strict=True):
                 work = functools.partial(package.measure, package.train(config), device=str(device))
                 times[package.__name__, size] = (

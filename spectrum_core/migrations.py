@@ -80,6 +80,7 @@ VERSION_1_DEFAULTS: dict[str, dict[str, Any]] = {
     "classifier": _RUN_1 | _CLASSIFIER_1,
     "part": _RUN_1 | _CLASSIFIER_1,
 }
+_NEURAL_2 = {"values": "network"}  # a later option, at the value that does what version 2 did
 
 
 def _from_version_1(stored: Stored) -> Stored:
@@ -112,7 +113,9 @@ def _from_version_2(stored: Stored) -> Stored:
         "fingerprint": data["fingerprint"],
         "rows": None,
     }
-    return stored | {"version": 3, "data": schema, "codec": None}
+    former = _NEURAL_2 if config.get("model") == "neural" else {}
+    settings = {"config": config | former, "defaults": stored["defaults"] | former}
+    return stored | settings | {"version": 3, "data": schema, "codec": None}
 
 
 def _feature_range(weights: dict[str, Any], view: int, shape: tuple[int, ...]) -> dict[str, Any]:

@@ -24,8 +24,8 @@ from spectrum_vae.neural.model import NeuralVAE
 from spectrum_vae.neural.training import NeuralTask
 from spectrum_vae.options import VAEConfig
 from spectrum_vae.own.model import load_own, own_roles
-from spectrum_vae.own.networks import Sources
 from spectrum_vae.own.training import OwnTask
+from spectrum_vae.own_networks import Sources
 
 # For each value of `--model`.
 TASKS: dict[str, type[VAETask | NeuralTask]] = {"box": VAETask, "neural": NeuralTask}

@@ -3,9 +3,12 @@
 Errors and margins are in units of ε/2 here.
 """
 
+import bisect
+import copy
 import math
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -21,9 +24,11 @@ HIGHEST = 0.997  # a hinge leaves its samples a little past the margin, so it ai
 # The validation share is itself an estimate, and the fit that follows the search overfits a little more.
 # So each rule aims this many standard errors above the coverage.
 STANDARD_ERRORS, STEADY_STANDARD_ERRORS = 3, 4
+SMOOTH_STANDARD_ERRORS = 2  # for a loss that many samples share, whose fit overfits no more than its search
 TAIL = 10  # the steady rule fits a tail to this many times the share of samples that may miss
 LEAST_TAIL = 3  # samples
 FRAME_SAMPLES = 8192  # enough to rank samples by difficulty
+SCALES = [2 ** (k / 128) for k in range(-128, 385)]  # on a box, from ½ to 8, at which models are compared
 WEAK_VARIANCE = 0.01  # of the mean variance: added to each, so that an empty axis cannot decide a rank
 
 
@@ -32,6 +37,8 @@ class MarginRule(ABC):
 
     Where there are no `validation_rows`, that phase is left out.
     """
+
+    standard_errors: float  # by which it aims above the coverage
 
     def __init__(self, fit_rows: Tensor, validation_rows: Tensor, coverage: float) -> None:
         self.fit_rows, self.validation_rows = fit_rows, validation_rows
@@ -44,6 +51,20 @@ class MarginRule(ABC):
     @abstractmethod
     def reach(self, held_out: Tensor) -> float:
         """The error that this share of unseen samples stays within, judged by the validation errors."""
+
+    def for_smooth_loss(self) -> Self:
+        """A rule on the same samples that aims less far above the coverage."""
+        rule = copy.copy(self)
+        rule.standard_errors = SMOOTH_STANDARD_ERRORS
+        return rule
+
+    def least_scale(self, errors_at: Callable[[float], Tensor]) -> float | None:
+        """The least factor on a model's boxes at which `reach` is within ε/2. None where no factor is enough.
+
+        `errors_at(factor)` gives the validation samples' errors.
+        """
+        place = bisect.bisect_left(SCALES, True, key=lambda scale: self.reach(errors_at(scale)) <= 1)
+        return SCALES[place] if place < len(SCALES) else None
 
     def after_epoch(self, errors: Tensor, searching: bool) -> dict[str, float]:
         """Lower the margin by as much as `reach` lies past ε/2, and return figures for the history.
@@ -68,9 +89,11 @@ class MarginRule(ABC):
 class WorstValidation(MarginRule):
     """Follows an empirical quantile. For a high coverage and a small validation set, that is the worst sample."""
 
+    standard_errors = STANDARD_ERRORS
+
     def aim(self) -> float:
         standard_error = math.sqrt(self.coverage * (1 - self.coverage) / len(self.validation_rows))
-        return min(1.0, self.coverage + STANDARD_ERRORS * standard_error)
+        return min(1.0, self.coverage + self.standard_errors * standard_error)
 
     def reach(self, held_out: Tensor) -> float:
         return float(held_out.quantile(self.aim()))
@@ -79,9 +102,11 @@ class WorstValidation(MarginRule):
 class SteadyTail(MarginRule):
     """Follows an exponential tail that is fitted to the worst validation errors, so that no one sample decides."""
 
+    standard_errors = STEADY_STANDARD_ERRORS
+
     def aim(self) -> float:
         """1 - p, where p + z√(p/n) = 1 - coverage: the share that misses is z standard errors under the allowed."""
-        half = STEADY_STANDARD_ERRORS / math.sqrt(len(self.validation_rows)) / 2
+        half = self.standard_errors / math.sqrt(len(self.validation_rows)) / 2
         return 1 - (math.sqrt(half**2 + 1 - self.coverage) - half) ** 2
 
     def reach(self, held_out: Tensor) -> float:
@@ -96,14 +121,17 @@ class SteadyTail(MarginRule):
         return start + excess * math.log(count / misses)
 
 
+def difficulty_weights(variances: Tensor) -> Tensor:
+    return (variances + WEAK_VARIANCE * variances.mean()).rsqrt()
+
+
 def difficulty(samples: Tensor) -> Tensor:
     """Σ_k y_k² / σ_k over the principal axes, [N]. It foretells well which samples a box will find hard."""
     some = evenly_spaced(samples, FRAME_SAMPLES)
     with torch.random.fork_rng(devices=[]):  # wide samples get a randomized SVD
         torch.manual_seed(0)
         frame = principal_frame(some)
-    variances = frame.split(some)[0].square().mean(0)
-    weights = (variances + WEAK_VARIANCE * variances.mean()).rsqrt()
+    weights = difficulty_weights(frame.split(some)[0].square().mean(0))
     found = ((frame.centred(batch) @ frame.axes).square() @ weights for batch in in_batches(samples, BATCH))
     return joined(found, len(samples))
 

@@ -7,9 +7,11 @@ from mdl_tools.criteria import Criteria
 from mdl_tools.errors import require, require_interval, require_non_negative, require_positive
 from spectrum_core.options import RunConfig, require_network
 
-ENCODERS, DECODERS = ("mlp", "conv"), ("affine", "mlp", "conv")
+ENCODERS, DECODERS = ("auto", "mlp", "conv"), ("affine", "mlp", "conv")
 MAX_PATTERNS, MAX_KINDS = 64, 256
 NEURAL_ONLY = "kinds", "kind_dim", "kind_share", "encoder", "remainder"
+KINDS = 12
+STORED_BY_BOXES = ("kinds", KINDS), ("encoder", "mlp"), ("remainder", "box")  # in their checkpoints
 MAX_LATENT_DIM = 2**16  # far above any use: the spectra of 50,000 samples would take 13 GB
 LEAST_EPSILON, LARGEST_EPSILON = 1e-18, 1e18  # errors are squared in float32
 
@@ -26,8 +28,8 @@ def require_epsilon(epsilon: float | None) -> None:
 class VAEConfig(Criteria, RunConfig):
     needs_labels: ClassVar[bool] = False
 
-    model: Literal["box", "neural"] = "box"
-    """box: a rotated and clipped PCA. neural: an encoder network, with patterns that differ in kind."""
+    model: Literal["box", "neural"] = "neural"
+    """neural: networks, and patterns that are kinds of sample. box: a rotated and clipped PCA, with no network."""
     epsilon: float | None = None
     """ε, the L2 error allowed after quantizing. Default: ¾ of the samples' RMS distance from their mean."""
     gates: Literal["codebook", "free"] = "codebook"
@@ -37,7 +39,7 @@ class VAEConfig(Criteria, RunConfig):
     latent_dim: int | None = None
     """The widest pattern's size. Default: as many principal axes as bring every training sample within ε/4."""
     epochs: int = 40
-    """An epoch is 40 steps. A neural model takes this many for its remainder, and 1.65 times as many for its kinds."""
+    """An epoch is 40 steps. The box model takes this many, and a neural model three to five times as many."""
     patterns: int = 12
     """The most patterns that the box, or a neural model's remainder, holds."""
     coverage: float = 0.99
@@ -53,16 +55,21 @@ class VAEConfig(Criteria, RunConfig):
     entropy_penalty: float = 1.0
     """Free gates: bits charged for each bit of pattern entropy."""
 
-    kinds: int = 12
-    """Neural: M, the number of kinds. Those that are too rare for Γ₂ are merged away."""
+    kinds: int | None = None
+    """Neural: M, the number of kinds. Those too rare for --min-dominant-ratio are merged away.
+    Default: 12, and up to 20 for a large data set where the values come by projection."""
     kind_dim: int | None = None
-    """Neural: r, the values that the encoder network gives for a kind. Default: 12, and 32 with free gates."""
+    """Neural: r, the size of a kind's block. Default: 12 to 64 by projection, 12 otherwise, and 32 with free gates."""
     kind_share: float = 0.92
     """Neural: the share of samples that their own kind should bring within ε/2, where there is a remainder."""
-    encoder: str = "mlp"
-    """Neural: the encoder network. mlp, conv, or your own MODULE:FACTORY."""
-    remainder: Literal["box", "none"] = "box"
-    """Neural: box gives the samples that the kinds miss to a box model. none is the paper's model, pure."""
+    encoder: str = "auto"
+    """Neural: the encoder network. mlp, conv, or your own MODULE:FACTORY. auto: conv from 16 pixels a side."""
+    remainder: Literal["auto", "box", "none"] = "auto"
+    """Neural: box gives the samples that the kinds miss to a box model. none is the paper's model, pure.
+    auto drops the remainder where the validation samples show fewer certified bits without it."""
+    values: Literal["auto", "network"] = "auto"
+    """Neural: network takes a spectrum's values from the encoder network. auto finds them by projection,
+    which certifies fewer bits, unless the decoder is a network, the gates are free or the encoder is your own."""
 
     def __post_init__(self) -> None:
         Criteria.__post_init__(self)
@@ -79,22 +86,29 @@ class VAEConfig(Criteria, RunConfig):
         require_non_negative(activity_penalty=self.activity_penalty, entropy_penalty=self.entropy_penalty)
         require(1 <= self.patterns <= MAX_PATTERNS, f"patterns must be from 1 to {MAX_PATTERNS}, got {self.patterns}")
         require(0 < self.coverage <= 1, f"coverage must be above 0 and at most 1, got {self.coverage}")
-        require(1 <= self.kinds <= MAX_KINDS, f"kinds must be from 1 to {MAX_KINDS}, got {self.kinds}")
+        kinds = KINDS if self.kinds is None else self.kinds
+        require(1 <= kinds <= MAX_KINDS, f"kinds must be from 1 to {MAX_KINDS}, got {self.kinds}")
         require_positive(kind_dim=self.kind_dim)
         require(
-            self.kinds * (self.kind_dim or 0) <= MAX_LATENT_DIM,
-            f"--kinds times --kind-dim can be at most {MAX_LATENT_DIM:,}, got {self.kinds} and {self.kind_dim}",
+            kinds * (self.kind_dim or 0) <= MAX_LATENT_DIM,
+            f"--kinds times --kind-dim can be at most {MAX_LATENT_DIM:,}, got {kinds} and {self.kind_dim}",
         )
         require(0 < self.kind_share < 1, f"kind_share must be above 0 and under 1, got {self.kind_share}")
         if self.model == "box":
-            given = [name for name, default in _neural_defaults().items() if getattr(self, name) != default]
+            harmless = (*_neural_defaults().items(), *STORED_BY_BOXES)
+            given = [name for name in NEURAL_ONLY if (name, getattr(self, name)) not in harmless]
             flags = [f"--{name.replace('_', '-')}" for name in given]
             flags += [f"--decoder {self.decoder}"] * (self.decoder not in ("affine", "conv"))
-            require(not flags, f"the box takes no {' or '.join(flags)}; add --model neural")
+            require(not flags, f"the box takes no {' or '.join(flags)}; use --model neural")
         require(
             self.gates == "codebook" or self.decoder in DECODERS,
             "--gates free takes no decoder of your own; leave it out, or use `spike` in a loop of your own",
         )
+
+    @property
+    def projects(self) -> bool:
+        """Whether a neural model's values come by projection."""
+        return (self.values, self.decoder, self.gates) == ("auto", "affine", "codebook") and self.encoder in ENCODERS
 
     def of_remainder(self, epsilon: float) -> "VAEConfig":
         """The options with which a neural model's remainder is trained."""

@@ -14,7 +14,7 @@ from mdl_tools.patterns import Patterns
 from mdl_tools.precision import Widening
 from spectrum_core.data import as_float
 from spectrum_vae.autoencoder import Autoencoder, placement
-from spectrum_vae.own.networks import TRIAL_SAMPLES, require_no_kept_state
+from spectrum_vae.own_networks import TRIAL_SAMPLES, require_no_kept_state
 from spectrum_vae.passes import in_batches, joined, table_beside
 
 BATCH = 1024

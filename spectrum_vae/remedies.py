@@ -19,7 +19,7 @@ def remedies(errors: Tensor, patterns: Patterns, ratio: float, epsilon: float, c
         found.append(
             f"To mend the error: raise ε, or train for the worst samples and not for the mean, which is at "
             f"{float(errors.mean()):.4g}. `spectrum_vae.worst_sample_loss` does that in a loop of your own, and "
-            "`train-vae --model neural` gives the samples that a model misses to a remainder."
+            "`train-vae --remainder box` gives the samples that a model misses to a remainder."
         )
     return tuple(found)
 

@@ -80,7 +80,7 @@ def once(tmp_path_factory, request):
 
 @pytest.fixture(scope="session")
 def vae_path(once):
-    options = {"data": "digits", "epochs": 8, "device": "cpu"}
+    options = {"data": "digits", "model": "box", "epochs": 8, "device": "cpu"}
     return once("vae", lambda out: spectrum_vae.train(spectrum_vae.VAEConfig(out=out, **options))) / "ckpt.pt"
 
 

@@ -18,7 +18,7 @@ pytestmark = [
     pytest.mark.filterwarnings("error::spectrum_core.failures.FallbackWarning"),  # here a fallback is a failure
 ]
 VAES = {
-    "box": {},
+    "box": {"model": "box"},
     "neural": {"model": "neural"},
     "pure": {"model": "neural", "remainder": "none", "encoder": "conv", "decoder": "mlp"},
 }
@@ -85,7 +85,7 @@ def test_a_vaes_steps_are_replayed_after_a_classifiers(digits, monkeypatch, name
 
 def test_ten_trainings_in_one_process(tmp_path):
     for run in range(10):
-        config = spectrum_vae.VAEConfig(data="digits", out=tmp_path / str(run), epochs=1, epsilon=3 + run)
+        config = spectrum_vae.VAEConfig(model="box", data="digits", out=tmp_path / str(run), epochs=1, epsilon=3 + run)
         assert load_checkpoint(spectrum_vae.train(config)).finished
 
 

@@ -16,7 +16,7 @@ from spectrum_core.devices import captured
 from spectrum_vae.box import codebook
 from spectrum_vae.box.model import Architecture, SpectrumVAE
 from spectrum_vae.box.objective import BoxFit
-from spectrum_vae.margin import margin_rule
+from spectrum_vae.margin import MarginRule, margin_rule
 from spectrum_vae.options import VAEConfig
 from spectrum_vae.passes import Reader, joined, read_onto, table_beside
 from spectrum_vae.paths import PATH_UNITS, ConvNorm, ConvPath
@@ -198,6 +198,22 @@ class VAETask:
         if epoch + 1 == phase.end:
             self._end_phase(phase)
         return figures
+
+    @torch.no_grad()
+    def validated_bits(self, rule: MarginRule) -> float:
+        """The box's certified bits, at the size at which it holds the share of validation that `rule` aims at."""
+        batch, log_half_range = self._batch(rule.validation_rows), self.box.log_half_range
+        trained = log_half_range.clone()
+
+        def errors_at(scale: float) -> Tensor:
+            log_half_range.copy_(trained + math.log(scale))
+            return self._squared_errors(batch).clamp(min=0).sqrt()
+
+        scale = rule.least_scale(errors_at)
+        errors_at(scale or 1.0)
+        bits = float(self.box.bits(self.tolerance, whole=False)) if scale else math.inf
+        log_half_range.copy_(trained)
+        return bits
 
     def _end_phase(self, phase: Phase) -> None:
         if phase.name == "fit":

@@ -6,6 +6,8 @@ from typing import Any
 
 from spectrum_core.options import OWN
 
+LEADING_AXES = 128  # enough to hold the dimensions that take several levels, and few enough to estimate a covariance
+
 
 @dataclass(frozen=True)
 class Architecture:
@@ -28,7 +30,7 @@ class Architecture:
     remainder: dict[str, Any] | None = None  # the architecture of its box
     code_shape: tuple[int, ...] | None = None  # of one sample's code, where a network is the user's own
     projects: bool = False  # a spectrum's values come by projection, and the networks' own code serves a file
-    control: dict[str, Any] | None = None  # the architecture of a box model that is kept only to compare with
+    control: dict[str, Any] | None = None  # the architecture of the whole box model, kept only to compare with
 
     @property
     def size(self) -> int:
@@ -44,6 +46,11 @@ class Architecture:
     def width(self) -> int:
         """n, the dimensions of a kind's widest box."""
         return self.kind_dim + self.lengths[-1]
+
+    @property
+    def leading(self) -> int:
+        """Where a model projects: the basis's first axes, among which each kind's own axes start."""
+        return min(self.width, max(LEADING_AXES, self.kind_dim))
 
     @property
     def span(self) -> int:

@@ -18,6 +18,14 @@ SLOPE_RESERVE = 1.03  # power iteration estimates the path's slope from below, a
 BUDGET = 0.999  # a box spends this share of its grid's budget, so that rounding cannot cost it a level
 
 
+def mirrors_to_front(axes: Tensor) -> Tensor:
+    """The normals [r, n] of the reflections that bring orthonormal axes [n, r] to the front.
+
+    A QR factorization is made of just those.
+    """
+    return torch.geqrf(axes)[0].tril(-1).T + torch.eye(*axes.T.shape, device=axes.device)
+
+
 class Boxes(nn.Module):
     """A box with half-ranges h is certified by any levels with Σ_k g_k (h_k / Q_k)² < t².
 
@@ -65,10 +73,8 @@ class Boxes(nn.Module):
         members = self.frame.centred(samples) @ basis
         decoder.centres[kind] = members.mean(0)
         members -= decoder.centres[kind]
-        strongest = torch.linalg.eigh(members.T.double() @ members.double())[1].flip(1)[:, : arch.kind_dim]
-        # A QR factorization is made of the reflections that bring these axes to the front.
-        front = torch.eye(arch.kind_dim, arch.span, device=basis.device)
-        decoder.mirrors[kind] = torch.geqrf(strongest)[0].tril(-1).T + front
+        axes = torch.linalg.eigh(members.T.double() @ members.double())[1].flip(1)
+        decoder.mirrors[kind] = mirrors_to_front(axes[:, : arch.kind_dim])
 
         spread = decoder.turned(members, torch.full_like(members[:, 0], kind).long(), inverse=True).square().mean(0)
         return START_SPREADS * spread.sqrt() + 1e-3 * self.tolerance / math.sqrt(arch.width)
@@ -82,9 +88,9 @@ class Boxes(nn.Module):
         own = torch.arange(gains.shape[1], device=gains.device) < decoder.architecture.kind_dim
         return gains * (on_affine + own * on_path * (SLOPE_RESERVE * self.path_norm(decoder.path)) ** 2)
 
-    def ranges_and_bits(self, decoder: Kinds) -> tuple[Tensor, Tensor]:
-        """The half-ranges [M, J, n], and each box's certified bits [M, J]."""
-        half_ranges = (self.common_log_ranges + self.log_ranges).exp()
+    def ranges_and_bits(self, decoder: Kinds, scale: float = 1.0) -> tuple[Tensor, Tensor]:
+        """The half-ranges [M, J, n], times `scale` while the levels are real, and each box's certified bits [M, J]."""
+        half_ranges = scale * (self.common_log_ranges + self.log_ranges).exp()
         weights = self._gains(decoder) * half_ranges**2
         if self.fixed:
             spent = (weights / self.levels**2).sum(2, keepdim=True)

@@ -115,16 +115,17 @@ class Kinds(nn.Module):
     def forward(self, blocks: Tensor, shared: Tensor) -> Tensor:
         return self._decoded(*self.coefficients(blocks, shared))
 
-    def from_code(self, values: Tensor, kinds: Tensor) -> Tensor:
+    def from_code(self, values: Tensor, kinds: Tensor, clipped: bool = True) -> Tensor:
         """The samples [N, *shape] that the encoder network's values [N, r] stand for, in these kinds [N].
 
         No box clips the values, no shared dimension takes part, and nothing certifies it. A coded file starts here.
+        A refiner's pixels are `clipped` to [0, 1].
         """
         decoded = self._decoded(nn.functional.pad(values, (0, self.architecture.lengths[-1])), kinds)
         if self.refiner is None:
             return decoded
         refined = decoded + self.refiner(values, kinds).view_as(decoded)
-        return refined.clamp(0, 1) if refined.ndim == 4 else refined
+        return refined.clamp(0, 1) if clipped and refined.ndim == 4 else refined
 
     def _decoded(self, c: Tensor, kinds: Tensor) -> Tensor:
         flat = (self.centres[kinds] + self.turned(c[:, -self.architecture.span :], kinds)) @ self.basis.T

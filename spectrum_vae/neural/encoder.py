@@ -51,6 +51,7 @@ class Encoder(nn.Module):
 
     mean: Tensor  # of a sample's shape
     scale: Tensor  # the RMS distance of a value from its mean
+    axes: Tensor | None  # [D, k]
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
@@ -60,7 +61,10 @@ class Encoder(nn.Module):
         self.trunk = TRUNKS[architecture.encoder](architecture.shape)
         self.gates = nn.Linear(FEATURES, architecture.kinds)
         self.values = nn.Linear(FEATURES, math.prod(self.blocks), bias=False)
-        self.direct = nn.Linear(architecture.size, math.prod(self.blocks))
+        # A model that projects has large blocks, so its linear path reads only the leading coordinates.
+        inputs = architecture.leading if architecture.projects else architecture.size
+        self.register_buffer("axes", torch.zeros(architecture.size, inputs) if architecture.projects else None)
+        self.direct = nn.Linear(inputs, math.prod(self.blocks))
         for layer in (self.gates, self.values, self.direct):
             for parameter in layer.parameters():
                 nn.init.zeros_(parameter)
@@ -73,5 +77,6 @@ class Encoder(nn.Module):
 
     def forward(self, x: Tensor) -> Encoding:
         features = self.features(x)
-        values = self.direct(self.standardized(x).flatten(1)) + self.values(features)
+        flat = self.standardized(x).flatten(1)
+        values = self.direct(flat if self.axes is None else flat @ self.axes) + self.values(features)
         return Encoding(self.gates(features), (values * self.scale).unflatten(1, self.blocks))

@@ -7,10 +7,12 @@ import torch
 from torch import Tensor
 
 from mdl_tools.criteria import Criteria
+from mdl_tools.levels import separable_levels, total_bits
 from spectrum_core.data import as_float
 from spectrum_core.data.lazy import part_of
 from spectrum_vae import base
 from spectrum_vae.box import codebook
+from spectrum_vae.box.model import SpectrumVAE
 from spectrum_vae.merging import are_common
 from spectrum_vae.neural.model import NeuralVAE
 from spectrum_vae.neural.routing import Route
@@ -19,7 +21,7 @@ from spectrum_vae.tolerance import PASSING, epsilon_covering
 
 BATCH = 1024
 # A prefix splits a kind by difficulty, which makes its patterns mean less. So it must save much:
-LEAST_SAVING, MOST_SHARE = 12, 0.7  # this many bits, and all but this share of those of the prefix above it
+LEAST_SAVING, MOST_SHARE = 12, 0.7  # these bits (half, where a model projects), and 30% of the next prefix's
 REACH_STEP = 0.97  # by which the kinds' reach shrinks, each time that the remainder is too rare
 
 
@@ -35,9 +37,9 @@ def routes(model: NeuralVAE, samples: Tensor, limit: float) -> Route:
 def drop_idle_prefixes(model: NeuralVAE) -> None:
     """Keep a prefix, in all kinds alike, only if on average it is much cheaper than the next one kept."""
     bits = model.bits[model.in_use[:, -1]].mean(0).tolist()
-    above = bits[-1]
+    above, least_saving = bits[-1], LEAST_SAVING // 2 if model.architecture.projects else LEAST_SAVING
     for prefix in reversed(range(len(bits) - 1)):
-        if bits[prefix] <= min(above - LEAST_SAVING, MOST_SHARE * above):
+        if bits[prefix] <= min(above - least_saving, MOST_SHARE * above):
             above = bits[prefix]
         else:
             model.in_use[:, prefix] = False
@@ -159,10 +161,31 @@ def least_epsilon(model: NeuralVAE, samples: Tensor) -> float:
     return epsilon_covering(float(routes(model, samples, 0.0).errors.max()))
 
 
+def _least_bits(half_ranges: Tensor, epsilon: float) -> Tensor:
+    """The certified bits [P] of boxes [P, n] in an orthonormal basis."""
+    weights = (half_ranges.cpu().double() * 2 / epsilon) ** 2
+    return torch.stack([separable_levels(box).log2().sum() for box in weights])
+
+
+def _box_bits(box: SpectrumVAE) -> float:
+    assert box.masks is not None
+    return total_bits(_least_bits(box.decoder.half_ranges * box.masks, box.epsilon))
+
+
+@torch.no_grad()
+def beats(model: NeuralVAE, box: SpectrumVAE, samples: Tensor) -> bool:
+    """Whether affine kinds with no remainder hold every sample, in fewer certified bits than this box model."""
+    kinds = model.decoder.kinds
+    bits = total_bits(_least_bits((kinds.half_ranges * kinds.on_prefix)[model.in_use], model.epsilon))
+    return bits < _box_bits(box) and bool(routes(model, samples, model.limit).errors.max() <= model.limit)
+
+
 @torch.no_grad()
 def finish(model: NeuralVAE, samples: Tensor, criteria: Criteria, epsilon_is_open: bool) -> NeuralVAE:
     """A remainder covers every sample. Without one, the boxes are widened or, where ε is open, ε is."""
     drop_idle_prefixes(model)
+    if model.architecture.projects and model.decoder.remainder:  # a pattern dearer than the remainder saves nothing
+        model.in_use &= model.bits < _box_bits(model.decoder.remainder)
     model = merge_rare(model, samples, criteria)
     # Covering moves samples between patterns, and merging can uncover them, so the two take turns.
     while model.decoder.remainder is None:

@@ -54,17 +54,22 @@ class LossTerms(NamedTuple):
 
 
 def expected_code(bits: Tensor, errors: Tensor, miss_price: Tensor) -> Tensor:
-    """The mean length of a code that takes each sample's first prefix that passes, from both [B, J].
+    """Each sample's bits in a code that takes its first prefix that passes, from both [..., J].
 
         b_1 + Σ_j miss_j · (b_{j+1} - b_j),        miss_j = sigmoid((e_j - 1) / softness)
 
     A sample that the last prefix misses pays `miss_price` more.
     """
     misses = torch.sigmoid((errors - 1) / SOFTNESS)
-    steps = torch.cat([bits.diff(dim=1), miss_price.expand(len(bits), 1)], 1)
+    steps = torch.cat([bits.diff(), miss_price.expand_as(bits[..., :1])], -1)
     # A wider prefix that costs no more is no reason to miss the one below it.
-    gradient = (steps.detach().clamp(min=1) * (misses - misses.detach())).sum(1)
-    return (bits[:, 0] + (misses.detach() * steps).sum(1) + gradient).mean()
+    gradient = (steps.detach().clamp(min=1) * (misses - misses.detach())).sum(-1)
+    return bits[..., 0] + (misses.detach() * steps).sum(-1) + gradient
+
+
+def steer_miss_price(log_price: Tensor, shortfall: Tensor) -> None:
+    """Raise it, in place, while the kinds hold a smaller share of the samples than they should."""
+    log_price.add_(PRICE_RATE * shortfall).clamp_(0, MOST_LOG_PRICE)
 
 
 class InKinds(NamedTuple):
@@ -132,7 +137,7 @@ class KindsFit:
     def _path_parameters(self) -> list[Tensor]:
         return [p for part in (self.decoder.path, self.decoder.sum) if part for p in part.parameters()]
 
-    def start(self, kinds: Tensor) -> None:
+    def start(self, kinds: Tensor, searching: bool = True) -> None:
         self.kinds = kinds
         self.boxes.start(self.model, self.samples, kinds)
 
@@ -191,11 +196,11 @@ class KindsFit:
             gates = GATE_WEIGHT * scale * nn.functional.cross_entropy(scores, kinds)
         error = ERROR_WEIGHT * scale * placed.squared_own_errors.mean() / self.tolerance**2
         if hinge is None:
-            code = expected_code(bits[kinds], errors, self.log_miss_price.exp())
+            code = expected_code(bits[kinds], errors, self.log_miss_price.exp()).mean()
             worst = torch.zeros_like(code)
         else:  # the widest boxes answer to the worst samples alone
             widest = torch.cat([bits[kinds, :-1], bits[kinds, -1:].detach()], 1)
-            code = expected_code(widest, errors, torch.zeros_like(scale))
+            code = expected_code(widest, errors, torch.zeros_like(scale)).mean()
             worst = self._worst_case(half_ranges, bits, hinge)
         return LossTerms(code, error, gates, worst), (errors[:, -1] <= 1).float().mean()
 
@@ -242,8 +247,7 @@ class KindsFit:
         loss.backward()
         self.optimizer.step()
         if not self.boxes.fixed:
-            self.log_miss_price += PRICE_RATE * (self.config.kind_share - held)
-            self.log_miss_price.clamp_(0, MOST_LOG_PRICE)
+            steer_miss_price(self.log_miss_price, self.config.kind_share - held)
         self.held += held
         return loss
 

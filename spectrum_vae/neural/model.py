@@ -81,7 +81,7 @@ class NeuralVAE(BaseVAE):
     @property
     def box(self) -> SpectrumVAE | None:
         """The box model of the same data and ε, which has no network. None where training made none."""
-        return self.decoder.remainder or self.control
+        return self.control or self.decoder.remainder
 
     @property
     def networks(self) -> dict[str, nn.Module]:

@@ -60,7 +60,13 @@ def place(decoder: Kinds, targets: Targets, values: Tensor, kinds: Tensor, half_
     own_ranges, shared_ranges = (half_ranges * decoder.on_prefix)[kinds].split([arch.kind_dim, arch.lengths[-1]], 2)
 
     def in_own_axes(coordinates: Tensor) -> Tensor:
-        return decoder.turned(coordinates - decoder.centres[kinds], kinds, inverse=True)
+        centred = coordinates - decoder.centres[kinds]
+        if not arch.projects:
+            return decoder.turned(centred, kinds, inverse=True)
+        first, second = decoder.reflections(inverse=True)
+        for kind in kinds.unique().tolist():  # with large blocks, this is far less work than `turned`
+            centred[kinds == kind] -= centred[kinds == kind] @ first[kind].T @ second[kind]
+        return centred
 
     wanted = in_own_axes(targets.projected[0]) if arch.projects and targets.projected else None
     chosen = values.take_along_dim(kinds[:, None, None], 1) if wanted is None else wanted[:, None, : arch.kind_dim]

@@ -16,7 +16,7 @@ from spectrum_vae.neural.architecture import Architecture
 from spectrum_vae.neural.decoder import Kinds
 from spectrum_vae.neural.encoder import FEATURES, TRUNKS, Encoding, mlp_trunk
 from spectrum_vae.neural.model import NeuralVAE
-from spectrum_vae.own.networks import Sources, agree, checked_codes, checked_outputs, taken_in
+from spectrum_vae.own_networks import Sources, agree, checked_codes, checked_outputs, taken_in
 from spectrum_vae.paths import BalancedSum
 
 WITNESSES = 2  # inputs on which a checkpoint keeps each network's output

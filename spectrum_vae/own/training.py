@@ -18,7 +18,8 @@ from spectrum_vae.neural.training import KIND_DIM, NeuralTask
 from spectrum_vae.options import VAEConfig
 from spectrum_vae.own.fitting import OwnFit
 from spectrum_vae.own.model import OwnVAE, misfit
-from spectrum_vae.own.networks import (
+from spectrum_vae.own.pretraining import Pretraining
+from spectrum_vae.own_networks import (
     TRIAL_SAMPLES,
     Sources,
     checked_codes,
@@ -26,7 +27,6 @@ from spectrum_vae.own.networks import (
     require_no_kept_state,
     taken_in,
 )
-from spectrum_vae.own.pretraining import Pretraining
 from spectrum_vae.phases import Phase
 from spectrum_vae.subspace import Frame
 
@@ -69,9 +69,9 @@ class OwnTask(NeuralTask):
         super().__init__(config, split, device, observer, **given)
 
     @staticmethod
-    def plan(config: VAEConfig, trains_remainder: bool) -> list[Phase]:
-        phases = training.plan(config, trains_remainder)
-        phases.insert(int(trains_remainder), Phase("autoencoder", 0, config.epochs))
+    def plan(config: VAEConfig, trains_box: bool, samples: int) -> list[Phase]:
+        phases = training.plan(config, trains_box, samples)
+        phases.insert(int(trains_box), Phase("autoencoder", 0, config.epochs))
         return phases
 
     def _own_dim(self, available: int) -> int:

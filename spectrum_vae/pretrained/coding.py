@@ -21,8 +21,8 @@ from spectrum_vae.codec import Codec
 from spectrum_vae.codec.fitting import Fitting
 from spectrum_vae.codec.networks import Networks, bytes_of
 from spectrum_vae.codec.tables import Tables, digest_of, restored, stored
-from spectrum_vae.own.networks import TRIAL_SAMPLES, agree, checked_codes, checked_outputs, require_no_kept_state
 from spectrum_vae.own.samples import Given, as_own_dataset
+from spectrum_vae.own_networks import TRIAL_SAMPLES, agree, checked_codes, checked_outputs, require_no_kept_state
 from spectrum_vae.pretrained.measuring import Function, as_modules
 
 FORMAT = "spectrum-mdl codec"

@@ -15,8 +15,8 @@ from spectrum_core.data import Split, as_float
 from spectrum_vae.autoencoder import evaluating, placement
 from spectrum_vae.measurement import VAEReport, encoded, measure_autoencoder
 from spectrum_vae.options import require_epsilon
-from spectrum_vae.own.networks import TRIAL_SAMPLES, batch_of, checked_outputs, run_checked
 from spectrum_vae.own.samples import Given, as_own_dataset
+from spectrum_vae.own_networks import TRIAL_SAMPLES, batch_of, checked_outputs, run_checked
 from spectrum_vae.tolerance import epsilon_covering
 
 Function = Callable[[Tensor], Tensor]

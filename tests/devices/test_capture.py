@@ -53,7 +53,9 @@ def replays(capture_with, monkeypatch):
 
 
 def train_box(out, **options):
-    return spectrum_vae.train(spectrum_vae.VAEConfig(out=out, **TINY | {"patterns": 1, "validation": 0} | options))
+    return spectrum_vae.train(
+        spectrum_vae.VAEConfig(out=out, **TINY | {"model": "box", "patterns": 1, "validation": 0} | options)
+    )
 
 
 def train_classifier(out, **options):
@@ -79,7 +81,7 @@ def test_each_classifier_has_graphs_of_its_own(replays, tmp_path):
 
 def test_a_neural_vaes_steps_have_fixed_shapes_and_are_the_eager_ones(replays, digits):
     """The number of hardest samples changes with each epoch, as it does where a kind is small."""
-    options = {"model": "neural", "remainder": "none", "kinds": 2, "kind_dim": 2, "epsilon": 7.0, "epochs": 4}
+    options = {"values": "network", "remainder": "none", "kinds": 2, "kind_dim": 2, "epsilon": 7.0, "epochs": 4}
     split, kinds = Split((digits.train.samples[:SAMPLES],), None), (torch.arange(SAMPLES) % 5 == 0).long()
 
     def trained(capture):

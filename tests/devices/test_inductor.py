@@ -28,12 +28,12 @@ def classifier(digits, capture):
 
 
 def box(digits, capture):
-    return VAETask(VAEConfig(data="digits", out="", capture=capture), digits.train, CPU, Observer()), 0
+    return VAETask(VAEConfig(model="box", data="digits", out="", capture=capture), digits.train, CPU, Observer()), 0
 
 
 def neural(digits, capture):
     """At the start of the search, where the loss has all its terms."""
-    config = VAEConfig(data="digits", out="", model="neural", remainder="none", kinds=4, epsilon=4.0, capture=capture)
+    config = VAEConfig(data="digits", out="", values="network", remainder="none", kinds=4, epsilon=4.0, capture=capture)
     task = NeuralTask(config, digits.train, CPU, Observer(), kinds=digits.train.labels % 4)
     epoch = [phase.name for phase, _ in task.schedule].index("search")
     task.fit.start(task.given_kinds)

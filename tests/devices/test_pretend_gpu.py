@@ -106,8 +106,9 @@ def test_no_command_is_left_out():
 @pytest.mark.parametrize(
     "options",
     [
-        "--decoder conv --latent-dim 4",
-        "--gates free --latent-dim 4",
+        "--model box --decoder conv --latent-dim 4",
+        "--model box --gates free --latent-dim 4",
+        "--kinds 2 --kind-dim 2 --latent-dim 4 --patterns 2",
         "--model neural --kinds 2 --kind-dim 2 --latent-dim 4 --remainder none --encoder conv --decoder mlp",
     ],
 )
@@ -129,7 +130,7 @@ def test_a_curve(run, neural_path):
 
 def test_a_vae_of_your_own_resumes(pretend_gpu, tmp_path, ctrl_c):
     networks = {"encoder": nn.Sequential(nn.Flatten(), nn.Linear(64, 2)), "decoder": nn.Linear(2, 64)}
-    config = spectrum_vae.VAEConfig(data=tmp_path / "few.npz", out=tmp_path, epochs=1, resume=True)
+    config = spectrum_vae.VAEConfig(model="box", data=tmp_path / "few.npz", out=tmp_path, epochs=1, resume=True)
     with pytest.raises(KeyboardInterrupt):
         spectrum_vae.train(config, ctrl_c(7), **networks)
     assert spectrum_vae.measure(spectrum_vae.train(config, **networks), **networks).samples == 120
@@ -228,7 +229,7 @@ def test_a_server_and_a_client_and_their_merge(on_machines, run, tmp_path):
 def test_certify(run):
     run(f"train-multiview {FEW} --train-size 60 --epochs 1 --encoder mlp --latent-dim 3 --out classifier")
     run("certify classifier")
-    run(f"train-vae {FEW} --train-size 60 --epochs 1 --latent-dim 3 --patterns 1 --out vae")
+    run(f"train-vae --model box {FEW} --train-size 60 --epochs 1 --latent-dim 3 --patterns 1 --out vae")
     run("certify vae")
 
 

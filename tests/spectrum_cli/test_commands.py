@@ -74,7 +74,7 @@ def test_missing_files(cli, tmp_path, vae_path):
 
 def test_a_run_is_not_replaced_unasked(cli, tmp_path, vae_path):
     shutil.copy(vae_path, tmp_path)
-    train = "train-vae", "--data", "digits", "--out", tmp_path
+    train = "train-vae", "--model", "box", "--data", "digits", "--out", tmp_path
     cli(*train).refuses("--overwrite")
     cli(*train, "--resume").refuses("--epochs was 8")
     assert cli(*train, "--resume", "--epochs", 8).code == 0
@@ -113,7 +113,7 @@ def test_any_shape_trains_and_comes_back(cli, tmp_path, monkeypatch, shape):
     assert cli("train-multiview", *options, "--out", "k").code == 0
     if shape == (33, 31, 3):
         monkeypatch.setattr("spectrum_vae.subspace.DENSE_SIZE", 1000)
-    assert cli("train-vae", *options, "--latent-dim", 4, "--out", "v").code == 0
+    assert cli("train-vae", "--model", "box", *options, "--latent-dim", 4, "--out", "v").code == 0
     assert cli("compress", "v", "--data", "my data.npz", "--epsilon", 0.5, "--out", "a.smdl").code == 0
     assert cli("decompress", "v", "a.smdl", "--out", "a.npy").code == 0
     decoded, scale = np.load("a.npy"), 1 if shape == (5,) else 255
@@ -131,7 +131,7 @@ def test_data_that_moved_or_changed(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     x = np.random.default_rng(0).normal(size=(40, 3))
     np.savez("a.npz", x_train=x)
-    assert cli("train-vae", "--data", "a.npz", "--epochs", 1, "--out", "run").code == 0
+    assert cli("train-vae", "--model", "box", "--data", "a.npz", "--epochs", 1, "--out", "run").code == 0
     monkeypatch.chdir("run")
     assert "seeded 20%" in cli("measure", "ckpt.pt").out
     (tmp_path / "a.npz").rename("b.npz")
@@ -151,7 +151,12 @@ def test_compress_keeps_its_promise_against_the_users_own_values_or_refuses(cli,
     table = np.random.default_rng(0).normal(scale=30, size=(200, 3)) + np.array([offset, 0, 0])
     np.savez("exact.npz", x_train=table)
     np.savez("rounded.npz", x_train=table.astype(np.float32))
-    assert cli("train-vae", "--data", "rounded.npz", "--epochs", 1, "--epsilon", 300, "--out", "run").code == 0
+    assert (
+        cli(
+            "train-vae", "--model", "box", "--data", "rounded.npz", "--epochs", 1, "--epsilon", 300, "--out", "run"
+        ).code
+        == 0
+    )
     result = cli("compress", "run", "--data", "exact.npz", "--epsilon", 3.6, "--out", "a.smdl")
     if offset > 1e9:
         result.refuses("float32")

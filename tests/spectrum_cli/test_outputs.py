@@ -131,7 +131,7 @@ def test_an_output_has_one_writer(cli, folder, command, busy):
     assert sorted(os.listdir()) == ["a.npz", "a.smdl", "images", "run"]
 
 
-@pytest.mark.parametrize("command", ["train-vae --epochs 1 --latent-dim 2", "train-multiview --epochs 1"])
+@pytest.mark.parametrize("command", ["train-vae --model box --epochs 1 --latent-dim 2", "train-multiview --epochs 1"])
 def test_a_finished_run_is_not_taken_for_one_on_other_data(cli, tmp_path, command):
     x, data = np.random.default_rng(0).normal(size=(30, 4)), tmp_path / "a.npz"
     resume = *command.split(), "--data", data, "--out", tmp_path / "run", "--resume"

@@ -256,7 +256,7 @@ def test_labels_of_many_columns_only_stop_a_classifier(cli, tmp_path):
     np.savez(tmp_path / "a.npz", x_train=RNG.normal(size=(30, 4)), y_train=np.ones((30, 14)))
     arguments = "--data", tmp_path / "a.npz", "--out", tmp_path / "run", "--epochs", 1, "--device", "cpu"
     cli("train-multiview", *arguments).refuses("(30, 14)")
-    trained = cli("train-vae", *arguments)
+    trained = cli("train-vae", "--model", "box", *arguments)
     assert trained.code == 0 and "labels are not needed here" in trained.err and "no labels" in trained.err
     assert cli("measure", tmp_path / "run", "--json").json["samples"] == 24
 

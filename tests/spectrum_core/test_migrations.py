@@ -98,3 +98,9 @@ def test_each_field_says_whether_it_is_a_circumstance():
     shared = {"data", "data_root", "memory_limit", "out", "device", "capture", "tensorboard", "resume", "overwrite"}
     assert circumstances(spectrum_vae.VAEConfig) == shared
     assert circumstances(multiview.MultiviewConfig) == shared | {"timeout", "batch_encoders"}
+
+
+def test_a_neural_run_of_version_2_keeps_its_training():
+    stored = load_checkpoint(FIXTURES / "b664386-neural.pt")
+    assert not spectrum_vae.VAEConfig.from_values(stored.config).projects
+    assert [stored.defaults[name] for name in ("values", "remainder", "encoder")] == ["network", "box", "mlp"]

@@ -20,7 +20,7 @@ from spectrum_vae.box.training import VAETask
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 COMMANDS = {
-    "vae": "train-vae --epochs 11 --train-size 300 --latent-dim 16 --epsilon 4",
+    "vae": "train-vae --model box --epochs 11 --train-size 300 --latent-dim 16 --epsilon 4",
     "classifier": "train-multiview --views light,heavy --epochs 11 --train-size 60 --batch-size 16 --latent-dim 8 "
     "--fresh-views --prior-noise 0.01",
 }
@@ -66,7 +66,7 @@ def test_ten_kills_change_nothing(tmp_path, cli, spawn, kind):
         (
             spectrum_vae.train,
             spectrum_vae.VAEConfig(
-                data="digits", out="", epochs=2, decoder="conv", train_size=200, latent_dim=8, epsilon=4
+                model="box", data="digits", out="", epochs=2, decoder="conv", train_size=200, latent_dim=8, epsilon=4
             ),
             (15, 95),
         ),
@@ -92,7 +92,7 @@ def test_nan_stops_and_keeps_the_last_good_checkpoint(tmp_path, monkeypatch):
     step = VAETask.step
     monkeypatch.setattr(VAETask, "step", lambda *a: step(*a) * (torch.nan if a[1:] == (1, 4) else 1))
     with pytest.raises(InputError, match="step 45"):
-        spectrum_vae.train(spectrum_vae.VAEConfig(data="digits", out=tmp_path, epochs=3))
+        spectrum_vae.train(spectrum_vae.VAEConfig(model="box", data="digits", out=tmp_path, epochs=3))
     assert load_checkpoint(tmp_path).step == 40
 
 

@@ -65,7 +65,7 @@ def test_a_broken_promise_is_named(data, message):
 
 def test_samples_go_through_training_and_measuring(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # the data's name is no path, so the run's folder may share it
-    config = spectrum_vae.VAEConfig(data="circle", out="circle", epochs=1, resume=True, device="cpu")
+    config = spectrum_vae.VAEConfig(model="box", data="circle", out="circle", epochs=1, resume=True, device="cpu")
     path = spectrum_vae.train(config, data=Circle())
     report = spectrum_vae.measure(path, Circle())
     assert (report.samples, report.held_out.samples) == (48, 12)

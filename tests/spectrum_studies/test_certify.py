@@ -156,7 +156,9 @@ def test_repeats_count_as_errors_however_many(cli, images, tmp_path):
 def test_a_vae_whose_data_had_no_labels(cli, images, tmp_path):
     x, y = images
     data = saved(tmp_path / "data.npz", x_train=x)
-    path = spectrum_vae.train(spectrum_vae.VAEConfig(data=str(data), out=tmp_path, train_size=SIZE, epochs=1))
+    path = spectrum_vae.train(
+        spectrum_vae.VAEConfig(model="box", data=str(data), out=tmp_path, train_size=SIZE, epochs=1)
+    )
     cli("certify", path).refuses("labels", "--data")
     found = cli("certify", path, "--data", saved(tmp_path / "labelled.npz", x_train=x, y_train=y), "--json").json
     assert (found["n"], found["stratified"], found["head"]) == (1150 - SIZE, False, None)

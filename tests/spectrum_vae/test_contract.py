@@ -173,7 +173,7 @@ def test_a_broken_contract_is_named():
 
 def test_a_foreign_source_trains_our_model(tmp_path):
     data = Planes(200), Planes(40, 1)
-    config = spectrum_vae.VAEConfig(data="planes", out=tmp_path, epochs=1, epsilon=1.0, min_samples=200)
+    config = spectrum_vae.VAEConfig(model="box", data="planes", out=tmp_path, epochs=1, epsilon=1.0, min_samples=200)
     report = spectrum_vae.measure(spectrum_vae.train(config, data=data), data)
     assert report.compatible
     model = spectrum_vae.load(tmp_path)

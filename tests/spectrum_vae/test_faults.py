@@ -25,7 +25,9 @@ def stamps(tmp_path_factory):
     table[:, 2] += 1.7e9
     for name, values in (("true", table), ("rounded", table.astype(np.float32))):
         np.savez(folder / f"{name}.npz", x_train=values[:200], x_test=values[200:])
-    spectrum_vae.train(VAEConfig(data=folder / "rounded.npz", out=folder, epochs=1, epsilon=3.6, min_samples=1))
+    spectrum_vae.train(
+        VAEConfig(model="box", data=folder / "rounded.npz", out=folder, epochs=1, epsilon=3.6, min_samples=1)
+    )
     return folder, table
 
 
@@ -62,7 +64,7 @@ def test_a_float32_output_hides_no_error(stamps):
 
 
 def test_training_refuses_what_rounding_makes_impossible(cli, tmp_path, stamps):
-    command = "train-vae", "--data", stamps[0] / "true.npz", "--epochs", 1, "--out", tmp_path
+    command = "train-vae", "--model", "box", "--data", stamps[0] / "true.npz", "--epochs", 1, "--out", tmp_path
     cli(*command, "--epsilon", 3.6).refuses("float32", "subtract the offset")
     assert "Rounding to float32 moves a sample" in cli(*command, "--epsilon", 300).err
 
@@ -71,7 +73,9 @@ def test_an_epsilon_that_the_mean_meets_gets_a_warning(cli, tmp_path):
     x = np.random.default_rng(0).normal(size=(40, 3))
     np.savez(tmp_path / "a.npz", x_train=x, x_test=x)
     farthest = np.linalg.norm(x - x.mean(0), axis=1).max()
-    training = cli("train-vae", "--data", tmp_path / "a.npz", "--epochs", 1, "--epsilon", 50, "--out", tmp_path)
+    training = cli(
+        "train-vae", "--model", "box", "--data", tmp_path / "a.npz", "--epochs", 1, "--epsilon", 50, "--out", tmp_path
+    )
     assert "The mean sample alone" in training.err
     for factor, warned in ((1.001, True), (0.999, False)):
         notes = spectrum_vae.measure(tmp_path, epsilon=factor * farthest).notes
@@ -126,7 +130,7 @@ def test_an_absurd_epsilon_is_refused_before_any_data_is_read(cli, tmp_path, mod
 
 def test_sizes_that_the_data_rules_out_are_refused_before_the_axes_are_found(cli, tmp_path, monkeypatch):
     monkeypatch.delattr(torch.linalg, "eigh")
-    train = "train-vae", "--data", "digits", "--out", tmp_path
+    train = "train-vae", "--model", "box", "--data", "digits", "--out", tmp_path
     cli(*train, "--latent-dim", 10**8).refuses("--latent-dim can be at most")
     cli(*train, "--latent-dim", 65).refuses("at most 64")
     cli(*train, "--epsilon", 1e-12).refuses("finer than float32")

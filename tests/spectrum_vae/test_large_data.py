@@ -61,7 +61,7 @@ def own_networks():
 @pytest.mark.parametrize(
     ("options", "networks", "stop"),
     [
-        ({"decoder": "conv", "margin_rule": "worst"}, dict, 4),
+        ({"model": "box", "decoder": "conv", "margin_rule": "worst"}, dict, 4),
         ({"model": "neural", "kinds": 2}, dict, 8),
         ({"model": "neural", "kinds": 2, "remainder": "none"}, own_networks, 1),
     ],

@@ -22,7 +22,7 @@ CPU = torch.device("cpu")
 
 
 def config(out="", **options):
-    return VAEConfig(**{"data": "digits", "out": out, "model": "neural", "device": "cpu", **options})
+    return VAEConfig(**{"data": "digits", "out": out, "values": "network", "device": "cpu", **options})
 
 
 @pytest.fixture
@@ -74,7 +74,7 @@ def test_the_balanced_sum_adds_and_has_the_norm_that_it_claims(log_balance):
 
 def test_the_expected_code_is_that_of_the_first_prefix_that_passes():
     errors = torch.tensor([[0.5, 0.4, 0.3], [1.5, 0.5, 0.4], [2.0, 1.5, 0.5], [3.0, 2.0, 1.5]])
-    code = fitting.expected_code(torch.tensor([2.0, 5.0, 11.0]).expand(4, 3), errors, torch.tensor(30.0))
+    code = fitting.expected_code(torch.tensor([2.0, 5.0, 11.0]).expand(4, 3), errors, torch.tensor(30.0)).mean()
     assert code.item() == pytest.approx((2 + 5 + 11 + 41) / 4, abs=1e-4)
 
 
@@ -246,8 +246,8 @@ def test_resuming_is_exact_in_every_phase(tmp_path, ctrl_c, short_epochs, option
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ("--kinds 5", "--model neural"),
-        ("--decoder mlp", "--model neural"),
+        ("--model box --kinds 5", "--model neural"),
+        ("--model box --decoder mlp", "--model neural"),
         ("--model neural --kinds 100000000", "kinds"),
         ("--model neural --kind-dim 100000000", "65,536"),
         ("--model neural --kind-share 1", "kind_share"),

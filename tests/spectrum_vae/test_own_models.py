@@ -99,9 +99,10 @@ def test_measure_model_takes_the_least_epsilon_and_any_form_of_data(x):
     assert labelled.patterns.adjusted_mutual_information is not None
 
 
-def test_a_saved_report_is_ranked_beside_a_checkpoint(x, tmp_path, cli, vae_path):
-    epsilon = spectrum_vae.load(vae_path).epsilon
-    report = measured(x, epsilon=epsilon, name="<b>theirs</b>")
+def test_a_saved_report_is_ranked_beside_a_checkpoint(digits, tmp_path, cli, vae_path):
+    options = {"epsilon": spectrum_vae.load(vae_path).epsilon, "name": "<b>theirs</b>", "evidence": False, **BOX}
+    splits = digits.train.samples, digits.test.samples
+    report = measure_model(lambda x: 1 + x[:, 0, 3, 3:5], nn.Linear(2, 64), *splits, **options)
     report.write_json(tmp_path / "theirs.json")
     assert spectrum_vae.load_report(tmp_path / "theirs.json") == report
     ranked = cli("measure", tmp_path / "theirs.json", vae_path, "--json").json

@@ -90,7 +90,9 @@ def test_free_gates(tmp_path, digits):
     reports = []
     for penalty in (0.0, 10.0):
         path = spectrum_vae.train(
-            VAEConfig(data="digits", out=tmp_path / str(penalty), epochs=5, gates="free", entropy_penalty=penalty)
+            VAEConfig(
+                model="box", data="digits", out=tmp_path / str(penalty), epochs=5, gates="free", entropy_penalty=penalty
+            )
         )
         reports.append(spectrum_vae.measure(path))
         check_report(spectrum_vae.load(path), reports[-1], digits.train.samples)
@@ -109,7 +111,9 @@ def test_the_path_learns_and_is_certified(tmp_path):
     """Images on a parabola: one coefficient tells where, and only a nonlinear path can add the bend."""
     place = torch.linspace(-1, 1, 64)[:, None, None, None]
     x = 0.5 + 0.3 * place * torch.tensor([1, -1, 1, -1]) + 0.15 * place**2 * torch.ones(4, 4)
-    config = VAEConfig(data="", out=tmp_path, decoder="conv", latent_dim=1, epsilon=0.5, epochs=2, validation=0)
+    config = VAEConfig(
+        model="box", data="", out=tmp_path, decoder="conv", latent_dim=1, epsilon=0.5, epochs=2, validation=0
+    )
     task = VAETask(config, Split((x,), None), torch.device("cpu"), Observer())
     models = [task.best for _ in trained(task)]
     affine, conv = models[config.epochs - 1], models[-1]
@@ -140,9 +144,11 @@ def test_the_loss_has_its_terms():
 
 
 def test_each_phase_is_one_cycle():
-    phases = plan(VAEConfig(data="", out="", epochs=10, decoder="conv"), validates=True)
+    phases = plan(VAEConfig(model="box", data="", out="", epochs=10, decoder="conv"), validates=True)
     assert [(p.name, p.start, p.end) for p in phases] == [("search", 0, 6), ("fit", 6, 10), ("path", 10, 14)]
-    assert [(p.name, p.end) for p in plan(VAEConfig(data="", out="", epochs=10), validates=False)] == [("fit", 10)]
+    assert [(p.name, p.end) for p in plan(VAEConfig(model="box", data="", out="", epochs=10), validates=False)] == [
+        ("fit", 10)
+    ]
 
 
 def test_a_new_buffer_orphans_no_file():
@@ -159,7 +165,9 @@ def test_a_new_buffer_orphans_no_file():
 
 
 def test_too_few_dimensions_is_a_result(tmp_path):
-    report = spectrum_vae.measure(spectrum_vae.train(VAEConfig(data="digits", out=tmp_path, epochs=2, latent_dim=3)))
+    report = spectrum_vae.measure(
+        spectrum_vae.train(VAEConfig(model="box", data="digits", out=tmp_path, epochs=2, latent_dim=3))
+    )
     assert not report.compatible
     assert spectrum_vae.measure(tmp_path, epsilon=report.smallest_epsilon).compatible
 
@@ -169,7 +177,9 @@ def test_features_keep_their_units(tmp_path):
     reports = []
     for scale in (1, 1024):
         np.savez(tmp_path / f"{scale}.npz", x_train=x * scale)
-        config = VAEConfig(data=tmp_path / f"{scale}.npz", out=tmp_path / str(scale), epochs=3, epsilon=4 * scale)
+        config = VAEConfig(
+            model="box", data=tmp_path / f"{scale}.npz", out=tmp_path / str(scale), epochs=3, epsilon=4 * scale
+        )
         reports.append(spectrum_vae.measure(spectrum_vae.train(config)))
     assert 1024 < reports[1].error.max <= 2048
     assert reports[1].bits.certified == pytest.approx(reports[0].bits.certified, abs=1)
@@ -177,7 +187,9 @@ def test_features_keep_their_units(tmp_path):
 
 @pytest.mark.parametrize("gates", ["codebook", "free"])
 def test_the_step_is_one_graph(tmp_path, digits, gates):
-    task = VAETask(VAEConfig(data="digits", out=tmp_path, gates=gates), digits.train, torch.device("cpu"), Observer())
+    task = VAETask(
+        VAEConfig(model="box", data="digits", out=tmp_path, gates=gates), digits.train, torch.device("cpu"), Observer()
+    )
     arguments = torch.arange(200), torch.arange(128), torch.tensor(0.9), torch.tensor(1.0), True
     compiled = torch.compile(task.loss, fullgraph=True, backend="aot_eager")
     torch.testing.assert_close(compiled(*arguments), task.loss(*arguments))
