@@ -15,8 +15,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-FAR_CLOSER = 0.4  # d_j must be under FAR_CLOSER / ∛j of d_{j+1}, and under FAR_CLOSER of the usual d_k
-CHANCE = 1e-4  # the most that r^(m·j) may be
+FAR_CLOSER = 0.35  # d_j must be under FAR_CLOSER / ∜j of d_{j+1}, and under FAR_CLOSER of the usual d_k
+CHANCE = 1e-3  # the most that r^(m·j) may be
 MOST_NEIGHBOURS = 128  # k. A larger group passes for a cluster of the data
 NEAREST = 8  # neighbours, which tell the dimension on the smallest scale
 LEAST_DISTANCE = 1e-7  # what float64 resolves of points whose variance is 1
@@ -56,7 +56,7 @@ def near_copies(samples: Points, references: Points | None, largest_group: int) 
     found, j = [], torch.arange(1, k)
     for near, numbers in zip(distances.split(QUERIES), neighbours.split(QUERIES), strict=True):
         ratios = near[:, :-1] / near[:, 1:]
-        is_jump = (ratios < FAR_CLOSER / j ** (1 / 3)) & (ratios ** (dimension * j) < CHANCE)
+        is_jump = (ratios < FAR_CLOSER / j**0.25) & (ratios ** (dimension * j) < CHANCE)
         is_jump &= near[:, :-1] < FAR_CLOSER * usual
         last = is_jump.byte().argmax(1, keepdim=True)  # of the neighbours before the first jump
         ends = torch.cat([numbers.cummin(1).values.gather(1, last), numbers.gather(1, last)], 1)
