@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from spectrum_core.data import Split, as_dataset, as_float
-from spectrum_core.data.copies import NEW, Identified, copies_of, digests
+from spectrum_core.matching.copies import NEW, Identified, copies_of, digests
 
 ORIGINALS, OTHERS, ALTERED = 20_000, 40_000, 1_000
 CHANGES: dict[str, Callable[[Tensor], Tensor]] = {

@@ -16,11 +16,11 @@ from multiview.head import Head, Latent
 from multiview.inputs import Array, checked_samples, require_finite, view_title
 from multiview.priors import CDVIB, L2, VIB, GPMPrior, Regularizer, SpikedPrior
 from spectrum_core.data import ViewReader
-from spectrum_core.data.conform import by_column_names
-from spectrum_core.data.copies import NEW, digests, first_places
 from spectrum_core.data.lazy import part_of
-from spectrum_core.data.schema import Schema
 from spectrum_core.devices import full_precision
+from spectrum_core.matching.conform import by_column_names
+from spectrum_core.matching.copies import NEW, digests, first_places
+from spectrum_core.matching.schema import Schema
 
 CODE_GAIN = 10.0  # lets the code's logits move further than Adam's steps would take them
 ENCODING_BATCH = 256  # samples that the encoders take at once, outside training

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from mdl_tools.errors import require, require_interval, require_non_negative, require_positive
 from multiview import limits
 from multiview.view_names import parse_view
-from spectrum_core.options import RunConfig, circumstance, require_network
+from spectrum_core.options import RunConfig, require_network, runtime_option
 
 ENCODERS = ("cnn4", "resnet18", "mlp")
 RegularizerName = Literal["none", "vib", "cdvib", "marginal", "gpm", "l2", "spiked"]
@@ -91,11 +91,11 @@ class MultiviewConfig(RunConfig):
 
     parallel: Literal["data", "views"] | None = None
     """Under torchrun. data: ranks share each batch. views: a server, and a client for each view."""
-    timeout: float = circumstance(60.0)
+    timeout: float = runtime_option(60.0)
     """Seconds that a process waits for a silent peer before it stops."""
     mixed_precision: bool = True
     """On a GPU, run the encoders in bfloat16."""
-    batch_encoders: bool | None = circumstance(None)
+    batch_encoders: bool | None = runtime_option(None)
     """Run alike encoders as one batched computation. Default: on a GPU only."""
 
     def __post_init__(self) -> None:

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from spectrum_core.data.copies import NEW, Identified
-from spectrum_core.data.schema import Role, Rows
+from spectrum_core.matching.copies import NEW, Identified
+from spectrum_core.matching.schema import Role, Rows
 from spectrum_core.seeding import derived_seed, stream
 
 # torch draws normal numbers in groups of 16. So one draw can be cut into runs with no change in its numbers, as long as

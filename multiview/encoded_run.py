@@ -20,9 +20,9 @@ from multiview.mdl import MDL
 from multiview.results import Accuracy
 from multiview.views import views_as_tested
 from spectrum_core.data import Split
-from spectrum_core.data.copies import Identified
-from spectrum_core.data.held_out import Splits, validation_copies
-from spectrum_core.data.schema import USED, Role, Rows
+from spectrum_core.matching.copies import Identified
+from spectrum_core.matching.held_out import Splits, validation_copies
+from spectrum_core.matching.schema import USED, Role, Rows
 
 
 class EncodedRun:

@@ -21,10 +21,10 @@ from multiview.results import Accuracy
 from multiview.views import views_as_tested
 from spectrum_core.checkpoint import Checkpoint, load_checkpoint
 from spectrum_core.data import Data
-from spectrum_core.data.copies import Identified
-from spectrum_core.data.schema import Role
 from spectrum_core.devices import full_precision
 from spectrum_core.known_data import Selection, SplitName
+from spectrum_core.matching.copies import Identified
+from spectrum_core.matching.schema import Role
 from spectrum_core.trained import MeasureOptions, SampleTable, TrainedModel
 
 

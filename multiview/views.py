@@ -17,7 +17,7 @@ from multiview.inputs import Array, as_tensor
 from multiview.streamed import DrawnView, StoredDistortions
 from multiview.view_names import Level, parse_view
 from spectrum_core.data import LazyView, Split, ViewReader, as_float
-from spectrum_core.data.schema import USED, Role
+from spectrum_core.matching.schema import USED, Role
 from spectrum_core.seeding import stream
 
 OVERLAP = 1 / 16  # of the side: how far past the middle an occlusion keeps

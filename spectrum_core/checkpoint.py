@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 from mdl_tools.errors import InputError, require
-from spectrum_core.data.schema import Schema
 from spectrum_core.failures import reading
 from spectrum_core.files import replacing
+from spectrum_core.matching.schema import Schema
 from spectrum_core.migrations import VERSION, Stored, migrated
 
 FORMAT = "spectrum-mdl"

@@ -15,13 +15,13 @@ from torch import Tensor
 from mdl_tools.errors import InputError, require, require_choice
 from spectrum_core.checkpoint import Checkpoint
 from spectrum_core.data import Data, Dataset, as_dataset
-from spectrum_core.data.completion import completed
-from spectrum_core.data.conform import Conformed, conform
-from spectrum_core.data.copies import NEW, Identified
 from spectrum_core.data.dataset import seeded_split_note
-from spectrum_core.data.held_out import Splits, held_out_of, splits_of
 from spectrum_core.data.readers import NAMES
-from spectrum_core.data.schema import USED, Role, Rows
+from spectrum_core.matching.completion import completed
+from spectrum_core.matching.conform import Conformed, conform
+from spectrum_core.matching.copies import NEW, Identified
+from spectrum_core.matching.held_out import Splits, held_out_of, splits_of
+from spectrum_core.matching.schema import USED, Role, Rows
 
 SplitName = Literal["train", "test"]
 
@@ -70,8 +70,8 @@ class KnownData:
         """`data` as the model takes it, and which of its rows the model has seen."""
         if self.schema.rows is None:
             with suppress(InputError):  # what needs the rows refuses later
-                self._complete(as_dataset(self.source(), needs_labels=False, schema=self.schema))
-        dataset = as_dataset(data, needs_labels=needs_labels, schema=self.schema)
+                self._complete(as_dataset(self.source(), needs_labels=False, expected=self.schema.expected))
+        dataset = as_dataset(data, needs_labels=needs_labels, expected=self.schema.expected)
         if self.schema.rows is None:
             self._complete(dataset)
         return conform(self.schema, dataset, classifies=self.classifies, needs_labels=needs_labels)

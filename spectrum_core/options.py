@@ -19,27 +19,27 @@ MEMORY_LIMIT = 1.0  # in GB: CIFAR-10 fits, even as floats, and ten times CIFAR-
 AnyOptions = TypeVar("AnyOptions", bound=Options)
 
 
-def circumstance(default: Any = MISSING) -> Any:
+def runtime_option(default: Any = MISSING) -> Any:
     """The field of an option that says where or how a run is carried out, and not what it computes.
 
     It may differ when a run is resumed, and does not tell two runs apart. Every other option is a setting.
     """
-    return field(default=default, metadata={"circumstance": True})
+    return field(default=default, metadata={"runtime_option": True})
 
 
-def circumstances(options: Options | type[Options]) -> frozenset[str]:
-    return frozenset(option.name for option in fields(options) if option.metadata.get("circumstance"))
+def runtime_options(options: Options | type[Options]) -> frozenset[str]:
+    return frozenset(option.name for option in fields(options) if option.metadata.get("runtime_option"))
 
 
 def settings_of(options: Options) -> dict[str, Any]:
     """The options that decide what a run computes."""
-    left_out = circumstances(options)
+    left_out = runtime_options(options)
     return {option.name: getattr(options, option.name) for option in fields(options) if option.name not in left_out}
 
 
 def defaults_of(options: Options | type[Options]) -> dict[str, Any]:
     """Today's default of each setting that has one."""
-    left_out = circumstances(options)
+    left_out = runtime_options(options)
     return {o.name: o.default for o in fields(options) if o.default is not MISSING and o.name not in left_out}
 
 
@@ -69,7 +69,7 @@ def flag(name: str) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class ReadingOptions(Options):
-    data_root: str | None = circumstance(None)
+    data_root: str | None = runtime_option(None)
     """Where torchvision keeps the named sets. Default: ~/.cache/spectrum-mdl."""
     channels: Literal["first", "last"] | None = None
     """The channel axis of 4-D arrays, or the feature axis in a .mat file, where the shapes leave it open."""
@@ -85,7 +85,7 @@ class ReadingOptions(Options):
     """A table's columns to leave out, such as dates, text or an index; or an array's, by number from 1."""
     keep: tuple[str, ...] | None = None
     """A table's columns that are features, though they look like an index."""
-    memory_limit: float = circumstance(MEMORY_LIMIT)
+    memory_limit: float = runtime_option(MEMORY_LIMIT)
     """In GB. Larger .npy files and image folders stay on disk, and are read by the batch."""
 
     def __post_init__(self) -> None:
@@ -121,7 +121,7 @@ def _choices(options: type) -> dict[str, tuple[object, ...]]:
 
 @dataclass(frozen=True, kw_only=True)
 class DataOptions(ReadingOptions):
-    data: str = circumstance()
+    data: str = runtime_option()
     """A named set (digits, mnist, fashion-mnist, cifar10, cifar100, usps); a file of arrays (.npz, .npy, .mat, .pt,
     .safetensors, .h5); a table (.csv, .tsv, .txt, .parquet); or a folder."""
 
@@ -131,22 +131,22 @@ class RunConfig(DataOptions):
     # Whether it trains a classifier. Labels that are no classes then stop the run, and validation samples never train.
     needs_labels: ClassVar[bool] = True
 
-    out: Path = circumstance()
+    out: Path = runtime_option()
     """The folder for ckpt.pt."""
     seed: int = 0
     train_size: int | None = None
     """Train on a seeded subset of this many samples."""
     validation: float = 0.1
     """The share of the training samples that is set aside to choose settings on."""
-    device: str | None = circumstance(None)
+    device: str | None = runtime_option(None)
     """cpu, cuda, cuda:1 and so on. Default: a GPU where there is one."""
-    capture: bool = circumstance(True)
+    capture: bool = runtime_option(True)
     """On a GPU, capture the training step with torch.compile."""
-    tensorboard: bool = circumstance(False)
+    tensorboard: bool = runtime_option(False)
     """Also write the learning curves for TensorBoard, to the folder tensorboard in --out."""
-    resume: bool = circumstance(False)
+    resume: bool = runtime_option(False)
     """Go on from the checkpoint in --out, if there is one."""
-    overwrite: bool = circumstance(False)
+    overwrite: bool = runtime_option(False)
     """Replace the run in --out."""
 
     def __post_init__(self) -> None:

@@ -17,11 +17,11 @@ from mdl_tools.observer import Observer
 from spectrum_core.checkpoint import Checkpoint
 from spectrum_core.curves import tensorboard_curves
 from spectrum_core.data import Data, Dataset, as_dataset, load_data
-from spectrum_core.data.conform import with_model_classes
-from spectrum_core.data.schema import USED, Division, Schema
 from spectrum_core.data.values import require_visible
 from spectrum_core.devices import device_note, pick_device
 from spectrum_core.files import FileInUseError
+from spectrum_core.matching.conform import with_model_classes
+from spectrum_core.matching.schema import USED, Division, Schema
 from spectrum_core.options import DataOptions, RunConfig, defaults_of
 from spectrum_core.store import Store
 
@@ -70,8 +70,8 @@ def data_of_run(config: RunConfig, data: Data | None = None, earlier: Checkpoint
     A run that goes on from an `earlier` checkpoint reads its data, and numbers its classes, as it did at the start.
     """
     schema = earlier.schema if earlier else None
-    source = config if data is None else data
-    dataset = as_dataset(source, str(config.data), options=config, needs_labels=config.needs_labels, schema=schema)
+    source, expected = config if data is None else data, schema.expected if schema else None
+    dataset = as_dataset(source, str(config.data), options=config, needs_labels=config.needs_labels, expected=expected)
     if schema:
         dataset = with_model_classes(schema, dataset, strictly=False)
     elif config.pixel_range is None:

@@ -14,9 +14,9 @@ from mdl_tools.errors import InputError
 from mdl_tools.observer import SILENT, Observer
 from spectrum_core.checkpoint import Checkpoint, load_checkpoint
 from spectrum_core.data import Data
-from spectrum_core.data.copies import Identified
 from spectrum_core.devices import pick_device
 from spectrum_core.known_data import KnownData, Selection, SplitName
+from spectrum_core.matching.copies import Identified
 from spectrum_core.options import NETWORKS, OWN
 from spectrum_core.pages.ranking import Report
 

@@ -12,7 +12,7 @@ from mdl_tools.errors import InputError, require
 from multiview import ClassifierRun
 from spectrum_core.checkpoint import checkpoint_file
 from spectrum_core.data import Data, Dataset, as_dataset
-from spectrum_core.data.schema import Role
+from spectrum_core.matching.schema import Role
 from spectrum_core.trained import MeasureOptions, TrainedModel
 from spectrum_studies.measures import MDL
 from spectrum_studies.record_files import read_record, write_record
@@ -68,7 +68,7 @@ class RecordCache:
         read_by += repr([schema.from_python, schema.classes, schema.label_values])
         if self._last is None or self._last[0] != read_by:
             source = known.source("--data") if self.data is None else self.data
-            dataset = as_dataset(source, needs_labels=known.classifies, schema=schema)
+            dataset = as_dataset(source, needs_labels=known.classifies, expected=schema.expected)
             named = repr([dataset.classes, dataset.view_names, dataset.columns])
             self._last = read_by, dataset, [*(split.fingerprint() for split in dataset.splits), named]
         return self._last[1:]

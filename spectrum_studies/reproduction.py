@@ -10,7 +10,7 @@ from mdl_tools.errors import require
 from mdl_tools.observer import Observer
 from multiview import MultiviewConfig, TrainedClassifier
 from spectrum_core.checkpoint import load_checkpoint
-from spectrum_core.options import circumstances
+from spectrum_core.options import runtime_options
 from spectrum_core.pages import Block, HasPage, Table, Text, number
 from spectrum_studies.grids import Study, plan
 from spectrum_studies.page.tables import spread
@@ -142,7 +142,7 @@ def _notes(row: Row, config: MultiviewConfig, options: Mapping[str, Any], chose_
     """How these runs differ from the paper's."""
     beta = "β chosen on validation" if chose_beta else "one β, fixed in advance"
     notes = [f"The {config.recipe} recipe, with {beta}. The paper chose β on the test set."]
-    unremarkable = circumstances(config) | {"recipe"}
+    unremarkable = runtime_options(config) | {"recipe"}
     if changed := [f"{name} = {value}" for name, value in options.items() if name not in unremarkable]:
         notes.append(f"Set for every run: {', '.join(changed)}.")
     if row.encoder == "resnet18" and config.weights != "imagenet":

@@ -8,10 +8,10 @@ from torch import Tensor
 from mdl_tools.error_bounds import shares_differ
 from mdl_tools.errors import InputError, require, require_choice
 from spectrum_core.data import Data
-from spectrum_core.data.conform import Conformed
-from spectrum_core.data.copies import NEW, Identified, copies_of, repeats_within, require_no_altered_copy
-from spectrum_core.data.schema import USED, Role, Rows
 from spectrum_core.known_data import KnownData, SplitName
+from spectrum_core.matching.conform import Conformed
+from spectrum_core.matching.copies import NEW, Identified, copies_of, repeats_within, require_no_altered_copy
+from spectrum_core.matching.schema import USED, Role, Rows
 
 
 @dataclass(frozen=True)

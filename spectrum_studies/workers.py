@@ -19,7 +19,7 @@ import torch
 from mdl_tools.errors import InputError, require, require_positive
 from mdl_tools.observer import Observer
 from multiview import MultiviewConfig, fetch_weights
-from spectrum_core.data.fetching import fetch_named_set
+from spectrum_core.data.sources import fetch_named_set
 from spectrum_core.devices import device_note, fault_of, pick_device
 from spectrum_core.failures import fallbacks_told, warn_of_fallback
 from spectrum_core.options import RunConfig

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from mdl_tools.errors import require
 from spectrum_core.data import as_float
-from spectrum_core.data.conform import by_column_names
 from spectrum_core.devices import full_precision
 from spectrum_core.known_data import KnownData
+from spectrum_core.matching.conform import by_column_names
 from spectrum_vae.autoencoder import Transform, placement
 from spectrum_vae.inputs import Values, as_samples, as_spectra
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from mdl_tools.errors import InputError, require
 from mdl_tools.observer import SILENT, Observer
 from spectrum_core.data import Data, Split, as_float
-from spectrum_core.data.held_out import Splits, splits_of
+from spectrum_core.matching.held_out import Splits, splits_of
 from spectrum_core.pages import Block
 from spectrum_core.pages.writer import HasPage
 from spectrum_vae.autoencoder import Autoencoder, require_autoencoder

@@ -17,9 +17,9 @@ from mdl_tools.errors import InputError, require
 from mdl_tools.observer import SILENT, Observer
 from mdl_tools.patterns import Patterns, count_patterns, summarize_patterns
 from spectrum_core.data import Data, Split, as_dataset
-from spectrum_core.data.held_out import Splits, splits_of
 from spectrum_core.files import replacing
 from spectrum_core.known_data import KnownData
+from spectrum_core.matching.held_out import Splits, splits_of
 from spectrum_core.pages import Block
 from spectrum_core.pages.ranking import Report
 from spectrum_core.strict_json import to_json

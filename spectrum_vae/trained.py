@@ -11,9 +11,9 @@ from mdl_tools.criteria import Criteria
 from mdl_tools.observer import SILENT, Observer
 from mdl_tools.patterns import count_patterns
 from spectrum_core.data import Data, as_float
-from spectrum_core.data.copies import Identified
 from spectrum_core.factories import ModuleSource
 from spectrum_core.known_data import Selection
+from spectrum_core.matching.copies import Identified
 from spectrum_core.trained import MeasureOptions, TrainedModel
 from spectrum_vae.autoencoder import epsilon_for, evaluating
 from spectrum_vae.base import BaseVAE

@@ -13,7 +13,7 @@ from torch import distributed
 from mdl_tools.errors import InputError, require
 from multiview.config import MultiviewConfig
 from multiview.encoders import fetch_weights
-from spectrum_core.data.fetching import fetch_named_set
+from spectrum_core.data.sources import fetch_named_set
 from spectrum_core.devices import pick_device
 from spectrum_core.failures import first_line, warn_of_fallback
 

@@ -11,9 +11,9 @@ from mdl_tools.errors import require
 from multiview.config import MultiviewConfig
 from multiview.parallel.group import talking
 from spectrum_core.checkpoint import FILE_NAME, Checkpoint, load_checkpoint, save_checkpoint
-from spectrum_core.data.copies import joined_digests
-from spectrum_core.data.schema import Schema
 from spectrum_core.files import claimed
+from spectrum_core.matching.copies import joined_digests
+from spectrum_core.matching.schema import Schema
 from spectrum_core.run_loop import Store
 
 OWN_FILE = "{rank}"  # in --data: each process reads a file of its own

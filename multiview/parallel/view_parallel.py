@@ -18,14 +18,14 @@ from multiview.parallel.roles import Client, Link, Server
 from multiview.schedule import Schedule
 from multiview.views import sources_of
 from spectrum_core.data import Data, Dataset, Split, load_data
-from spectrum_core.data.conform import with_model_classes
 from spectrum_core.data.dataset import CLASSES_SHOWN
 from spectrum_core.data.lazy import part_of
 from spectrum_core.data.readers import Found
 from spectrum_core.data.readers.array_files import read_archive
-from spectrum_core.data.schema import Division, Schema
 from spectrum_core.data.sources import from_found
 from spectrum_core.data.values import read_views
+from spectrum_core.matching.conform import with_model_classes
+from spectrum_core.matching.schema import Division, Schema
 from spectrum_core.run_loop import data_of_run, division_of, train_task, training_data
 
 

@@ -1,7 +1,4 @@
-"""The one way in for data: a reader for each format gives named arrays, which become a `Dataset` of `Samples`.
-
-Training derives a `Schema` from its data, and all later data goes through `conform`.
-"""
+"""The one way in for data: a reader for each format gives named arrays, which become a `Dataset` of `Samples`."""
 
 from spectrum_core.data.batching import ReadAhead, ViewReader, batches
 from spectrum_core.data.dataset import Dataset, Split

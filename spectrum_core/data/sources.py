@@ -15,8 +15,7 @@ from spectrum_core.data.dataset import Dataset, Split
 from spectrum_core.data.given import from_samples
 from spectrum_core.data.labels import read_labels
 from spectrum_core.data.lazy import fits_in_memory, require_size
-from spectrum_core.data.readers import Found, read_object, read_path
-from spectrum_core.data.schema import Schema
+from spectrum_core.data.readers import NAMES, Expected, Found, read_object, read_path
 from spectrum_core.data.values import View, joint_rounding, presence, read_views, require_samples
 from spectrum_core.options import DataOptions, ReadingOptions
 from spectrum_core.samples import Samples
@@ -41,7 +40,7 @@ def as_dataset(
     *,
     options: ReadingOptions | None = None,
     needs_labels: bool = True,
-    schema: Schema | None = None,
+    expected: Expected | None = None,
 ) -> Dataset:
     """Whatever training and measuring take as data, as a `Dataset`.
 
@@ -51,31 +50,44 @@ def as_dataset(
             DataFrame or a list of views.
         name: What messages and checkpoints call a program's own data.
         options: How to read that.
-        schema: Of a model that will take the data, which is then read and scaled as that model's own was. A test
+        expected: What a model tells of its training data. The data is then read and scaled as that was. A test
             split may then be alone. `conform` goes on from there.
     """
     if isinstance(data, Dataset):
         return data
     if isinstance(data, str | os.PathLike):
         data = DataOptions(data=os.fspath(data))
-    expected = schema.expected if schema else None
     if isinstance(data, DataOptions):
-        found = read_path(_for_files(data, schema), expected, needs_labels=needs_labels)
-        return from_found(found, data, needs_labels=needs_labels, schema=schema)
-    options = options or (schema.options_for_objects if schema else ReadingOptions())
+        found = read_path(_for_files(data, expected), expected, needs_labels=needs_labels)
+        return from_found(found, data, needs_labels=needs_labels, expected=expected)
+    options = options or (_for_objects(expected))
     train, test = data if isinstance(data, tuple | list) and len(data) == 2 else (data, None)
     if isinstance(train, Samples) and isinstance(test, Samples | None):
         return from_samples(cast(Samples, train), test, name, options.memory_limit)
     found = replace(read_object(data, options, expected, needs_labels=needs_labels), source=name)
-    dataset = from_found(found, options, needs_labels=needs_labels, schema=schema)
+    dataset = from_found(found, options, needs_labels=needs_labels, expected=expected)
     return replace(dataset, views_in_order=dataset.views_in_order or dataset.view_names[0] == "0")
 
 
-def _for_files(options: DataOptions, schema: Schema | None) -> DataOptions:
+def fetch_named_set(options: DataOptions) -> None:
+    """Download and unpack it, if `options.data` is one, ahead of the processes that will read it."""
+    if options.data in NAMES and options.data != "digits":  # the digits come with scikit-learn
+        load_data(DataOptions(data=options.data, data_root=options.data_root))
+
+
+def _for_objects(expected: Expected | None) -> ReadingOptions:
+    """The scale of a program's data is left to `read_views`, which knows each array's type."""
+    if expected is None:
+        return ReadingOptions()
+    as_given = replace(expected.options, channels=None, pixel_range=None)
+    return as_given if expected.from_python else ReadingOptions(memory_limit=expected.options.memory_limit)
+
+
+def _for_files(options: DataOptions, expected: Expected | None) -> DataOptions:
     """Image files hold whole numbers, so they take no range that training had for floats, such as -1 to 1."""
-    if schema is None:
+    if expected is None:
         return options
-    trained = schema.options
+    trained = expected.options
     black, white = trained.pixel_range or (0, 0)
     return replace(
         options,
@@ -86,19 +98,19 @@ def _for_files(options: DataOptions, schema: Schema | None) -> DataOptions:
 
 
 def from_found(
-    found: Found, options: ReadingOptions, *, needs_labels: bool = True, schema: Schema | None = None
+    found: Found, options: ReadingOptions, *, needs_labels: bool = True, expected: Expected | None = None
 ) -> Dataset:
     """Check a reader's arrays, scale them and number their labels. The keywords are those of `as_dataset`."""
     splits = [split for split in ("train", "test") if any(key[1:].startswith(f"_{split}") for key in found.arrays)]
     suffixes = [key.removeprefix(f"x_{splits[0]}") for key in found.arrays if key.startswith(f"x_{splits[0]}")]
-    require(suffixes and (schema or "train" in splits), f"{found.source} has no x_train")
+    require(suffixes and (expected or "train" in splits), f"{found.source} has no x_train")
     arrays, columns = _with_columns_aligned(found, [[f"x_{split}{suffix}" for split in splits] for suffix in suffixes])
     samples = [array for key, array in arrays.items() if key.startswith("x_")]
     whole = all(type(array) is np.ndarray for array in samples) or fits_in_memory(samples, options)
     if whole:
         require_size(sum(math.prod(array.shape) for array in samples), found.source)
     stated = ReadingOptions(channels="last") if found.scaled else options
-    trained = schema.options if schema and not found.scaled else None
+    trained = expected.options if expected and not found.scaled else None
 
     views = {}
     for split in splits:
@@ -107,7 +119,7 @@ def from_found(
     for suffix, seen, unseen in zip(suffixes, views[splits[0]], views[splits[-1]], strict=True):
         first, second = list(seen.samples.shape[1:]), list(unseen.samples.shape[1:])
         require(first == second, f"a sample of x_train{suffix} is {first}, and one of x_test{suffix} {second}")
-    labels = read_labels(arrays, schema.label_values if schema else None, needs_labels)
+    labels = read_labels(arrays, expected.label_values if expected else None, needs_labels)
     train, *test = (_split(views[s], labels.numbers.get(s), arrays.get(f"names_{s}"), f"x_{s}") for s in splits)
     dataset = Dataset(
         source=found.source,

@@ -13,7 +13,7 @@ from mdl_tools.errors import require, require_choice, require_positive
 from mdl_tools.observer import Observer
 from multiview import MultiviewConfig
 from spectrum_core.data import Dataset, load_data
-from spectrum_core.options import circumstances
+from spectrum_core.options import runtime_options
 from spectrum_studies.grids import MAX_RUNS, Study, plan
 from spectrum_studies.real_views import protocol
 from spectrum_studies.real_views.protocol import BENCHMARKS, METHODS, MISSING_DRAWS, MISSING_RATES, TEST_SHARE, Part
@@ -92,7 +92,7 @@ def run_benchmark(
     return BenchmarkResult(
         benchmark=name,
         data=Path(base.data).name,
-        options={key: getattr(base, key) for key in shared if key not in circumstances(base)},
+        options={key: getattr(base, key) for key in shared if key not in runtime_options(base)},
         missing_rates=MISSING_RATES,
         absent_shares=[fmean(fmean(shares[of_rate]) for shares in absent) for of_rate in draws],
         lines=[

@@ -15,7 +15,7 @@ import spectrum_vae
 from mdl_tools import InputError
 from spectrum_core.checkpoint import load_checkpoint
 from spectrum_core.data import ReadAhead, Split, as_dataset, batches, lazy, load_data
-from spectrum_core.data.schema import Division, Schema
+from spectrum_core.matching.schema import Division, Schema
 from spectrum_core.options import DataOptions, ReadingOptions
 
 RNG = np.random.default_rng(0)

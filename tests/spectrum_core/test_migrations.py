@@ -13,7 +13,7 @@ from mdl_tools import InputError
 from mdl_tools.observer import Observer
 from spectrum_core.checkpoint import load_checkpoint, save_checkpoint
 from spectrum_core.migrations import VERSION_1_DEFAULTS
-from spectrum_core.options import circumstances
+from spectrum_core.options import runtime_options
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -31,7 +31,7 @@ def test_version_1_gains_its_defaults_and_is_saved_in_the_present_version(tmp_pa
 def test_version_1s_defaults_cover_every_setting_that_it_stored():
     for name, kind in (("vae-unfinished", spectrum_vae.VAEConfig), ("classifier-low-rank", multiview.MultiviewConfig)):
         stored = torch.load(FIXTURES / f"v1-{name}.pt", weights_only=True)
-        assert set(stored["config"]) - circumstances(kind) <= set(VERSION_1_DEFAULTS[stored["kind"]])
+        assert set(stored["config"]) - runtime_options(kind) <= set(VERSION_1_DEFAULTS[stored["kind"]])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,10 +94,10 @@ def test_the_command_that_started_a_run_resumes_it_after_defaults_change(tmp_pat
         train(config("dropped"))
 
 
-def test_each_field_says_whether_it_is_a_circumstance():
+def test_each_field_says_whether_it_is_a_runtime_option():
     shared = {"data", "data_root", "memory_limit", "out", "device", "capture", "tensorboard", "resume", "overwrite"}
-    assert circumstances(spectrum_vae.VAEConfig) == shared
-    assert circumstances(multiview.MultiviewConfig) == shared | {"timeout", "batch_encoders"}
+    assert runtime_options(spectrum_vae.VAEConfig) == shared
+    assert runtime_options(multiview.MultiviewConfig) == shared | {"timeout", "batch_encoders"}
 
 
 def test_a_neural_run_of_version_2_keeps_its_training():

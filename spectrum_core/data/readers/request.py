@@ -21,6 +21,9 @@ class Expected:
     shapes: tuple[tuple[int, ...], ...]  # each view's
     columns: tuple[tuple[str, ...], ...]  # each view's feature names, or () where they have none
     classes: tuple[str, ...]
+    label_values: tuple[str, ...] = ()  # each class's label in that data
+    options: ReadingOptions = field(default_factory=ReadingOptions)  # how it was read and scaled
+    from_python: bool = False
 
 
 NO_MODEL = Expected("", None, (), (), ())

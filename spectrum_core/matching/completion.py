@@ -7,9 +7,9 @@ from dataclasses import replace
 import torch
 
 from mdl_tools.errors import InputError
-from spectrum_core.data.conform import in_model_order, with_model_classes
 from spectrum_core.data.dataset import Dataset, Split
-from spectrum_core.data.schema import Schema
+from spectrum_core.matching.conform import in_model_order, with_model_classes
+from spectrum_core.matching.schema import Schema
 
 
 def completed(schema: Schema, dataset: Dataset) -> Schema | None:

@@ -1,17 +1,17 @@
 """What a model knows of its data. Training derives it, a checkpoint stores it, and later data conforms to it."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from enum import IntEnum
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from spectrum_core.data.copies import NEW, Identified, copies_of, digest_of_all, digests, first_places
 from spectrum_core.data.dataset import Dataset, Split
 from spectrum_core.data.lazy import as_float, chunks_of, part_of
 from spectrum_core.data.readers import Expected
+from spectrum_core.matching.copies import NEW, Identified, copies_of, digest_of_all, digests, first_places
 from spectrum_core.options import DataOptions, ReadingOptions
 from spectrum_core.seeding import derived_seed
 
@@ -179,17 +179,11 @@ class Schema:
     @property
     def expected(self) -> Expected:
         """What a reader is told."""
-        return Expected(self.source, self.reading, self.shapes, self.columns, self.classes)
+        return Expected(**{part.name: getattr(self, part.name) for part in fields(Expected)})
 
     def options_at(self, source: str) -> DataOptions:
         """How to read the training data, which lies at `source`. The reader remembers the labels and the views."""
         return DataOptions.from_values(vars(self.options) | {"data": source, "label": None})
-
-    @property
-    def options_for_objects(self) -> ReadingOptions:
-        """How to read a program's data. Its scale is left to `read_views`, which knows each array's type."""
-        as_given = replace(self.options, channels=None, pixel_range=None)
-        return as_given if self.from_python else ReadingOptions(memory_limit=self.options.memory_limit)
 
     def content_digest(self, with_labels: bool) -> str:
         """Text that is the same for the same samples, in any order and container, and however a run divided them.

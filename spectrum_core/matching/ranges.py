@@ -7,7 +7,7 @@ from torch import Tensor
 
 from mdl_tools.errors import InputError, require
 from spectrum_core.data.lazy import as_float, chunks_of
-from spectrum_core.data.schema import ViewSchema
+from spectrum_core.matching.schema import ViewSchema
 
 FAR = 3.0  # a value is far from training's if it lies outside their range by this many times that range's width
 FAR_SHARE, FEWEST_FAR = 0.01, 3  # so many samples may be far from all of a view's values: real data has outliers

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from mdl_tools.errors import require
-from spectrum_core.data.conform import Conformed
-from spectrum_core.data.copies import NEW, Identified, copies_of, digest_of_all, digests, require_no_altered_copy
 from spectrum_core.data.dataset import Dataset, seeded_split_note
-from spectrum_core.data.schema import USED, Role, Rows, Schema
+from spectrum_core.matching.conform import Conformed
+from spectrum_core.matching.copies import NEW, Identified, copies_of, digest_of_all, digests, require_no_altered_copy
+from spectrum_core.matching.schema import USED, Role, Rows, Schema
 
 MOST_MISSING = 0.01  # of the training samples. Past it, a search for their near copies would miss too many
 FEW_RELABELLED, MOST_RELABELLED = 3, 0.05  # so many training samples, or such a share, may have had their labels mended

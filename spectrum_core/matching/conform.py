@@ -1,6 +1,7 @@
 """The one way in for a trained model's data: matched by name, scaled as in training, and known row by row."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, product
@@ -10,12 +11,12 @@ import torch
 from torch import Tensor
 
 from mdl_tools.errors import listed, require
-from spectrum_core.data.copies import NEW, Identified, digests, first_places
 from spectrum_core.data.dataset import Dataset, Split, shown_shapes
 from spectrum_core.data.lazy import part_of
-from spectrum_core.data.ranges import require_familiar
-from spectrum_core.data.schema import Rows, Schema, ViewSchema
 from spectrum_core.data.sources import Data, as_dataset, column_order
+from spectrum_core.matching.copies import NEW, Identified, digests, first_places
+from spectrum_core.matching.ranges import require_familiar
+from spectrum_core.matching.schema import Rows, Schema, ViewSchema
 
 NEARLY_ALL = 0.9
 
@@ -50,7 +51,7 @@ def conform(schema: Schema, data: Data, *, classifies: bool, needs_labels: bool 
         classifies: Whether the model is a classifier, which says nothing of values far from its training's.
         needs_labels: Whether labels that the model cannot use are an error. Otherwise they are left as they are.
     """
-    given = as_dataset(data, needs_labels=needs_labels, schema=schema)
+    given = as_dataset(data, needs_labels=needs_labels, expected=schema.expected)
     dataset, order, is_guess = in_model_order(schema, given)
     dataset = with_model_classes(schema, dataset, strictly=needs_labels)
     found = torch.cat([digests(split.views) for split in dataset.splits])
@@ -154,7 +155,8 @@ def with_model_classes(schema: Schema, dataset: Dataset, strictly: bool) -> Data
     known_as = [schema.classes, schema.label_values] if are_unnamed else [schema.classes]
     if (dataset.reading or {}).get("format") == (schema.reading or {}).get("format"):
         known_as.reverse()  # it matters only where the names are numbers too
-    for known, spelling in product(known_as, (str, str.casefold)):  # a spreadsheet writes True as TRUE
+    spellings: list[Callable[[str], str]] = [str, str.casefold]  # a spreadsheet writes True as TRUE
+    for known, spelling in product(known_as, spellings):
         number_of = {spelling(name): number for number, name in enumerate(known)}
         own = [spelling(name) for name in dataset.classes]
         if len(number_of) == len(known) and set(own) <= set(number_of):
