@@ -3,7 +3,7 @@
 python benchmarks/certificates.py --usps usps.npz --mnist mnist.npz
 
 Each decoder is half of a plain autoencoder: squared error, Adam, and a latent of 12 dimensions that a
-sigmoid keeps in [1, 3]. The table is that of docs/results/certificates.md.
+sigmoid keeps in [1, 3]. The table is that of docs/results/vae.md.
 """
 
 import argparse

@@ -1,1 +1,1 @@
-"""The neural Spectrum VAE: an encoder network, and patterns that differ in kind. docs/neural.md gives the method."""
+"""The neural Spectrum VAE: an encoder network, and patterns that differ in kind. docs/vae.md gives the method."""
