@@ -52,10 +52,17 @@ def require_inside(least: Tensor, most: Tensor, dims: Sequence[int], threshold: 
     )
 
 
-def as_tensor(values: Tensor | np.ndarray | Sequence[float], name: str) -> Tensor:
-    """A tensor, an array or a list, as a dense tensor. One that is dense already is not copied."""
+def as_tensor(values: Tensor | np.ndarray | Sequence[float], name: str, *, shared: bool = False) -> Tensor:
+    """A tensor, an array or a list, as a dense tensor. One that is dense already is not copied.
+
+    An array is copied, with unsigned numbers as int64. If `shared`, it keeps its type, and its memory where it can.
+    """
     if isinstance(values, Tensor):
         return values.to_dense()
-    array = np.array(values)  # a copy: torch takes no array that is read-only or reversed
+    array = np.asarray(values)
     require(array.dtype.kind in "biuf", f"{name} must hold real numbers, got {array.dtype}")
-    return torch.from_numpy(array.astype(np.int64) if array.dtype.kind == "u" else array)
+    # torch takes only memory that is writable, runs forward, and has this machine's byte order.
+    native = array.dtype.newbyteorder("=")
+    if shared:
+        return torch.from_numpy(np.require(array, native, ["C", "W"]))
+    return torch.from_numpy(array.astype(np.int64 if array.dtype.kind == "u" else native))

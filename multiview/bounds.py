@@ -214,8 +214,10 @@ def measure_bounds(
     """
     n, own, trivial = len(pool.labels) // 2, _one_draw(model, pool, mdl.joint), _trivial(model, pool)
     gaps: dict[str, float | None] = dict.fromkeys(vars(own.gaps)) if withheld else dict(vars(own.gaps))
-    trivial, lossy = replace(trivial, tail=None) if withheld else trivial, None
-    if model.config.head == "latents" and not withheld:
+    lossy = None
+    if withheld:
+        trivial = replace(trivial, tail=None)
+    elif model.config.head == "latents":
         lossy = lossy_bounds(model, pool, own.gap, components, observer)
 
     guessing_error = 1 - int(pool.labels.bincount().max()) / (2 * n)

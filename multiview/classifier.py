@@ -189,16 +189,16 @@ class Classifier(nn.Module):
     def predict(self, views: Sequence[Array | None], present: Array | None = None) -> Tensor:
         """[N] indices into `classes`. See `encode` for the arguments."""
         checked, cells = self._checked(views, present)
-        return self.head.likeliest_labels(*self._encode_checked(checked, cells), [cells], self._seeds(checked, cells))[
-            0
-        ]
+        mu, sigma = self._encode_checked(checked, cells)
+        return self.head.likeliest_labels(mu, sigma, [cells], self._seeds(checked, cells))[0]
 
     def _seeds(self, views: Sequence[Tensor], present: Tensor | None) -> Seeds:
         """A sample draws as it would in a file, where an absent view holds 0."""
         if present is not None:
-            views = [
-                view.index_put((~has.to(view.device),), view.new_zeros(()))
-                for view, has in zip(views, present.T, strict=True)
-            ]
-        found, rows = digests(views), self.schema.rows if self.schema else None
-        return Seeds(found, first_places(found, rows.digests) if rows else torch.full_like(found, NEW), rows)
+            views = [view.clone() for view in views]
+            for view, has_it in zip(views, present.unbind(1), strict=True):
+                view[~has_it.to(view.device)] = 0
+        found = digests(views)
+        rows = self.schema.rows if self.schema else None
+        places = first_places(found, rows.digests) if rows else torch.full_like(found, NEW)
+        return Seeds(found, places, rows)

@@ -15,14 +15,14 @@ from multiview import limits
 from multiview.bounds import Bounds, Encoded, latent_mdl, matched_pool, measure_bounds, why_inapplicable
 from multiview.classifier import ENCODING_BATCH, Classifier
 from multiview.draws import Seeds
-from multiview.label_noise import with_label_noise
 from multiview.mdl import MDL
 from multiview.results import Accuracy
+from multiview.task import with_label_noise
 from multiview.views import views_as_tested
 from spectrum_core.data import Split
 from spectrum_core.matching.copies import Identified
 from spectrum_core.matching.held_out import Splits, validation_copies
-from spectrum_core.matching.schema import USED, Role, Rows
+from spectrum_core.matching.schema import Role, Rows
 
 
 class EncodedRun:
@@ -48,7 +48,7 @@ class EncodedRun:
 
     def _labels_as_trained(self) -> Tensor:
         """With --label-noise, the same ones are wrong as were in training."""
-        rows, used, config = self.rows, self.rows.places_of(*USED), self.model.config
+        rows, used, config = self.rows, self.rows.used, self.model.config
         assert rows.labels is not None
         fitted = rows.have(used, Role.TRAINED).nonzero()[:, 0]
         labels = with_label_noise(
@@ -98,11 +98,10 @@ class EncodedRun:
     def mdl_and_bounds(self, components: int, observer: Observer = SILENT) -> tuple[MDL, Bounds]:
         """`components` is M, in the prior that is fitted for the MDL."""
         model, (fitting, bounding) = self.model, observer.parts(1, 1)
-        pool, withheld = (
-            matched_pool(self.train, self.test),
-            why_inapplicable(model, self.train.labels, self.test.labels),
-        )
-        withheld = withheld if self.splits.has_new else "no held-out sample is new to the model"
+        pool = matched_pool(self.train, self.test)
+        withheld = why_inapplicable(model, self.train.labels, self.test.labels)
+        if not self.splits.has_new:
+            withheld = "no held-out sample is new to the model"
         mdl = latent_mdl(model, pool, components, fitting)
         bounds = measure_bounds(model, pool, mdl, components, len(self.test.labels), bounding, withheld)
         bounding.advance(1, 1, {})

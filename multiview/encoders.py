@@ -15,7 +15,7 @@ from multiview import folding
 from multiview.config import ENCODERS, MultiviewConfig
 from spectrum_core.checkpoint import unwrapped
 from spectrum_core.data import as_float
-from spectrum_core.data.lazy import chunks_of, part_of
+from spectrum_core.data.lazy import moments, part_of, spread_over
 from spectrum_core.seeding import derived_seed
 from spectrum_vae.spiking import WINDOW
 
@@ -93,26 +93,6 @@ def _input_shape(shape: tuple[int, ...], config: MultiviewConfig) -> tuple[int, 
     return shape
 
 
-def _channel_moments(samples: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean and the deviation of each channel or feature, a chunk of samples at a time.
-
-    The sums are of x - x₀, for the channel's first value x₀. So a large offset loses no digits, and a constant channel
-    has a deviation of exactly 0.
-    """
-
-    def by_channel(chunk: Tensor) -> Tensor:
-        return as_float(chunk).transpose(0, 1).flatten(1).double()
-
-    origin = by_channel(samples[:1])[:, 0]
-    sums, squares = torch.zeros_like(origin), torch.zeros_like(origin)
-    for chunk in chunks_of(samples):
-        offsets = by_channel(chunk) - origin[:, None]
-        sums += offsets.sum(1)
-        squares += offsets.square().sum(1)
-    count = samples.numel() // len(origin)
-    return origin + sums / count, (squares / count - (sums / count) ** 2).sqrt()
-
-
 class Encoder(nn.Module):
     """One of our own networks, behind a standardization of its input. Its start depends on the seed and `view`."""
 
@@ -140,8 +120,8 @@ class Encoder(nn.Module):
     @torch.no_grad()
     def prepare(self, samples: Tensor, weights: str) -> None:
         """Take each channel's or feature's scale from the training samples, and load a pretrained start."""
-        some = part_of(samples, torch.arange(0, len(samples), math.ceil(len(samples) / SCALE_SAMPLES)))
-        mean, deviation = _channel_moments(some)
+        some = part_of(samples, spread_over(len(samples), SCALE_SAMPLES))
+        mean, deviation = moments(some, lambda chunk: chunk.transpose(0, 1).flatten(1))
         self.mean.copy_(mean.view_as(self.mean))
         self.deviation.copy_(torch.where(deviation > 0, deviation, 1).view_as(self.mean))
         if self.architecture == "resnet18" and weights != "random":

@@ -15,7 +15,7 @@ from multiview.encoders import SIGMA_FLOOR, SIGMA_SHIFT, Encoder, start_within_r
 from spectrum_core.checkpoint import restore_weights
 from spectrum_core.data import as_float
 from spectrum_core.factories import ModuleSource, own_module
-from spectrum_core.failures import lacks_memory
+from spectrum_core.failures import lacks_memory, with_type
 from spectrum_core.seeding import derived_seed, stream
 
 # One for all views, or one for each view, where None stands for our default.
@@ -72,7 +72,7 @@ class GivenEncoder(nn.Module):
                 raise
             raise InputError(
                 f"encoder {self.view + 1} must take float32 samples [B, {', '.join(map(str, self.shape))}]; "
-                f"on {PROBE_SAMPLES} of them it failed with {f'{type(error).__name__}: {error}'.splitlines()[0]}"
+                f"on {PROBE_SAMPLES} of them it failed with {with_type(error)}"
             ) from error
 
     def _last_layer_for(self, output: object) -> nn.Linear | None:
@@ -112,9 +112,8 @@ class GivenEncoder(nn.Module):
     def keep_probe(self) -> None:
         """Outputs that are random or not finite can show nothing, and leave the probe at 0."""
         outputs = self._probe_outputs()
-        is_steady = bool(outputs.isfinite().all()) and _near(
-            self._probe_outputs(seed=1), outputs, PROBE_TOLERANCE / 100
-        )
+        under_another_seed = self._probe_outputs(seed=1)
+        is_steady = outputs.isfinite().all() and _near(under_another_seed, outputs, PROBE_TOLERANCE / 100)
         self.probe.copy_(outputs if is_steady else torch.zeros_like(outputs))
 
     def matches_probe(self) -> bool:

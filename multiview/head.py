@@ -103,7 +103,8 @@ class Head(nn.Linear):
             for parts, present in zip(kept, choices, strict=True):
                 draws = (self._probabilities_of(drawn, present_at(present, rows)) for drawn in latents)
                 parts.append(keep(functools.reduce(Tensor.add_, draws) / TEST_DRAWS, rows))
-        of_no_sample, in_order = keep(mu.new_empty(0, self.out_features), order[0]), torch.cat(order).argsort()
+        of_no_sample = keep(mu.new_empty(0, self.out_features), order[0])  # gives the shape, where there are none
+        in_order = torch.cat(order).argsort()
         return [torch.cat([of_no_sample, *parts])[in_order] for parts in kept]
 
     def likeliest_labels(

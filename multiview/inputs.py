@@ -7,18 +7,15 @@ import torch
 from torch import Tensor
 
 from mdl_tools.errors import InputError, require
+from mdl_tools.intervals import as_tensor
 from multiview.absence import require_a_view_each
 
 Array = Tensor | np.ndarray
 
 
-def as_tensor(values: Array, name: str) -> Tensor:
-    """Real numbers, in their own dtype. Images [N, C, H, W] must be uint8, or in [0, 1]."""
-    if not isinstance(values, Tensor):
-        array = np.asarray(values)
-        require(array.dtype.kind in "buif", f"{name} must be a tensor or an array of real numbers, got {array.dtype}")
-        # torch shares only memory that is writable, runs forward, and has this machine's byte order.
-        values = torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
+def as_view(given: Array, name: str) -> Tensor:
+    """Floats, or uint8 images. Other images [N, C, H, W] must be in [0, 1]."""
+    values = as_tensor(given, name, shared=True)
     if values.is_floating_point() or (values.dtype == torch.uint8 and values.ndim == 4):
         return values
     require(not values.is_complex(), f"{name} must hold real numbers, got {values.dtype}")
@@ -44,7 +41,7 @@ def checked_samples(
     """
     wanted = f"the model takes a list of views of shapes {list(shapes)}"
     require(len(views) == len(shapes), f"{wanted}, got {len(views)} of them")
-    given = {k: as_tensor(view, view_title(k, names)) for k, view in enumerate(views) if view is not None}
+    given = {k: as_view(view, view_title(k, names)) for k, view in enumerate(views) if view is not None}
     require(given, "every view is None; give at least one")
     found = [tuple(given[k].shape[1:]) if k in given else None for k in range(len(shapes))]
     require(all(found[k] == shapes[k] for k in given), f"{wanted}, got {found}")
@@ -66,7 +63,7 @@ def checked_samples(
 def _checked_present(present: Array | None, samples: int, views: int) -> Tensor:
     if present is None:
         return torch.ones(samples, views, dtype=torch.bool)
-    cells = as_tensor(present, "`present`").cpu()
+    cells = as_view(present, "`present`").cpu()
     require(cells.shape == (samples, views), f"`present` must be [N, K] = {[samples, views]}, got {list(cells.shape)}")
     require(((cells == 0) | (cells == 1)).all(), "`present` must hold only True and False, or 1 and 0")
     return cells.bool()

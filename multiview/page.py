@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 SHOWN_PATTERNS = 40
 SHOWN_CLASSES = 100  # past as many, their names could not be read
-ATTENTION_VIEWS, ATTENTION_CLASSES, ATTENTION_SAMPLES = 8, 10, 24  # the most that its figure shows; samples of a class
+ATTENTION_VIEWS, ATTENTION_CLASSES, ATTENTION_SAMPLES = 8, 10, 24  # the most that its plot shows; samples of a class
 COLOURS = 10  # in matplotlib's cycle
 ATTENTION_CAPTION = (
     "The attention γ. Each thin column is a training sample, and its colours are the shares that the components of "
@@ -57,7 +57,7 @@ def report_blocks(report: ClassifierResult) -> list[Block]:
     return [
         Text(summary, strong=True),
         *map(Text, report.notes),
-        _figures(report),
+        _numbers(report),
         _views(report),
         *_attention(report),
         *([Text(f"There are no bounds on the gap, since {why}.")] if why else [_bounds(report), Text(CAVEAT)]),
@@ -68,7 +68,7 @@ def report_blocks(report: ClassifierResult) -> list[Block]:
     ]
 
 
-def _figures(report: ClassifierResult) -> Table:
+def _numbers(report: ClassifierResult) -> Table:
     accuracy, mdl = report.accuracy, report.mdl_nats
     trained_on = f"on {report.samples:,} samples, with five seeded draws"
     each = f"{upper(report.nats_a_sample)} for each of {2 * report.bounds.n:,} samples"
@@ -132,8 +132,8 @@ def _shares(report: ClassifierResult, attended: Attended) -> "Figure":
     from matplotlib.patches import Patch
 
     views, classes = report.views[:ATTENTION_VIEWS], attended.labels.unique()[:ATTENTION_CLASSES].tolist()
-    figure, axes = panels(1, len(views))
-    figure.set_size_inches(8, 1.1 + 0.9 * len(views))
+    fig, axes = panels(1, len(views))
+    fig.set_size_inches(8, 1.1 + 0.9 * len(views))
     colours = [f"C{j}" for j in range(attended.gamma.shape[2])]
     for k, (view, axis) in enumerate(zip(views, axes, strict=True)):
         gamma, labels = attended.of_view(k)
@@ -151,8 +151,8 @@ def _shares(report: ClassifierResult, attended: Attended) -> "Figure":
     some = f" ({len(classes)} of {len(report.classes):,})" if len(classes) < len(report.classes) else ""
     axes[-1].set_xlabel(f"samples, by class{some}")
     keys = [Patch(color=colour, label=f"component {j}") for j, colour in enumerate(colours[:COLOURS], 1)]
-    figure.legend(handles=keys, loc="outside upper center", ncols=5, frameon=False, fontsize=8)
-    return figure
+    fig.legend(handles=keys, loc="outside upper center", ncols=5, frameon=False, fontsize=8)
+    return fig
 
 
 def _bounds(report: ClassifierResult) -> Table:
@@ -179,14 +179,14 @@ def _bounds(report: ClassifierResult) -> Table:
 
 
 def _curves(report: ClassifierResult) -> "Figure":
-    figure, (losses, accuracies) = panels(2, size=(4, 3))
+    fig, (losses, accuracies) = panels(2, size=(4, 3))
     history = report.evidence.history
     for axis, key in ((losses, "loss"), (accuracies, "train_accuracy"), (accuracies, "validation_accuracy")):
         rows = [row for row in history if key in row]
         axis.plot([row["epoch"] for row in rows], [row[key] for row in rows], ".-", label=key.replace("_", " "))
         axis.set_xlabel("epoch")
         axis.legend(frameon=False)
-    return figure
+    return fig
 
 
 def _by_class(report: ClassifierResult) -> "Figure":
@@ -195,9 +195,9 @@ def _by_class(report: ClassifierResult) -> "Figure":
     columns = patterns.index.clamp(max=shown)  # the last column gathers all rarer patterns
     counts = torch.zeros(len(classes), shown + 1).index_put_((report.labels, columns), torch.ones(()), accumulate=True)
     shares = counts[:, :shown] / counts.sum(1, keepdim=True)
-    figure, (axis,) = panels(size=(8, 1.5 + 0.2 * min(len(classes), SHOWN_CLASSES)))
-    figure.colorbar(axis.imshow(shares.numpy(), aspect="auto", cmap="Blues", vmin=0))
+    fig, (axis,) = panels(size=(8, 1.5 + 0.2 * min(len(classes), SHOWN_CLASSES)))
+    fig.colorbar(axis.imshow(shares.numpy(), aspect="auto", cmap="Blues", vmin=0))
     named = range(0, len(classes), math.ceil(len(classes) / SHOWN_CLASSES))
     axis.set_yticks(named, [literal(classes[label]) for label in named], fontsize=8)
     axis.set_xlabel("pattern, commonest first")
-    return figure
+    return fig

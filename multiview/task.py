@@ -12,7 +12,6 @@ from multiview.absence import present_at, with_stand_ins
 from multiview.classifier import Classifier
 from multiview.config import MultiviewConfig
 from multiview.given import Encoders, given_in
-from multiview.label_noise import with_label_noise
 from multiview.schedule import Schedule
 from multiview.stepping import ScheduledTask
 from multiview.views import TrainingViews, sources_of
@@ -22,6 +21,23 @@ from spectrum_core.run_loop import Goal
 from spectrum_core.seeding import stream
 
 TRAIN_CROSS_ENTROPY = "train_cross_entropy"  # in the history of a run to a fixed loss
+
+
+def with_label_noise(labels: Tensor, fitted: Tensor, classes: int, share: float, seed: int) -> Tensor:
+    """The labels as a run with --label-noise sees them: of the N `fitted` rows, round(share·N) have another class.
+
+    That class is drawn uniformly. The splits are made before, from the true labels, and the validation and test labels
+    stay true. With one seed, a larger share makes the same labels wrong in the same way, and some more.
+    """
+    if not share:
+        return labels
+    generator = stream(seed, "label noise")
+    order = torch.randperm(len(fitted), generator=generator).to(labels.device)
+    offsets = torch.randint(1, classes, (len(fitted),), generator=generator).to(labels.device)
+    count = round(share * len(fitted))
+    wrong, noisy = fitted.to(labels.device)[order[:count]], labels.clone()
+    noisy[wrong] = (labels[wrong] + offsets[:count]) % classes
+    return noisy
 
 
 class Alone:
@@ -148,7 +164,9 @@ class ClassifierTask(ScheduledTask):
         model, figures = self.model.eval(), {}
         figures["train_accuracy"] = share_of(self._is_right(self.probe))
         is_right = self._is_right(self.validation)
-        if len(is_right := is_right if self.validation_copies is None else is_right[~self.validation_copies]):
+        if self.validation_copies is not None:
+            is_right = is_right[~self.validation_copies]
+        if len(is_right):
             figures["validation_accuracy"] = share_of(is_right)
         if self.config.until_loss:
             figures[TRAIN_CROSS_ENTROPY] = self._training_cross_entropy()

@@ -43,7 +43,9 @@ def train(
         return {"data": data_parallel, "views": view_parallel}[config.parallel].train(config, observer, data, encoders)
     device = pick_device(config.device)
     store = Store(config, kind="classifier")  # its config holds a resumed run's own defaults
-    return run(lambda dataset: ClassifierTask(store.config, dataset, device, None, encoders), store, observer, data)
+    return run(
+        lambda dataset: ClassifierTask(store.config, dataset, device, None, encoders), store, observer, data, device
+    )
 
 
 def train_in_memory(config: MultiviewConfig, dataset: Dataset) -> Classifier:

@@ -13,7 +13,7 @@ from torch.nn import functional
 from mdl_tools.errors import require
 from multiview.config import MultiviewConfig
 from multiview.draws import Seeds, Turns
-from multiview.inputs import Array, as_tensor
+from multiview.inputs import Array, as_view
 from multiview.streamed import DrawnView, StoredDistortions
 from multiview.view_names import Level, parse_view
 from spectrum_core.data import LazyView, Split, ViewReader, as_float
@@ -74,7 +74,7 @@ def _view(images: Tensor, name: str, draw: Callable[[Level], Iterable[Distortion
 
 def draw_views(images: Array, names: Sequence[str], seed: int = 0) -> list[Tensor]:
     """The views of new images [N, C, H, W], a tensor or a NumPy array, as a classifier takes them."""
-    source = as_tensor(images, "images")
+    source = as_view(images, "images")
     return [draw_view(source, name, stream(seed, "view", k)) for k, name in enumerate(names)]
 
 
@@ -195,12 +195,13 @@ def _distorted(images: Tensor, kept: Tensor, level: Level | None, *drawn: Tensor
 
 
 def _warp(images: Tensor, draws: Tensor, level: Level) -> Tensor:
-    """Rotate, scale and shift by draws [N, 4] in [-1, 1]. The grid holds the inverse map."""
+    """Rotate, scale and shift by draws [N, 4] in [-1, 1]. torch takes the inverse map."""
     angle = draws[:, 0] * math.radians(level.degrees)
     scale = 1 + draws[:, 1] * level.scale
-    shift = 2 * level.shift * draws[:, 2:, None]  # the image spans 2 in grid units
+    shift = 2 * level.shift * draws[:, 2:, None]  # the image spans 2 of torch's units
     cos, sin = angle.cos() / scale, angle.sin() / scale
-    aspect = images.shape[2] / images.shape[3]  # grid units differ by axis, and a rotation must not shear
+    aspect = images.shape[2] / images.shape[3]  # those units differ by axis, and a rotation must not shear
     inverse = torch.stack([cos, sin * aspect, -sin / aspect, cos], 1).view(-1, 2, 2)
-    grid = functional.affine_grid(torch.cat([inverse, -inverse @ shift], 2), list(images.shape), align_corners=False)
-    return functional.grid_sample(images, grid, align_corners=False)
+    maps = torch.cat([inverse, -inverse @ shift], 2)
+    sources = functional.affine_grid(maps, list(images.shape), align_corners=False)
+    return functional.grid_sample(images, sources, align_corners=False)

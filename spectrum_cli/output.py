@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from rich import box, table
+from rich import table
+from rich.box import SIMPLE_HEAD
 from rich.console import Console
 
-from mdl_tools.errors import require
 from spectrum_core.data.readers import files_of
-from spectrum_core.files import replacing, require_apart
+from spectrum_core.files import require_apart, require_no_file_at
+from spectrum_core.files import write_bytes as write_bytes
 from spectrum_core.pages import Block, Table, Text
 from spectrum_core.strict_json import to_json
 
@@ -26,7 +27,7 @@ def print_blocks(blocks: Sequence[Block]) -> None:
             console.print(block.text, style="bold" if block.strong else None, soft_wrap=True)
         elif isinstance(block, Table):
             columns = (table.Column(name, overflow="fold") for name in block.header)
-            drawn = table.Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+            drawn = table.Table(*columns, box=SIMPLE_HEAD, show_edge=False, pad_edge=False)
             for row in block.rows:
                 drawn.add_row(*row)
             console.print(f"\n{block.title}", style="bold", soft_wrap=True)
@@ -45,7 +46,7 @@ def require_folder(out: Path, *sources: str | None) -> None:
     """Refuse an --out that is a file, or is the data."""
     for source in filter(None, sources):
         require_apart(out, files_of(source))
-    require(out.is_dir() or not out.exists(), f"--out takes a folder, and {out} is a file")
+    require_no_file_at(out)
 
 
 def is_json_with(keys: set[str], content: bytes) -> bool:
@@ -54,11 +55,6 @@ def is_json_with(keys: set[str], content: bytes) -> bool:
     except ValueError:
         return False
     return isinstance(value, dict) and keys <= value.keys()
-
-
-def write_bytes(path: Path, data: bytes) -> None:
-    with replacing(path) as file:
-        file.write(data)
 
 
 def to_csv(rows: Sequence[dict[str, Any]]) -> bytes:

@@ -1,7 +1,6 @@
 """The one checkpoint format. docs/formats.md describes it."""
 
 import dataclasses
-import io
 import os
 import zipfile
 from dataclasses import dataclass
@@ -60,10 +59,8 @@ def plain(value: Any) -> Any:
 
 
 def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
-    buffer = io.BytesIO()  # torch hides a full disk behind an error of its own
-    torch.save({"format": FORMAT, "version": VERSION, **plain(vars(checkpoint))}, buffer)
     with replacing(path) as file:
-        file.write(buffer.getbuffer())
+        torch.save({"format": FORMAT, "version": VERSION, **plain(vars(checkpoint))}, file)
 
 
 def checkpoint_file(path: str | os.PathLike[str]) -> Path:

@@ -30,7 +30,7 @@ QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 WAS_QUOTED = "\x1e"
 
 
-class Sheet:
+class Spreadsheet:
     """A file's first rows, in which the caller finds its header, and `read` for all the rows below that."""
 
     def __init__(self, path: Path, separator: str | None = None) -> None:

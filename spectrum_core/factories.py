@@ -17,6 +17,7 @@ import torch
 from torch import nn
 
 from mdl_tools.errors import InputError, require
+from spectrum_core.failures import with_type
 from spectrum_core.options import FACTORY_FORM, is_factory
 
 ModuleSource = nn.Module | str
@@ -46,7 +47,7 @@ def own_module(given: ModuleSource | None, role: str, *, seed: int = 0, **offere
     except (RuntimeError, TypeError) as error:
         if isinstance(given, str):
             return module
-        raise InputError(f"cannot copy the {role} ({_first_line(error)}); give it as MODULE:FACTORY") from error
+        raise InputError(f"cannot copy the {role} ({with_type(error)}); give it as MODULE:FACTORY") from error
 
 
 def copy_of(module: AnyModule) -> AnyModule:
@@ -68,7 +69,7 @@ def _built(name: str, role: str, seed: int, offered: dict[str, Any]) -> object:
         try:
             return factory(**arguments)
         except Exception as error:
-            raise InputError(f"the {role}'s factory {name} failed with {_first_line(error)}") from error
+            raise InputError(f"the {role}'s factory {name} failed with {with_type(error)}") from error
 
 
 @contextmanager
@@ -88,7 +89,7 @@ def _imported(name: str, role: str) -> Callable[..., object]:
         factory = pkgutil.resolve_name(name)
     except Exception as error:
         raise InputError(
-            f"cannot import the {role} {name} ({_first_line(error)}); wanted is {FACTORY_FORM}, "
+            f"cannot import the {role} {name} ({with_type(error)}); wanted is {FACTORY_FORM}, "
             "where the module is installed or lies in the current folder"
         ) from error
     require(
@@ -108,7 +109,3 @@ def _arguments_for(factory: Callable[..., object], name: str, offered: dict[str,
             f"cannot call {name} ({error}); a factory takes no arguments, or by name any of: {', '.join(offered)}"
         ) from None
     return arguments
-
-
-def _first_line(error: Exception) -> str:
-    return f"{type(error).__name__}: {error}".splitlines()[0]

@@ -45,6 +45,11 @@ def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0][:CAUSE_LENGTH] or type(error).__name__
 
 
+def with_type(error: BaseException) -> str:
+    """The first line of an error in a user's own code, after the name of its type."""
+    return f"{type(error).__name__}: {error}".splitlines()[0]
+
+
 def lacks_memory(error: BaseException) -> bool:
     if isinstance(error, RuntimeError):
         return any(words in str(error) for words in ALLOCATION_FAILURES)

@@ -4,6 +4,7 @@ Each is whole or unchanged, has one writer, is never an input, and takes the pla
 """
 
 import errno
+import io
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -23,15 +24,14 @@ class FileInUseError(InputError):
     """A new file is whole, and cannot take the place of the old one."""
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once it is whole, whenever the process dies."""
+def write_bytes(path: Path, data: bytes | memoryview) -> None:
+    """Write a file that takes the place of `path` only once it is whole, whenever the process dies."""
     partial = path.with_name(path.name + ".partial")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
-                yield file
+                file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
             is_in_place = _moved(partial, path)
@@ -43,6 +43,14 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             f"cannot replace {path}, which is read-only or open in another program. The new version is whole, "
             f"in {partial.name} beside it; close the old one, and rename that"
         )
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """`write_bytes`, for a library that saves to a stream. That is in memory: torch and NumPy hide a full disk."""
+    buffer = io.BytesIO()
+    yield buffer
+    write_bytes(path, buffer.getbuffer())
 
 
 def _moved(source: Path, target: Path) -> bool:
@@ -103,6 +111,16 @@ def claimed(path: Path) -> Iterator[None]:
         with suppress(OSError):
             for folder in new_folders:
                 folder.rmdir()
+
+
+def require_free(path: Path, overwrite: bool) -> None:
+    """Without `overwrite`, refuse a path that is taken. A folder with only hidden files, such as our lock, is free."""
+    taken = any(not child.name.startswith(".") for child in path.iterdir()) if path.is_dir() else path.exists()
+    require(overwrite or not taken, f"{path} already exists; add --overwrite to replace it")
+
+
+def require_no_file_at(folder: Path) -> None:
+    require(folder.is_dir() or not folder.exists(), f"--out takes a folder, and {folder} is a file")
 
 
 def require_replaceable(path: Path, is_ours: Callable[[bytes], bool], overwrite: bool) -> None:

@@ -4,7 +4,6 @@ docs/new-data.md gives the rules. No split is ever drawn again: a row's role com
 """
 
 import os
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -51,14 +50,15 @@ class KnownData:
 
     def source(self, remedy: str = "--training-data") -> Data:
         """The training data, where the user says that it is, or else where it was. `remedy` is the flag that says."""
-        source = self.schema.source
+        if isinstance(self.stated, str | os.PathLike):
+            return self.schema.options_at(os.fspath(self.stated))
         if self.stated is not None:
-            is_path = isinstance(self.stated, str | os.PathLike)
-            return self.schema.options_at(os.fspath(self.stated)) if is_path else self.stated  # type: ignore[arg-type]
+            return self.stated
+        source, keyword = self.schema.source, remedy.removeprefix("--").replace("-", "_")
         require(
             not self.schema.from_python,
             f"the training data ({source}) was passed from Python, and a checkpoint holds no samples; "
-            f"pass the same object as `{remedy[2:].replace('-', '_')}`, or name a file of it with {remedy}",
+            f"pass the same object as `{keyword}`, or name a file of it with {remedy}",
         )
         require(
             source in NAMES or Path(source).exists(),
@@ -95,33 +95,36 @@ class KnownData:
         That is the stated training data, or else `given` or the remembered source, whichever has more of them.
         It must have `least_share` of them.
         """
-        homes, failure = [], None
-        try:
-            for home in self._homes(given):
-                homes.append((self.rows.have(home.places, *USED).nonzero()[:, 0], home))
-                if len(homes[-1][0]) == len(self.rows.places_of(*USED)):
-                    break
-        except InputError as error:
-            if not homes:
-                raise
-            failure = error
-        (found, home), wanted = max(homes, key=lambda pair: len(pair[0])), len(self.rows.places_of(*USED))
+        candidates = [given] if given is not None and self.stated is None else []
+        failure = None
+        if not (candidates and self.holds_all_used(candidates[0])):
+            try:
+                candidates.append(self.conform(self.source()))
+            except InputError as error:
+                if not candidates:
+                    raise
+                failure = error
+        home = max(candidates, key=lambda candidate: len(self._used_in(candidate)))
+        found, wanted = self._used_in(home), len(self.rows.used)
         if len(found) < least_share * wanted:
             raise failure or InputError(
                 f"{wanted - len(found):,} of the {wanted:,} samples that the model was trained on are not in "
-                f"{homes[-1][1].dataset.source}, or were changed there; give the unchanged data with --training-data"
+                f"{candidates[-1].dataset.source}, or were changed there; give the unchanged data with --training-data"
             )
-        training = home[found[home.places[found].argsort()]]
+        in_training_order = found[home.places[found].argsort()]
+        training = home[in_training_order]
         if self.classifies and self.rows.labels is not None:  # as they were then, whatever the file says now
             labels = self.rows.labels[training.places].long()
             training = replace(training, samples=replace(training.samples, labels=labels))
             home = replace(home, dataset=replace(home.dataset, classes=self.schema.classes))
         return training, home
 
-    def _homes(self, given: Conformed | None) -> Iterator[Conformed]:
-        if given is not None and self.stated is None:
-            yield given
-        yield self.conform(self.source())
+    def _used_in(self, data: Conformed) -> Tensor:
+        """The numbers of its rows that trained or validated the model."""
+        return self.rows.have(data.places, *USED).nonzero()[:, 0]
+
+    def holds_all_used(self, data: Conformed) -> bool:
+        return len(self._used_in(data)) == len(self.rows.used)
 
     def splits(self, data: Data | None = None) -> Splits:
         """What is measured: the model's own training samples, and those of `data` that it has never seen."""
@@ -135,7 +138,7 @@ class KnownData:
         given = self.conform(data)
         if given.is_own:
             return self.splits(given.dataset)
-        return splits_of(given.dataset, seen=self.rows.digests[self.rows.places_of(*USED)])
+        return splits_of(given.dataset, seen=self.rows.digests[self.rows.used])
 
     def select(self, data: Data, split: SplitName | None = None, *, with_unused: bool = False) -> Selection:
         """One split of `data`. The model's own data is divided as it was in training, and other data never is.
@@ -146,8 +149,10 @@ class KnownData:
         """
         require_choice("split", split or "test", ("train", "test"))
         given = self.conform(data)
-        notes, has_test_split = [*given.dataset.notes, *self.notes], given.dataset.test is not None
-        chosen = given.in_test_split if has_test_split and split != "train" else ~given.in_test_split
+        notes = [*given.dataset.notes, *self.notes]
+        has_test_split = given.dataset.test is not None
+        takes_test_split = has_test_split and split != "train"
+        chosen = given.in_test_split if takes_test_split else ~given.in_test_split
         is_training_split = split == "train" and given.is_own and not with_unused
         if split and given.is_own:
             chosen = self._own_split(given, split, chosen, is_training_split, notes)
@@ -163,7 +168,7 @@ class KnownData:
         """bool [N]. `in_file` are the rows of that split as the file itself has it."""
         rows, places = self.rows, given.places
         held_out = rows.have(places, Role.HELD_OUT)
-        if (held_out & (places < rows.pool)).any():
+        if rows.seeded_test(places).any():
             notes.append(seeded_split_note(int(held_out.sum())))
         if split == "test":
             return held_out | (in_file & (places == NEW))

@@ -21,7 +21,7 @@ from spectrum_core.data.values import require_visible
 from spectrum_core.devices import device_note, pick_device
 from spectrum_core.files import FileInUseError
 from spectrum_core.matching.conform import with_model_classes
-from spectrum_core.matching.schema import USED, Division, Schema
+from spectrum_core.matching.schema import Division, Schema
 from spectrum_core.options import DataOptions, RunConfig, defaults_of
 from spectrum_core.store import Store
 
@@ -88,12 +88,19 @@ def training_data(dataset: Dataset, config: RunConfig) -> Dataset:
     return division_of(config).apply(dataset)
 
 
-def run(make_task: Callable[[Dataset], Task], store: Store, observer: Observer, data: Data | None = None) -> Path:
+def run(
+    make_task: Callable[[Dataset], Task],
+    store: Store,
+    observer: Observer,
+    data: Data | None = None,
+    device: torch.device | None = None,
+) -> Path:
     """Start or resume the run in `store`, and return its checkpoint's path.
 
     Arguments:
         make_task: Builds the task. It must read `store.config`, which by then holds a resumed run's own defaults.
         data: What `as_dataset` takes. With it, the configuration's `data` is only a name.
+        device: Where the task trains, for the note that says so. By default, what the configuration picks.
     """
     with store.claimed(reads_files=data is None):
         earlier = store.resume(observer)
@@ -109,9 +116,11 @@ def run(make_task: Callable[[Dataset], Task], store: Store, observer: Observer, 
             observer.note(note)
         schema = Schema.of(whole, division_of(config), config)
         del whole  # or the rows that the run leaves out would stay in memory
-        copies = schema.known_rows.known_copies(schema.known_rows.places_of(*USED))
+        copies = schema.known_rows.known_copies(schema.known_rows.used)
         with torch.random.fork_rng(devices=[]):
-            train_task(make_task(replace(dataset, validation_copies=copies)), store, earlier, schema, observer)
+            task = make_task(replace(dataset, validation_copies=copies))
+            observer.note(device_note(device or pick_device(config.device), config.device))
+            train_task(task, store, earlier, schema, observer)
     return store.path
 
 
@@ -138,7 +147,6 @@ def train_task(task: Task, store: Store, earlier: Checkpoint | None, schema: Sch
     state = _RunState(task, store, schema)
     if earlier:
         state.restore(earlier)
-    observer.note(device_note(pick_device(store.config.device), store.config.device))
     curves = tensorboard_curves(store.path.parent) if store.writes_curves else nullcontext()
     with curves as write_curves, _deferred_interrupt(store.stops_alone) as interrupted:
         while state.done < state.total:

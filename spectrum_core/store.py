@@ -11,7 +11,7 @@ from mdl_tools.observer import Observer
 from spectrum_core.checkpoint import FILE_NAME, Checkpoint, load_checkpoint, plain, save_checkpoint
 from spectrum_core.data import Split
 from spectrum_core.data.readers import files_of
-from spectrum_core.files import claimed, require_apart
+from spectrum_core.files import claimed, require_apart, require_no_file_at
 from spectrum_core.options import RunConfig, defaults_of, flag, settings_of, without_code
 
 Config = TypeVar("Config", bound=RunConfig)
@@ -47,7 +47,7 @@ class Store(Generic[Config]):
         if reads_files:
             for output in (folder, self.path):
                 require_apart(output, files_of(self.config.data, self.config.data_root, self.config.label))
-        require(folder.is_dir() or not folder.exists(), f"--out takes a folder, and {folder} is a file")
+        require_no_file_at(folder)
         with ExitStack() as locks:
             for path in self.claims:
                 locks.enter_context(claimed(path))

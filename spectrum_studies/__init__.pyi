@@ -3,8 +3,7 @@ from .certificate import Certificate
 from .certification import certify
 from .comparing import compare, record_of
 from .comparison import Comparison
-from .record_files import load_record, save_record
-from .records import Activity, Label, Outcomes, Run, RunRecord
+from .record_files import Activity, Label, Outcomes, Run, RunRecord, load_record, save_record
 from .sweeping import Observer, SweepResult, sweep
 from .tables import read_table
 from .trained import SampleTable, encode, load, predict

@@ -23,11 +23,11 @@ REMEDIES = {
 
 
 @dataclass(frozen=True)
-class Head:
+class HeadBound:
     """A classifier's own prediction, as `predict` makes it, on the same n samples. It is not the table."""
 
     error: float
-    bound: float  # Clopper-Pearson. It has a δ of its own
+    bound: float  # Clopper-Pearson. It has a failure probability of its own
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Certificate(TableCertificate, HasPage):
     origin: str  # of the n samples, in words
     training_samples: int  # they fixed the cells
     repeats: int  # those of the n that are copies, and count as errors
-    head: Head | None
+    head: HeadBound | None
     class_names: tuple[str, ...] = field(repr=False)  # of the numbers that `predict` gives
     cells: tuple[Cell, ...] = field(repr=False)
     notes: tuple[str, ...] = field(repr=False)
@@ -68,7 +68,7 @@ class Certificate(TableCertificate, HasPage):
             Text(ASSUMPTION),
             *map(Text, self.notes),
             _predictors(self),
-            Plot("certificate", caption, lambda: _figure(self)),
+            Plot("certificate", caption, lambda: _bound_plot(self)),
             _curve(self),
         ]
 
@@ -101,7 +101,7 @@ def _curve(found: Certificate) -> Table:
     return Table("The table at each count. These bounds hold together", header, rows)
 
 
-def _figure(found: Certificate) -> "Figure":
+def _bound_plot(found: Certificate) -> "Figure":
     from matplotlib.ticker import FixedLocator
 
     fig, (axis,) = panels(size=(6.4, 4.2))

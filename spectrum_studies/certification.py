@@ -1,4 +1,4 @@
-"""`certify`: a bound on the true error from the pattern count, for a checkpoint of any kind."""
+"""`certify`: a bound on the true error from the pattern count, for a VAE or a classifier."""
 
 import os
 from typing import Any
@@ -10,7 +10,7 @@ from mdl_tools.observer import SILENT, Observer
 from spectrum_core.data import Data
 from spectrum_core.known_data import SplitName
 from spectrum_core.trained import TrainedModel
-from spectrum_studies.certificate import Cell, Certificate, Head
+from spectrum_studies.certificate import Cell, Certificate, HeadBound
 from spectrum_studies.trained import load
 from spectrum_studies.unseen import Unseen, unseen_samples
 
@@ -57,7 +57,7 @@ def certify(
     if isinstance(trained, multiview.TrainedClassifier):
         predictions = trained.probabilities(unseen.rows, on_head).argmax(1).masked_fill(unseen.repeats, NO_CELL)
         bound = certify_predictions(predictions, unseen.labels, classes, delta=delta, class_counts=class_counts)
-        head = Head(int((predictions != unseen.labels).sum()) / table.n, bound)
+        head = HeadBound(int((predictions != unseen.labels).sum()) / table.n, bound)
     on_head.advance(1, 1, {})
 
     cells = zip(table.masks, table.table.tolist(), strict=True)

@@ -45,7 +45,8 @@ def compare_records(
     sizes = [len(run.activity) for run in given if run.activity is not None and run.reached_loss is not False]
     counted = min(sizes, default=0)
     given = [with_pattern_measures(run, counted) for run in given]
-    runs, unfitted = ([run for run in given if (run.reached_loss is False) == wanted] for wanted in (False, True))
+    runs = [run for run in given if run.reached_loss is not False]
+    unfitted = [run for run in given if run.reached_loss is False]
 
     result = Comparison(
         verdict=[],

@@ -1,4 +1,4 @@
-"""A study's grid of options, from flags or a TOML file, as one configuration for each run."""
+"""A sweep's grid of options, from flags or a TOML file, as one configuration for each run."""
 
 import hashlib
 import itertools
@@ -20,11 +20,7 @@ from spectrum_studies.trainers import TRAINERS
 
 CONFIGS = {trainer.name: trainer.config for trainer in TRAINERS.values()}
 RESERVED = ("out", "resume", "overwrite", "parallel")  # options that a sweep sets, or cannot honour
-UNNAMED = (
-    "data",
-    "device",
-    "tensorboard",
-)  # these are in a folder's name only where they vary, so that a study can move
+UNNAMED = ("data", "device", "tensorboard")  # in a folder's name only where they vary, so that a study can move
 MAX_RUNS = 100_000
 QUOTED_LENGTH = 80  # of a line that a message shows
 MAX_NAME_LENGTH = 150  # of a run's folder, which leaves room for a hash under file systems' 255
@@ -107,7 +103,8 @@ def _typed(name: str, hint: Any, value: Any) -> Any:
             return adapter.validate_json(json.dumps(value, default=str), strict=True)  # in JSON, a list is a tuple
         if value.startswith("[") and str not in allowed:
             return adapter.validate_json(value)
-        return adapter.validate_python(value)
+        takes_names = tuple[str, ...] in allowed  # as --sources does. One name is then a tuple of one
+        return adapter.validate_python([value] if takes_names else value)
     except ValidationError as error:
         raise InputError(f"{name} cannot be {value!r}. {error.errors()[0]['msg']}") from None
 

@@ -39,9 +39,7 @@ class RecordCache:
     def record(self, trained: TrainedModel) -> ClassifierRun | VAERun:
         require(trained.checkpoint.finished, "its training is unfinished")
         dataset, fingerprints = self._read(trained)
-        if trained.kind != "classifier":
-            return trained.record(dataset, self.options)
-        if not self.on_disk or trained.has_own_networks:
+        if trained.kind != "classifier" or not self.on_disk or trained.has_own_networks:
             return trained.record(dataset, self.options)
         checkpoint = checkpoint_file(trained.path)
         with checkpoint.open("rb") as stream:

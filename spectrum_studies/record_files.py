@@ -1,6 +1,5 @@
 """A run's record as a file. docs/formats.md describes it."""
 
-import io
 import json
 import os
 from dataclasses import asdict, replace
@@ -14,8 +13,11 @@ from mdl_tools.errors import require
 from spectrum_core.data.readers.array_files import require_archive_size
 from spectrum_core.failures import reading
 from spectrum_core.files import replacing
-from spectrum_core.records import Activity, Label, Run, RunRecord, plain_options
+from spectrum_core.records import Activity, Label, Outcomes, Run, RunRecord, plain_options
 from spectrum_studies.measures import MEASURES
+
+# The package exports the record's own types from here, since a lazy export must come from inside it.
+__all__ = ["Activity", "Label", "Outcomes", "Run", "RunRecord", "load_record", "save_record"]
 
 FORMAT, VERSION = "spectrum-mdl run", 1
 SUFFIX = ".run.npz"  # by which `compare` finds records in a folder
@@ -52,10 +54,8 @@ def write_record(run: Run, file: Path, more: dict[str, Any]) -> None:
         header["activity"] = {"names": list(activity.view_names), "widths": widths, "classes": list(activity.classes)}
         arrays = {f"active_{k}": np.packbits((v > 0).cpu().numpy(), axis=1) for k, v in enumerate(activity.views)}
         arrays["labels"] = activity.labels.cpu().numpy()
-    buffer = io.BytesIO()  # NumPy hides a full disk behind an error of its own
-    np.savez_compressed(buffer, record=np.array(json.dumps(header)), **arrays)  # type: ignore[arg-type]
     with replacing(file) as stream:
-        stream.write(buffer.getbuffer())
+        np.savez_compressed(stream, record=np.array(json.dumps(header)), **arrays)  # type: ignore[arg-type]
 
 
 def load_record(path: str | os.PathLike[str]) -> Run:

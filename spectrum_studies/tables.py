@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from mdl_tools.errors import InputError, require
-from spectrum_studies.records import Run
+from spectrum_core.records import Run
 
 SUFFIXES = (".csv", ".tsv")
 OUTCOMES = ("gap", "test_error")
@@ -73,10 +73,10 @@ def is_reserved(name: str) -> bool:
 
 def _cells(path: Path) -> tuple[list[str], dict[int, list[str]]]:
     """The header, and the text of each row that holds any, by its line."""
-    from spectrum_core.delimited import Sheet  # pandas takes a while to import
+    from spectrum_core.delimited import Spreadsheet  # pandas takes a while to import
 
     require(path.is_file(), f"there is no table at {path}")
-    sheet = Sheet(path)
+    sheet = Spreadsheet(path)
     starts = [number for number, row in enumerate(sheet.rows) if set(OUTCOMES) <= set(map(_column_name, row))]
     require(starts, f"no line of {path} names the columns gap and test_error; wanted are {WANTED}")
     cells = sheet.text(starts[0], max(map(len, sheet.rows)))
@@ -96,9 +96,9 @@ def _unescaped(text: str) -> str:
 
 def _column_name(text: str) -> str:
     """`Test error` is `test_error`. The name of an option or a measure stays as it is."""
-    kind, colon, name = text.partition(":")
-    if colon and f"{kind.strip().lower()}:" in (OPTION, MEASURE):
-        return f"{kind.strip().lower()}:{name.strip()}"
+    before, colon, name = text.partition(":")
+    if (prefix := before.strip().lower() + colon) in (OPTION, MEASURE):
+        return prefix + name.strip()
     plain = re.sub(r"[\s-]+", "_", text.strip().lower())
     return plain if plain in PLAIN_COLUMNS else text
 

@@ -11,7 +11,7 @@ from spectrum_core.data import Data
 from spectrum_core.known_data import KnownData, SplitName
 from spectrum_core.matching.conform import Conformed
 from spectrum_core.matching.copies import NEW, Identified, copies_of, repeats_within, require_no_altered_copy
-from spectrum_core.matching.schema import USED, Role, Rows
+from spectrum_core.matching.schema import Role, Rows
 
 
 @dataclass(frozen=True)
@@ -21,9 +21,7 @@ class Unseen:
     labels: Tensor  # [n], into `classes`
     classes: tuple[str, ...]
     repeats: Tensor  # bool [n]: exact or near copies of a training sample, or of an earlier one of the n
-    class_counts: (
-        Tensor | None
-    )  # [C]: of training's data, where the n cannot pass for independent draws from its source
+    class_counts: Tensor | None  # [C]: of training's data, where the n cannot pass for independent draws
     training: Identified  # all that the run used, its validation samples too
     notes: tuple[str, ...] = ()
 
@@ -34,8 +32,7 @@ def unseen_samples(known: KnownData, data: Data | None, split: SplitName | None 
     given = known.conform(known.source() if data is None else data, needs_labels=known.classifies)
     training, _ = known.training(given, least_share=1)
     # Only where the run's rows are all there, are they taken out. Anywhere else, one may have been drawn anew.
-    has_them_all = known.rows.have(given.places, *USED).sum() == len(training)
-    chosen, origin = _of_own_data(given, known.rows, split) if has_them_all else _of_other(given, split)
+    chosen, origin = _of_own_data(given, known.rows, split) if known.holds_all_used(given) else _of_other(given, split)
     samples, classes = given[chosen], given.dataset.classes
     if (labels := samples.samples.labels) is None:
         raise InputError(
@@ -63,17 +60,16 @@ def _of_own_data(given: Conformed, rows: Rows, split: SplitName | None) -> tuple
         chosen = rows.have(given.places, Role.HELD_OUT) | (is_new & given.in_test_split)
         require(chosen.any(), f"{given.dataset.source} holds no sample of the run's test split; leave out --split")
         return chosen, "of the test split" if given.in_test_split[chosen].all() else "of the seeded test split"
-    unused, added, used = rows.have(given.places, Role.UNUSED), is_new & ~given.in_test_split, rows.places_of(*USED)
+    unused, added = rows.have(given.places, Role.UNUSED), is_new & ~given.in_test_split
+    used = len(rows.used)
     require(
         (unused | added).any(),
-        f"all {len(used):,} training samples trained or validated the model, and a certificate needs others. "
-        f"Train with --train-size {max(1, len(used) // 2)}, and the rest serve; or give new samples with "
+        f"all {used:,} training samples trained or validated the model, and a certificate needs others. "
+        f"Train with --train-size {max(1, used // 2)}, and the rest serve; or give new samples with "
         "--data; or add --split test, if the test split played no part in choosing this model",
     )
-    return (
-        unused | added,
-        f"of {given.dataset.source} that the run left" if added.any() else "that --train-size left out",
-    )
+    origin = f"of {given.dataset.source} that the run left" if added.any() else "that --train-size left out"
+    return unused | added, origin
 
 
 def _of_other(given: Conformed, split: SplitName | None) -> tuple[Tensor, str]:
@@ -88,20 +84,23 @@ def _class_counts(
 ) -> tuple[Tensor | None, list[str]]:
     """Training's class counts, where the bound must hold under those shares and not only under the samples' own."""
     rows, source = known.rows, given.dataset.source
+    # The pool is the rows that the run divided. It did so by class, so what it left there is no independent draw.
     in_pool = (samples.places != NEW) & (samples.places < rows.pool) & ~repeats
+    pool_places = samples.places[in_pool]
+    is_mostly_pool = 2 * in_pool.sum() > (~repeats).sum()
     if rows.labels is None or rows.class_counts is None:  # a VAE that saw no labels
-        roles = rows.roles[samples.places[in_pool]].unique().tolist()
+        of_their_roles = rows.places_of(*rows.roles[pool_places].unique().tolist())
         require(
-            2 * in_pool.sum() <= (~repeats).sum() or torch.isin(rows.places_of(*roles), given.places).all(),
+            not is_mostly_pool or torch.isin(of_their_roles, given.places).all(),
             f"{source} is a part of the model's data, which had no labels, so its classes' shares cannot be checked; "
             "give all of that data, with its labels",
         )
         return None, []
     has_other_classes = given.dataset.classes != known.schema.classes
-    was_divided = len(rows.places_of(*USED)) < rows.pool
-    if was_divided and 2 * in_pool.sum() > (~repeats).sum():  # what a split by class left is no independent draw
+    was_divided = len(rows.used) < rows.pool
+    if was_divided and is_mostly_pool:
         require(
-            not has_other_classes and (labels[in_pool] == rows.labels[samples.places[in_pool]]).all(),
+            not has_other_classes and (labels[in_pool] == rows.labels[pool_places]).all(),
             f"{source} holds samples that the run's split by class set aside, under other labels; "
             "leave out --data, or leave those samples out",
         )
@@ -115,5 +114,6 @@ def _class_counts(
             "too, and take a class that is missing here to be wholly wrong."
         ]
     # What the split left may also come back unrecognized, as when the file is saved again with fewer decimals.
-    may_be_its_rest = was_divided and (repeats | in_pool).any() and (samples.places < rows.pool).all()
+    has_test_rows = (samples.places >= rows.pool).any()  # of the source's own test split
+    may_be_its_rest = was_divided and (repeats | in_pool).any() and not has_test_rows
     return rows.class_counts if may_be_its_rest else None, []

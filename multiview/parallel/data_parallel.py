@@ -79,5 +79,9 @@ def train(
         observer = Observer() if distributed.get_rank() else observer
         ranks = Ranks(summing_device(device))
         return run(
-            lambda dataset: ClassifierTask(store.config, dataset, device, ranks, encoders), store, observer, data
+            lambda dataset: ClassifierTask(store.config, dataset, device, ranks, encoders),
+            store,
+            observer,
+            data,
+            device,
         )

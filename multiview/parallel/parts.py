@@ -11,7 +11,7 @@ from mdl_tools.errors import require
 from multiview.config import MultiviewConfig
 from multiview.parallel.group import talking
 from spectrum_core.checkpoint import FILE_NAME, Checkpoint, load_checkpoint, save_checkpoint
-from spectrum_core.files import claimed
+from spectrum_core.files import claimed, require_free
 from spectrum_core.matching.copies import joined_digests
 from spectrum_core.matching.schema import Schema
 from spectrum_core.run_loop import Store
@@ -74,14 +74,15 @@ def merge(folder: str | os.PathLike[str], overwrite: bool = False) -> Path:
     """Pool a finished run's parts into one `ckpt.pt`, as one process would have written it."""
     target = Path(folder) / FILE_NAME
     with claimed(target):
-        return _merge_into(target, folder, overwrite)
+        require_free(target, overwrite)
+        save_checkpoint(_merged(Path(folder)), target)
+    return target
 
 
-def _merge_into(target: Path, folder: str | os.PathLike[str], overwrite: bool) -> Path:
-    require(overwrite or not target.exists(), f"{target} already exists; add --overwrite to replace it")
-    server = load_checkpoint(Path(folder) / part_name(0), "part")
+def _merged(folder: Path) -> Checkpoint:
+    server = load_checkpoint(folder / part_name(0), "part")
     views = range(server.architecture["views"])
-    clients = [load_checkpoint(Path(folder) / part_name(k + 1), "part") for k in views]
+    clients = [load_checkpoint(folder / part_name(k + 1), "part") for k in views]
     require(all(part.finished for part in (server, *clients)), "the run is unfinished; go on with --resume")
     weights = {key.replace("coupling.", "regularizer.coupling."): w for key, w in server.weights.items()}
     for k, client in enumerate(clients):
@@ -92,8 +93,7 @@ def _merge_into(target: Path, folder: str | os.PathLike[str], overwrite: bool) -
     shapes = [client.architecture["shape"] for client in clients]
     data = asdict(_pooled_schema(server.schema, [client.schema for client in clients], bool(server.config["views"])))
     architecture = {"shapes": shapes, "classes": server.architecture["classes"]}
-    save_checkpoint(replace(server, kind="classifier", data=data, architecture=architecture, weights=weights), target)
-    return target
+    return replace(server, kind="classifier", data=data, architecture=architecture, weights=weights)
 
 
 def _pooled_schema(server: Schema, clients: list[Schema], are_drawn: bool) -> Schema:

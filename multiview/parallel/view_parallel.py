@@ -11,11 +11,11 @@ from mdl_tools.errors import listed, require
 from mdl_tools.observer import Observer
 from multiview.config import MultiviewConfig
 from multiview.given import Encoders, for_each_view
-from multiview.label_noise import with_label_noise
 from multiview.parallel.group import process_group
 from multiview.parallel.parts import OWN_FILE, PartStore
 from multiview.parallel.roles import Client, Link, Server
 from multiview.schedule import Schedule
+from multiview.task import with_label_noise
 from multiview.views import sources_of
 from spectrum_core.data import Data, Dataset, Split, load_data
 from spectrum_core.data.dataset import CLASSES_SHOWN
@@ -24,6 +24,7 @@ from spectrum_core.data.readers import Found
 from spectrum_core.data.readers.array_files import read_archive
 from spectrum_core.data.sources import from_found
 from spectrum_core.data.values import read_views
+from spectrum_core.devices import device_note
 from spectrum_core.matching.conform import with_model_classes
 from spectrum_core.matching.schema import Division, Schema
 from spectrum_core.run_loop import data_of_run, division_of, train_task, training_data
@@ -62,6 +63,7 @@ def train(
             else:
                 observer.note(f"Found the classes {listed(dataset.classes, CLASSES_SHOWN)}.")
                 server = _server(config, dataset, views, device)
+                observer.note(device_note(device, config.device))
                 train_task(server, store, earlier, schema, observer)
                 observer.note(
                     f"A step sends {server.step_bytes:,} bytes, both ways and over all clients. "

@@ -1,13 +1,15 @@
-"""`measure`."""
+"""`measure` and `certify`, which print a result and may write its page."""
 
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
+import spectrum_studies
 import spectrum_vae
 from mdl_tools.errors import InputError, require
 from spectrum_cli import output
 from spectrum_cli.inputs import files_read
-from spectrum_cli.options.models import Measure
+from spectrum_cli.options.models import Certify, Measure
 from spectrum_cli.progress import progress_bar
 from spectrum_core.files import require_apart
 from spectrum_core.pages import claimed_page, write_page
@@ -19,10 +21,7 @@ from spectrum_studies.trainers import TRAINERS
 
 def measure(options: Measure) -> None:
     require(options.checkpoints, "name a checkpoint, as in: spectrum-mdl measure run/ckpt.pt")
-    if page := options.report:
-        for path in options.checkpoints:
-            require_apart(page, [path] if _is_saved_report(path) else files_read(path, options))
-    with claimed_page(page, options.overwrite) if page else nullcontext():
+    with _claimed_report(options, options.checkpoints) as page:
         found = [_report(path, number, options) for number, path in enumerate(options.checkpoints, 1)]
         rankings = [Ranking.of([report for report in found if report.kind == kind]) for kind in TRAINERS]
         reports = [report for ranking in rankings for report in ranking.reports]
@@ -30,6 +29,36 @@ def measure(options: Measure) -> None:
         output.show(options.json, reports if len(reports) > 1 else reports[0], blocks)
         if page:
             write_page(page, Ranking.page_title, blocks)
+
+
+def certify(options: Certify) -> None:
+    with _claimed_report(options, [options.checkpoint]) as page:
+        with progress_bar("Certifying") as observer:
+            certificate = spectrum_studies.certify(
+                options.checkpoint,
+                options.data_options,
+                options.split,
+                delta=options.delta,
+                nearest=options.nearest,
+                observer=observer,
+                **options.loading,
+            )
+        output.show(options.json, certificate, certificate.blocks())
+        if page:
+            certificate.write_page(page, overwrite=True)
+
+
+@contextmanager
+def _claimed_report(options: Measure | Certify, paths: Sequence[Path]) -> Iterator[Path | None]:
+    """--report, if it is given. It may be no file that is read for the models at `paths`."""
+    page = options.report
+    if page is None:
+        yield None
+        return
+    for path in paths:
+        require_apart(page, [path] if _is_saved_report(path) else files_read(path, options))
+    with claimed_page(page, options.overwrite):
+        yield page
 
 
 def _is_saved_report(path: Path) -> bool:

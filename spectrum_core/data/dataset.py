@@ -95,6 +95,10 @@ class Split:
         """How many of the N·K views are absent."""
         return 0 if self.present is None else int((~self.present).sum())
 
+    def where_present(self, k: int) -> Tensor:
+        """View k of the samples that have it."""
+        return part_of(self.views[k], self.cells[:, k]) if self.absent else self.views[k]
+
     def fingerprint(self) -> str:
         if self.origin is not None:
             return self.origin

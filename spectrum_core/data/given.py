@@ -10,7 +10,7 @@ from torch import Tensor
 from mdl_tools.errors import require
 from spectrum_core.data.dataset import Dataset, Split
 from spectrum_core.data.lazy import StoredArray, fits_in_memory, row_chunks
-from spectrum_core.data.readers.objects import LastBatch, as_array
+from spectrum_core.data.readers.objects import SharedRead, as_array
 from spectrum_core.data.values import joint_rounding, presence, read_views
 from spectrum_core.options import MEMORY_LIMIT, ReadingOptions
 from spectrum_core.samples import Batch, Samples
@@ -51,7 +51,7 @@ class _Source:
         )
         self.samples, self.what, self.shapes, self.chunks = samples, what, shapes, row_chunks(count, shapes)
         self.present, self.seen = torch.ones(count, len(shapes), dtype=torch.bool), np.zeros(count, bool)
-        self.take = LastBatch(self._take)
+        self.take = SharedRead(self._take)
         self.arrays = {
             f"view {k} of {what}": StoredArray(partial(self._view, k, view.dtype), (count, *shapes[k]), view.dtype)
             for k, view in enumerate(self.take(self.chunks[0]))

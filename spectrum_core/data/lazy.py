@@ -143,3 +143,25 @@ def as_float(samples: Tensor) -> Tensor:
 def chunks_of(view: Tensor | LazyView) -> Iterator[Tensor]:
     """All of a view in order, with bounded memory."""
     return (view[rows[0] : rows[-1] + 1] for rows in row_chunks(len(view), [tuple(view.shape[1:])]))
+
+
+def spread_over(count: int, most: int) -> Tensor:
+    """At most `most` of the rows from 0 to count - 1, at equal steps."""
+    return torch.arange(0, count, math.ceil(count / most))
+
+
+def moments(view: Tensor, as_rows: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
+    """The mean and the deviation, in float64, of each of D quantities. `as_rows` makes [D, n] of a chunk of samples.
+
+    The sums are of x - x₀, for the quantity's first value x₀. So a large offset loses no digits, and a constant has a
+    deviation of exactly 0.
+    """
+    origin = as_rows(as_float(view[:1]))[:, 0].double()
+    sums, squares, count = torch.zeros_like(origin), torch.zeros_like(origin), 0
+    for chunk in chunks_of(view):
+        offsets = as_rows(as_float(chunk)) - origin[:, None]
+        sums += offsets.sum(1)
+        squares += offsets.square().sum(1)
+        count += offsets.shape[1]
+    variances = squares / count - (sums / count) ** 2
+    return origin + sums / count, variances.clamp(min=0).sqrt()

@@ -60,7 +60,7 @@ def as_dataset(
     if isinstance(data, DataOptions):
         found = read_path(_for_files(data, expected), expected, needs_labels=needs_labels)
         return from_found(found, data, needs_labels=needs_labels, expected=expected)
-    options = options or (_for_objects(expected))
+    options = options or _for_objects(expected)
     train, test = data if isinstance(data, tuple | list) and len(data) == 2 else (data, None)
     if isinstance(train, Samples) and isinstance(test, Samples | None):
         return from_samples(cast(Samples, train), test, name, options.memory_limit)

@@ -1,7 +1,7 @@
 """The one way in for a trained model's data: matched by name, scaled as in training, and known row by row."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, product
@@ -12,11 +12,10 @@ from torch import Tensor
 
 from mdl_tools.errors import listed, require
 from spectrum_core.data.dataset import Dataset, Split, shown_shapes
-from spectrum_core.data.lazy import part_of
 from spectrum_core.data.sources import Data, as_dataset, column_order
-from spectrum_core.matching.copies import NEW, Identified, digests, first_places
+from spectrum_core.matching.copies import NEW, Identified, first_places
 from spectrum_core.matching.ranges import require_familiar
-from spectrum_core.matching.schema import Rows, Schema, ViewSchema
+from spectrum_core.matching.schema import Schema, ViewSchema, digests_of
 
 NEARLY_ALL = 0.9
 
@@ -34,14 +33,14 @@ class Conformed:
         return torch.arange(len(self.places)) >= len(self.dataset.train)
 
     def __getitem__(self, rows: Tensor) -> Identified:
+        """`rows` count through both splits. Those are joined only where both are needed, since that copies them."""
         rows, train = torch.arange(len(self.places))[rows], self.dataset.train
-        if (rows < len(train)).all():
-            samples, part = train, slice(len(train))
-        elif (rows >= len(train)).all():
-            samples, part, rows = self.dataset.held_out, slice(len(train), None), rows - len(train)
-        else:
-            samples, part = train.followed_by(self.dataset.held_out), slice(None)
-        return Identified(samples, self.digests[part], self.places[part])[rows]
+        size = len(train)
+        if (rows < size).all():
+            return Identified(train, self.digests[:size], self.places[:size])[rows]
+        if (rows >= size).all():
+            return Identified(self.dataset.held_out, self.digests[size:], self.places[size:])[rows - size]
+        return Identified(train.followed_by(self.dataset.held_out), self.digests, self.places)[rows]
 
 
 def conform(schema: Schema, data: Data, *, classifies: bool, needs_labels: bool = False) -> Conformed:
@@ -54,23 +53,28 @@ def conform(schema: Schema, data: Data, *, classifies: bool, needs_labels: bool 
     given = as_dataset(data, needs_labels=needs_labels, expected=schema.expected)
     dataset, order, is_guess = in_model_order(schema, given)
     dataset = with_model_classes(schema, dataset, strictly=needs_labels)
-    found = torch.cat([digests(split.views) for split in dataset.splits])
+    found = digests_of(dataset)
     places = torch.full_like(found, NEW) if schema.rows is None else _places(found, dataset, schema)
+    is_known = places != NEW
     require(
-        not is_guess or (places != NEW).any(),  # a known sample proves the order
+        not is_guess or is_known.any(),  # a known sample proves the order
         f"{given.source} has the views {listed(given.view_names)}, and the model {_view_names(schema)}; "
         "name the model's views, in their order, with --sources",
     )
-    is_mostly_known = 2 * len(found[places != NEW].unique()) > len(found.unique())
-    has_nearly_all = schema.rows is not None and int((places != NEW).sum()) >= NEARLY_ALL * len(schema.rows.digests)
-    conformed = Conformed(dataset, found, places, order, is_mostly_known or has_nearly_all)
-    if (places == NEW).any() and (classifies or schema.options.pixel_range):
-        new, (black, _) = conformed[places == NEW].samples, schema.options.pixel_range or (0, 1)
-        for k, (view, known) in enumerate(zip(new.views, schema.views, strict=True)):
-            what = f"the view {dataset.view_names[k]} of {given.source}" if len(new.views) > 1 else given.source
-            if classifies or view.ndim == 4:
-                require_familiar(part_of(view, new.cells[:, k]) if new.absent else view, known, what, black < 0)
+    is_mostly_known = 2 * len(found[is_known].unique()) > len(found.unique())
+    has_nearly_all = schema.rows is not None and int(is_known.sum()) >= NEARLY_ALL * len(schema.rows.digests)
+    conformed = Conformed(dataset, found, places, order, is_own=is_mostly_known or has_nearly_all)
+    if not is_known.all() and (classifies or schema.options.pixel_range):
+        _require_familiar_views(conformed[~is_known].samples, dataset, schema, only_images=not classifies)
     return conformed
+
+
+def _require_familiar_views(new: Split, dataset: Dataset, schema: Schema, only_images: bool) -> None:
+    black, _ = schema.options.pixel_range or (0, 1)
+    for k, known in enumerate(schema.views):
+        what = f"the view {dataset.view_names[k]} of {dataset.source}" if len(new.views) > 1 else dataset.source
+        if new.views[k].ndim == 4 or not only_images:
+            require_familiar(new.where_present(k), known, what, is_centred=black < 0)
 
 
 def in_model_order(schema: Schema, given: Dataset) -> tuple[Dataset, list[int] | None, bool]:
@@ -81,10 +85,7 @@ def in_model_order(schema: Schema, given: Dataset) -> tuple[Dataset, list[int] |
     columns = [
         _column_order(schema, named[k], known, given.source) for k, known in zip(views, schema.views, strict=True)
     ]
-    require(
-        shapes == list(schema.shapes),
-        f"{given.source} has samples of {shown_shapes(shapes)}, but the model takes {shown_shapes(schema.shapes)}",
-    )
+    require(shapes == list(schema.shapes), _other_shapes(given.source, shapes, schema))
     if views == sorted(views) and not any(columns):
         return given, None, is_guess
 
@@ -92,35 +93,42 @@ def in_model_order(schema: Schema, given: Dataset) -> tuple[Dataset, list[int] |
         ordered = (split.views[k][:, own] if own else split.views[k] for k, own in zip(views, columns, strict=True))
         return replace(split, views=tuple(ordered), present=None if split.present is None else split.present[:, views])
 
+    # With the user's views side by side, where each of the model's values lies among them.
     starts = [0, *accumulate(map(math.prod, given.train.shapes))]
-    theirs = [
-        starts[k] + j for k, own in zip(views, columns, strict=True) for j in own or range(starts[k + 1] - starts[k])
-    ]
+    theirs = []
+    for k, own in zip(views, columns, strict=True):
+        within_view = own or range(starts[k + 1] - starts[k])
+        theirs += [starts[k] + j for j in within_view]
     dataset = given.mapped(reordered, view_names=tuple(given.view_names[k] for k in views), columns=schema.columns)
     return dataset, torch.tensor(theirs).argsort().tolist(), is_guess
 
 
 def _view_order(schema: Schema, given: Dataset) -> tuple[list[int], bool]:
-    """Which of the given views is each of the model's: by name, else by columns, else as the user ordered them."""
+    """Which of the given views is each of the model's: by name, else by columns, else as the user ordered them.
+
+    It also says whether that order is only a guess.
+    """
     count = len(given.view_names)
-    require(
-        count == len(schema.views),
-        f"{given.source} has samples of {shown_shapes(given.train.shapes)}, but the model takes "
-        f"{shown_shapes(schema.shapes)}" + (f", in the views {_view_names(schema)}" if len(schema.views) > 1 else ""),
-    )
+    in_views = f", in the views {_view_names(schema)}" if len(schema.views) > 1 else ""
+    require(count == len(schema.views), _other_shapes(given.source, given.train.shapes, schema) + in_views)
     names = [name.casefold() for name in given.view_names]
     known = [(view.name or "").casefold() for view in schema.views]
-    by_columns = [[repr(sorted(columns)) for columns in views] for views in (given.columns, schema.columns)]
-    for own, wanted in ((names, known), by_columns):
-        if sorted(own) == sorted(wanted) and all(own.count(name) == 1 for name in own):
+    column_sets, known_sets = ([repr(sorted(columns)) for columns in data.columns] for data in (given, schema))
+    for own, wanted in ((names, known), (column_sets, known_sets)):
+        if sorted(own) == sorted(wanted) and len(set(own)) == len(own):
             return [own.index(name) for name in wanted], False
+
     in_order = list(range(count))
-    if count == 1 or (
-        given.views_in_order and all(n == k or n not in known for n, k in zip(names, known, strict=True))
-    ):
+    has_misplaced_name = any(name != wanted and name in known for name, wanted in zip(names, known, strict=True))
+    if count == 1 or (given.views_in_order and not has_misplaced_name):
         return in_order, False
     had_names = any(known) and known != list(map(str, in_order))
-    return in_order, had_names or len(set(schema.shapes)) < count
+    shapes_tell = len(set(schema.shapes)) == count
+    return in_order, had_names or not shapes_tell
+
+
+def _other_shapes(source: str, shapes: Iterable[tuple[int, ...]], schema: Schema) -> str:
+    return f"{source} has samples of {shown_shapes(shapes)}, but the model takes {shown_shapes(schema.shapes)}"
 
 
 def _view_names(schema: Schema) -> str:
@@ -177,13 +185,15 @@ def _renumbered(numbers: Tensor, split: Split) -> Split:
 
 def _places(found: Tensor, dataset: Dataset, schema: Schema) -> Tensor:
     """Each place goes to one sample. Of equal samples, the first with the row's label takes it, and else the first."""
-    rows: Rows = schema.known_rows
+    rows = schema.known_rows
     places = torch.full_like(found, NEW)
     if rows.labels is not None and dataset.classes == schema.classes:
         places = _paired_in_turn(found + dataset.all_labels, rows.digests + rows.labels)
-    free = (~torch.isin(torch.arange(len(rows.digests)), places)).nonzero()[:, 0]
-    rest = _paired_in_turn(found[places == NEW], rows.digests[free])
-    places[places == NEW] = torch.cat([free, torch.tensor([NEW])])[rest]
+    is_taken = torch.isin(torch.arange(len(rows.digests)), places)
+    free, unplaced = (~is_taken).nonzero()[:, 0], places == NEW
+    among_free = _paired_in_turn(found[unplaced], rows.digests[free])
+    free_or_new = torch.cat([free, torch.tensor([NEW])])  # `NEW` is -1, and so picks the last
+    places[unplaced] = free_or_new[among_free]
     return places
 
 
@@ -191,6 +201,7 @@ def _paired_in_turn(wanted: Tensor, among: Tensor) -> Tensor:
     """The place of the k-th `among` of some value for the k-th `wanted` of that value, or `NEW`."""
 
     def with_turns(values: Tensor) -> Tensor:
+        """Each value plus 2³² times the number of equal ones before it, which makes them all differ."""
         ordered, order = values.sort(stable=True)
         turns = torch.arange(len(values)) - torch.searchsorted(ordered, ordered)
         return values.index_add(0, order, turns << 32)

@@ -12,7 +12,7 @@ from torch import Tensor
 from mdl_tools.errors import require
 from mdl_tools.near_copies import NO_COPY, Points, near_copies, nearest_ratios
 from spectrum_core.data.dataset import Split
-from spectrum_core.data.lazy import as_float, chunks_of, part_of
+from spectrum_core.data.lazy import as_float, chunks_of, moments, part_of, spread_over
 from spectrum_core.seeding import stream
 
 NEW = NO_COPY  # the place of a sample that the model's data did not hold
@@ -61,13 +61,14 @@ def digest_of_all(of_samples: Tensor) -> str:
 
 def _hashes(samples: Tensor) -> bytes:
     """A sample whose values are all grey levels k / 255 is known by its bytes k, and any other by its float32."""
-    rows = list(samples.flatten(1).numpy())
+    values = samples.flatten(1)
+    rows = list(values.numpy())
     if samples.dtype != torch.uint8:
-        values = samples.flatten(1).float() + 0.0  # adding 0 turns -0 into 0
+        values = values.float() + 0.0  # adding 0 turns -0 into 0
         levels = (values * 255).round().clamp(0, 255)
         are_levels = torch.isclose(values * 255, levels, rtol=GREY_LEVEL_TOLERANCE, atol=0).all(1).tolist()
-        forms = zip(are_levels, levels.byte().numpy(), values.numpy(), strict=True)
-        rows = [as_bytes if is_levels else as_floats for is_levels, as_bytes, as_floats in forms]
+        as_bytes, as_floats = levels.byte().numpy(), values.numpy()
+        rows = [as_bytes[n] if is_levels else as_floats[n] for n, is_levels in enumerate(are_levels)]
     return b"".join(hashlib.sha256(row.tobytes()).digest()[:8] for row in rows)
 
 
@@ -104,8 +105,10 @@ def _firsts(samples: Identified) -> Tensor:
 
 def _first_copied(samples: Split, originals: Split, classes: int) -> Tensor:
     """[N]: the first of the distinct `originals` that each sample nearly copies, or `NO_COPY`."""
-    sketch, largest_group = _Sketch(originals), len(originals) // (2 * (classes or LEAST_CLUSTERS))  # half a class
-    first, farthest = near_copies(sketch(samples), None if samples is originals else sketch(originals), largest_group)
+    sketch = _Sketch(originals)
+    half_a_class = len(originals) // (2 * (classes or LEAST_CLUSTERS))  # the largest group of copies that is sought
+    references = None if samples is originals else sketch(originals)
+    first, farthest = near_copies(sketch(samples), references, half_a_class)
     # Rows of one category lie close together too. But where they differ at all, they differ as much as any rows do.
     suspects = (first != NO_COPY).nonzero()[:, 0]
     for rows in suspects.split(SCALE_SAMPLES) if len(suspects) else ():
@@ -125,10 +128,12 @@ def require_no_altered_copy(samples: Identified, originals: Identified, source: 
     if is_discrete or min(len(samples), len(distinct)) < FEWEST_TRIED:
         return
     sketch = _Sketch(distinct)
-    references, tried = sketch(distinct), samples.samples[_spread_over(len(samples), TRIED)]
-    control = nearest_ratios(sketch(distinct[_spread_over(len(distinct), TRIED)]), references, skip=1)
-    for points in (sketch(tried), _Sketch(samples.samples)(tried)):
-        share = (nearest_ratios(points, references) < control.nanquantile(USUALLY_CLOSE)).double().mean()
+    references = sketch(distinct)
+    control = sketch(distinct[spread_over(len(distinct), TRIED)])
+    close = nearest_ratios(control, references, skip=1).nanquantile(USUALLY_CLOSE)  # each control skips itself
+    tried = samples.samples[spread_over(len(samples), TRIED)]
+    for scaling in (sketch, _Sketch(samples.samples)):
+        share = (nearest_ratios(scaling(tried), references) < close).double().mean()
         require(
             share <= TOO_MANY_CLOSE,
             f"{source} looks like an altered copy of the model's training data: {share:.0%} of its samples lie "
@@ -137,15 +142,11 @@ def require_no_altered_copy(samples: Identified, originals: Identified, source: 
         )
 
 
-def _spread_over(count: int, most: int) -> Tensor:
-    return torch.arange(0, count, math.ceil(count / most))
-
-
 class _Sketch:
     """Samples as a few numbers a view, whose distances are about the samples' own. Each view counts alike."""
 
     def __init__(self, originals: Split) -> None:
-        some = _spread_over(len(originals), SCALE_SAMPLES)
+        some = spread_over(len(originals), SCALE_SAMPLES)
         self.maps = []
         for k, view in enumerate(originals.views):
             rows = some if originals.present is None else some[originals.present[some, k]]
@@ -154,19 +155,14 @@ class _Sketch:
     @staticmethod
     def _map(view: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The origin [D], the projection [D, w] and each value's scale [D] of one view."""
-        origin = as_float(view[:1]).flatten(1)[0].double()  # so that a large offset loses no digits
-        sums, squares = torch.zeros_like(origin), torch.zeros_like(origin)
-        for chunk in chunks_of(view):
-            offsets = as_float(chunk).flatten(1) - origin
-            sums, squares = sums + offsets.sum(0), squares + offsets.square().sum(0)
-        deviations = (squares / len(view) - (sums / len(view)) ** 2).clamp(min=0).sqrt()
+        means, deviations = moments(view, lambda chunk: chunk.flatten(1).T)
         # No column may drown the others, and none that hardly varies may have its noise blown up.
         scales = deviations.clamp(min=deviations[deviations > 0].median() if deviations.any() else 1)
         total = (deviations / scales).norm().clamp(min=1)
         projection = torch.eye(len(scales), SKETCH_WIDTH)
         if len(scales) > SKETCH_WIDTH:
             projection = torch.randn(len(scales), SKETCH_WIDTH, generator=stream("sketch")) / math.sqrt(SKETCH_WIDTH)
-        return (origin + sums / len(view)).float(), (projection / (total * scales[:, None])).float(), scales.float()
+        return means.float(), (projection / (total * scales[:, None])).float(), scales.float()
 
     def __call__(self, samples: Split) -> Points:
         values = torch.empty(len(samples), len(self.maps), SKETCH_WIDTH)

@@ -39,21 +39,20 @@ class Splits:
 def held_out_of(given: Conformed, training: Identified, home: Dataset, schema: Schema, with_labels: bool) -> Splits:
     """For a model with a schema: its `training` samples, which were found in `home`, and the unseen ones of `given`."""
     rows, places, notes = schema.known_rows, given.places, [*given.dataset.notes]
-    used = rows.places_of(*USED)
     if with_labels:
         _require_same_labels(given, rows)
     unseen = rows.have(places, Role.HELD_OUT, Role.NEW)
     if not (given.is_own and unseen.any()):  # in the run's own data, the rows that --train-size left are for `certify`
         unseen |= rows.have(places, Role.UNUSED)
-    if seeded := int((rows.have(places, Role.HELD_OUT) & (places < rows.pool)).sum()):
+    if seeded := int(rows.seeded_test(places).sum()):
         notes.append(seeded_split_note(seeded))
 
-    was_searched = rows.have(places, Role.HELD_OUT) & (rows.copies is not None)
-    if missing := len(used) - len(training):
-        lost = f"{missing:,} of the {len(used):,} training samples are missing from {home.source}, or were changed"
+    was_searched = rows.have(places, Role.HELD_OUT) & (rows.copies is not None)  # for copies, by training itself
+    if missing := len(rows.used) - len(training):
+        lost = f"{missing:,} of the {len(rows.used):,} training samples are missing from {home.source}, or were changed"
         notes.append(f"{lost}. The training figures are of the others.")
-        can_be_checked = was_searched | (missing <= MOST_MISSING * len(used))
-        can_be_checked &= (places != NEW) | (not given.is_own)  # a new row there may be a training row, changed
+        may_be_a_changed_one = (places == NEW) & given.is_own
+        can_be_checked = (was_searched | (missing <= MOST_MISSING * len(rows.used))) & ~may_be_a_changed_one
         require(
             (unseen & can_be_checked).any(),
             f"{lost}, so no sample can be shown to be new to the model; give the unchanged data with --training-data",
@@ -62,11 +61,12 @@ def held_out_of(given: Conformed, training: Identified, home: Dataset, schema: S
             notes.append(f"{unchecked:,} samples could be altered copies of the missing ones, and are left out.")
         unseen &= can_be_checked
 
-    is_copy = torch.isin(given.digests, rows.digests[used])
+    is_copy = torch.isin(given.digests, rows.digests[rows.used])
     is_copy[was_searched] |= rows.known_copies(places[was_searched])
     if (to_search := unseen & ~was_searched & ~is_copy).any():
         is_copy[to_search] = copies_of(given[to_search], training, len(schema.classes))
-    require_no_altered_copy(given[unseen & ~is_copy & (places == NEW)], training, given.dataset.source)
+    is_new = unseen & ~is_copy
+    require_no_altered_copy(given[is_new & (places == NEW)], training, given.dataset.source)
     was_offered = unseen if given.is_own else torch.ones_like(unseen)
     copied = rows.at_first_places(given[was_offered & is_copy])
     require(
@@ -75,8 +75,9 @@ def held_out_of(given: Conformed, training: Identified, home: Dataset, schema: S
     )
     notes += _copies_notes(len(copied), int(was_offered.sum()))
 
-    has_new = bool((unseen & ~is_copy).any())
-    held_out = rows.at_first_places(given[_in_fixed_order(given, unseen & ~is_copy if has_new else unseen)])
+    has_new = bool(is_new.any())
+    chosen = _in_fixed_order(given, is_new if has_new else unseen)
+    held_out = rows.at_first_places(given[chosen])
     digest = schema.content_digest(with_labels)
     if (held_out.places == NEW).any():
         digest += f"+{digest_of_all(given.digests[unseen & (places == NEW)])}"
@@ -89,10 +90,12 @@ def _require_same_labels(given: Conformed, rows: Rows) -> None:
     """Held-out labels mean nothing if the file labels the training samples otherwise than training did."""
     assert rows.labels is not None
     _, index, counts = rows.digests.unique(return_inverse=True, return_counts=True)
+    is_alone = counts[index] == 1  # equal rows may have had different labels
     labels = given.dataset.all_labels
-    checked = rows.have(given.places, *USED) & (counts[index] == 1)[given.places] & (labels >= 0)
-    changed, total = int((labels != rows.labels[given.places])[checked].sum()), int(checked.sum())
-    is_the_training_data = 2 * total > min(len(labels), len(rows.places_of(*USED)))  # and no chance matches
+    checked = rows.have(given.places, *USED) & is_alone[given.places] & (labels >= 0)
+    differs = labels != rows.labels[given.places]
+    changed, total = int(differs[checked].sum()), int(checked.sum())
+    is_the_training_data = 2 * total > min(len(labels), len(rows.used))  # and no chance matches
     require(
         not is_the_training_data or changed <= max(FEW_RELABELLED, MOST_RELABELLED * total),
         f"{given.dataset.source} gives {changed:,} of {total:,} training samples other labels than the model was "
@@ -103,7 +106,8 @@ def _require_same_labels(given: Conformed, rows: Rows) -> None:
 def _in_fixed_order(given: Conformed, chosen: Tensor) -> Tensor:
     """The chosen rows' numbers: first those of the model's data, in its order, and then the new ones by digest."""
     numbers = chosen.nonzero()[:, 0]
-    known, new = numbers[given.places[numbers] != NEW], numbers[given.places[numbers] == NEW]
+    is_new = given.places[numbers] == NEW
+    known, new = numbers[~is_new], numbers[is_new]
     return torch.cat([known[given.places[known].argsort()], new[given.digests[new].argsort(stable=True)]])
 
 
@@ -122,14 +126,17 @@ def splits_of(dataset: Dataset, seen: Tensor | None = None) -> Splits:
     is_copy = copies_of(test, training, len(dataset.classes))
     if seen is not None:
         is_copy |= torch.isin(test.digests, seen)
-    copies, has_new = int(is_copy.sum()), not is_copy.all()
-    held_out, digest = test[~is_copy] if has_new else test, digest_of_all(torch.cat([training.digests, test.digests]))
+    has_new = not is_copy.all()
+    held_out = test[~is_copy] if has_new else test
+    digest = digest_of_all(torch.cat([training.digests, test.digests]))
     splits = Splits(replace(dataset, test=held_out.samples), training, held_out, test[is_copy], digest, has_new)
-    return splits.with_notes(*_copies_notes(copies, len(test)))
+    return splits.with_notes(*_copies_notes(splits.copies, len(test)))
 
 
 def _copies_notes(copies: int, offered: int) -> list[str]:
     left_out = f"{copies:,} of the {offered:,} held-out samples are exact or near copies of training samples"
     if copies == offered:
         return [f"All {left_out}, so nothing is known of new samples."]
-    return [f"{left_out}, and are left out. The held-out figures are of the other {offered - copies:,}."] * (copies > 0)
+    return (
+        [f"{left_out}, and are left out. The held-out figures are of the other {offered - copies:,}."] if copies else []
+    )

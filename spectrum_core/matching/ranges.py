@@ -48,9 +48,11 @@ def _require_in_range(view: Tensor, low: Tensor, high: Tensor, names: tuple[str,
         far_in_column += _are_outside(values, low, high, FAR * widths).sum(0)
         outside_column += _are_outside(values, low, high, 0).sum(0)
     has_far_samples = far_samples > FAR_SHARE * count and (far_samples >= FEWEST_FAR or 2 * far_samples > count)
-    has_other_columns = 2 * far_in_column.max() > count or 2 * (2 * outside_column > count).sum() > len(low)
+    has_a_far_column = 2 * far_in_column.max() > count
+    mostly_outside = 2 * outside_column > count
+    has_other_columns = has_a_far_column or 2 * mostly_outside.sum() > len(low)
     if has_far_samples or (has_other_columns and count >= FEWEST_JUDGED):
-        k = int((far_in_column * count + outside_column).argmax())
+        k = int((far_in_column * count + outside_column).argmax())  # the most often far, and then outside
         raise InputError(
             f"{fault}: {int(outside_column[k]):,} of {count:,} new samples do in the column "
             f"{names[k] if names else k + 1}, which ran from {low[k]:.4g} to {high[k]:.4g}; {remedy}"

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from spectrum_core.data.dataset import Dataset, Split
-from spectrum_core.data.lazy import as_float, chunks_of, part_of
+from spectrum_core.data.lazy import as_float, chunks_of, part_of, spread_over
 from spectrum_core.data.readers import Expected
 from spectrum_core.matching.copies import NEW, Identified, copies_of, digest_of_all, digests, first_places
 from spectrum_core.options import DataOptions, ReadingOptions
@@ -48,13 +48,16 @@ class Division:
     def roles(self, dataset: Dataset) -> Tensor:
         """The `Role` of each row of the training split, and then of the test split."""
         count, total = len(dataset.train), sum(map(len, dataset.splits))
-        numbers = Split((torch.arange(count),), dataset.train.labels)
-        held_out = None if dataset.test is None else Split((torch.arange(count, total),), None)
-        divided = self.apply(replace(dataset, train=numbers, test=held_out))
-        (used,), (_, aside) = divided.train.views, divided.train.divide(self.validation, self.seed)
+        # Dividing the rows' numbers, in place of the samples, shows where each row goes.
+        train = Split((torch.arange(count),), dataset.train.labels)
+        test = None if dataset.test is None else Split((torch.arange(count, total),), None)
+        divided = self.apply(replace(dataset, train=train, test=test))
+        (used,), (held_out,) = divided.train.views, divided.held_out.views
+        _, aside = divided.train.divide(self.validation, self.seed)
         roles = torch.full((total,), Role.UNUSED, dtype=torch.int8)
-        roles[used], roles[divided.held_out.views[0]] = Role.TRAINED, Role.HELD_OUT
+        roles[used] = Role.TRAINED
         roles[used[aside]] = Role.VALIDATED
+        roles[held_out] = Role.HELD_OUT
         return roles
 
 
@@ -66,17 +69,25 @@ class Rows:
     roles: Tensor  # int8 [N]
     labels: Tensor | None  # int32 [N], with -1 where a row has none
     pool: int  # the first rows, which the run divided. Any others are the source's own test split
-    copies: Tensor | None  # bool [N]: see `copies_among`. None where the search is left to measuring
-
-    def roles_at(self, places: Tensor) -> Tensor:
-        return self.roles[places].where(places != NEW, Role.NEW)
+    # bool [N]: the validation rows that copy one which trained, and the held-out rows that copy any used one.
+    copies: Tensor | None  # None where the search is left to measuring
 
     def have(self, places: Tensor, *roles: Role) -> Tensor:
         """bool [n]: whether the row at each place has one of the roles."""
-        return torch.isin(self.roles_at(places), torch.tensor(roles, dtype=torch.int8))
+        own_roles = self.roles[places].where(places != NEW, Role.NEW)
+        return torch.isin(own_roles, torch.tensor(roles, dtype=torch.int8))
 
     def places_of(self, *roles: Role) -> Tensor:
         return self.have(torch.arange(len(self.roles)), *roles).nonzero()[:, 0]
+
+    @property
+    def used(self) -> Tensor:
+        """The places of the rows that trained or validated the model."""
+        return self.places_of(*USED)
+
+    def seeded_test(self, places: Tensor) -> Tensor:
+        """bool [n]: whether the run itself held out the row at each place, for want of a test split in the source."""
+        return self.have(places, Role.HELD_OUT) & (places < self.pool)
 
     def at_first_places(self, samples: Identified) -> Identified:
         """Equal samples all get the place of the first of them, so that a model treats them alike in any order."""
@@ -109,7 +120,7 @@ class ViewSchema:
         """`view` holds training samples that have it."""
         if not len(view):
             return cls(name, tuple(view.shape[1:]), columns)
-        some = part_of(view, torch.arange(0, len(view), math.ceil(len(view) / RANGE_SAMPLES)))
+        some = part_of(view, spread_over(len(view), RANGE_SAMPLES))
         sizes = torch.cat([as_float(chunk).flatten(1).abs().amax(1) for chunk in chunks_of(some)])
         faintest = float(sizes[sizes > 0].quantile(FAINT_QUANTILE)) if sizes.any() else 0.0
         if view.ndim > 2:
@@ -138,7 +149,7 @@ class Schema:
         """Of the whole `dataset`, before it is divided. With `search`, small data is searched for copies now."""
         train, names = dataset.train, dataset.view_names
         columns = dataset.columns or [()] * len(names)
-        present = [part_of(view, train.cells[:, k]) if train.absent else view for k, view in enumerate(train.views)]
+        present = map(train.where_present, range(len(names)))
         return cls(
             source=dataset.source,
             from_python=dataset.from_python,
@@ -191,29 +202,28 @@ class Schema:
         `with_labels`, they must also have the same labels, and the source must give the same ones as its test split.
         """
         rows = self.known_rows
-        if with_labels and rows.labels is not None:
-            of_labels = torch.tensor([*map(derived_seed, self.classes), 0])[rows.labels]
-            return digest_of_all((rows.digests ^ of_labels) + (torch.arange(len(rows.digests)) >= rows.pool))
-        return digest_of_all(rows.digests)
+        if not with_labels or rows.labels is None:
+            return digest_of_all(rows.digests)
+        of_classes = torch.tensor([*map(derived_seed, self.classes), 0])  # the last is for -1, which is no label
+        in_test_split = torch.arange(len(rows.digests)) >= rows.pool
+        return digest_of_all((rows.digests ^ of_classes[rows.labels]) + in_test_split)
 
 
 def _rows_of(dataset: Dataset, roles: Tensor, search: bool) -> Rows:
     labels = None if dataset.train.labels is None else dataset.all_labels.int()
-    rows = Rows(torch.cat([digests(split.views) for split in dataset.splits]), roles, labels, len(dataset.train), None)
-    used, others = rows.places_of(*USED), rows.places_of(Role.VALIDATED, Role.HELD_OUT)
-    if not search or len(used) * len(others) > QUICK_SEARCH:
+    rows = Rows(digests_of(dataset), roles, labels, pool=len(dataset.train), copies=None)
+    used, trained = rows.used, rows.places_of(Role.TRAINED)
+    validated, held_out = rows.places_of(Role.VALIDATED), rows.places_of(Role.HELD_OUT)
+    if not search or len(used) * (len(validated) + len(held_out)) > QUICK_SEARCH:
         return rows
     whole = dataset.train if dataset.test is None else dataset.train.followed_by(dataset.test)
     everything = Identified(whole, rows.digests, torch.arange(len(roles)))
     copies = torch.zeros(len(roles), dtype=torch.bool)
-    copies[others] = copies_among(everything[others], everything[used], rows, len(dataset.classes))
+    for suspects, originals in ((validated, trained), (held_out, used)):
+        copies[suspects] = copies_of(everything[suspects], everything[originals], len(dataset.classes))
     return replace(rows, copies=copies)
 
 
-def copies_among(samples: Identified, used: Identified, rows: Rows, classes: int) -> Tensor:
-    """bool [n]: the validation samples that copy one which trained, and the other samples that copy any `used` one."""
-    validated, copies = rows.have(samples.places, Role.VALIDATED), torch.zeros(len(samples), dtype=torch.bool)
-    if validated.any():
-        copies[validated] = copies_of(samples[validated], used[rows.have(used.places, Role.TRAINED)], classes)
-    copies[~validated] = copies_of(samples[~validated], used, classes)
-    return copies
+def digests_of(dataset: Dataset) -> Tensor:
+    """Of the training split's samples, and then the test split's."""
+    return torch.cat([digests(split.views) for split in dataset.splits])

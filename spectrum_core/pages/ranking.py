@@ -1,4 +1,4 @@
-"""Reports of one kind, side by side."""
+"""Reports on VAEs, or on classifiers, side by side."""
 
 from abc import abstractmethod
 from collections.abc import Sequence

@@ -1,9 +1,9 @@
 """Blocks as an HTML page: in a file, or in a notebook."""
 
-import base64
 import os
 import re
 from abc import ABC, abstractmethod
+from base64 import b64encode
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import resources
@@ -13,7 +13,7 @@ from typing import ClassVar
 import jinja2
 
 from mdl_tools.errors import require
-from spectrum_core.files import claimed, replacing, require_replaceable
+from spectrum_core.files import claimed, require_replaceable, write_bytes
 from spectrum_core.pages.blocks import Block
 
 # How every page of every release begins. A notebook that was saved as HTML has these styles only further in.
@@ -59,8 +59,7 @@ def _require_place_for_page(path: Path, overwrite: bool) -> None:
 
 
 def write_page(path: Path, title: str, blocks: Sequence[Block]) -> None:
-    with replacing(path) as file:
-        file.write(to_page(title, blocks))
+    write_bytes(path, to_page(title, blocks))
 
 
 def to_page(title: str, blocks: Sequence[Block], whole: bool = True) -> bytes:
@@ -68,8 +67,4 @@ def to_page(title: str, blocks: Sequence[Block], whole: bool = True) -> bytes:
     source = resources.files(__package__).joinpath("page.html").read_text("utf-8")
     page = jinja2.Environment(autoescape=True).from_string(source)
     shown = [(type(block).__name__, block) for block in blocks]
-    return page.render(title=title, blocks=shown, whole=whole, base64=_base64).encode()
-
-
-def _base64(data: bytes) -> str:
-    return base64.b64encode(data).decode()
+    return page.render(title=title, blocks=shown, whole=whole, base64=lambda png: b64encode(png).decode()).encode()

@@ -10,7 +10,7 @@ from pathlib import Path
 from mdl_tools.observer import Observer
 from multiview import MultiviewConfig, train_and_test
 from spectrum_core.data import Dataset, load_data
-from spectrum_core.files import replacing
+from spectrum_core.files import write_bytes
 from spectrum_core.options import settings_of
 from spectrum_studies import workers
 from spectrum_studies.real_views.protocol import MISSING_RATES, Part, held_out_cells
@@ -42,5 +42,4 @@ def _train(part: Part, config: MultiviewConfig) -> None:
     tested = train_and_test(config, samples, held_out_cells(samples.held_out, config.seed))
     accuracies = tested.is_right.view(len(MISSING_RATES), -1).double().mean(1).tolist()
     outcome = Outcome(accuracies, tested.distinct_components, tested.attention_bits)
-    with replacing(config.out) as file:
-        file.write(json.dumps(asdict(outcome)).encode())
+    write_bytes(config.out, json.dumps(asdict(outcome)).encode())

@@ -115,6 +115,7 @@ def test_ranks_train_without_nccl(two_ranks, tmp_path, counts, nccl, note):
     codes, messages = two_ranks(counts, nccl)
     assert codes == (0, 0), messages
     assert note in messages
+    assert ("Training on the CPU" in messages) == (0 in counts)
     assert load_checkpoint(tmp_path / "run").finished
 
 

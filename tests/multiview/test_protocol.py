@@ -9,7 +9,7 @@ import multiview
 from mdl_tools import InputError
 from multiview import MultiviewConfig
 from multiview.classifier import Classifier
-from multiview.label_noise import with_label_noise
+from multiview.task import with_label_noise
 from spectrum_core.checkpoint import load_checkpoint
 
 

@@ -5,7 +5,7 @@ import torch
 from multiview import MultiviewConfig
 from multiview.classifier import Classifier
 from multiview.muon import Muon, orthogonalized
-from multiview.optimizers import optimizers_for
+from multiview.stepping import optimizers_for
 from multiview.views import TrainingViews, shifted
 from spectrum_core.checkpoint import load_checkpoint
 

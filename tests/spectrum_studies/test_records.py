@@ -13,11 +13,11 @@ from scipy import stats
 from mdl_tools import InputError
 from spectrum_core.checkpoint import load_checkpoint
 from spectrum_core.pages import Plot, Table, Text, to_page
+from spectrum_core.records import Activity, Label, Outcomes
 from spectrum_core.strict_json import to_json
 from spectrum_studies.comparing import record_of
 from spectrum_studies.comparison import compare_records
 from spectrum_studies.page.tables import comparison_blocks
-from spectrum_studies.records import Activity, Label, Outcomes
 from spectrum_studies.results import csv_rows
 from spectrum_studies.trained import load
 from spectrum_studies.trainers import TRAINERS, trainer_of

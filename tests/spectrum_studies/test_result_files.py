@@ -7,8 +7,8 @@ import pytest
 from matplotlib.figure import Figure
 
 from spectrum_cli import output
-from spectrum_cli.commands.studies.comparing import DIGESTS
-from spectrum_cli.commands.studies.reproducing import ROW_KEYS
+from spectrum_cli.commands.comparing import DIGESTS
+from spectrum_cli.commands.reproducing import ROW_KEYS
 
 
 @pytest.fixture

@@ -93,6 +93,11 @@ def test_text_becomes_each_type_of_option():
     assert config.out.name.startswith("batch_encoders=True_beta=None_epochs=3_rates=-1.0,-0.5,-0.0-_seed=0")
 
 
+def test_one_name_is_a_tuple_of_one():
+    configs = plan(Study(), Path(), {"data": "views.npz", "sources": ["a", "b", '["a", "b"]'], "drop": "id"})
+    assert [(c.sources, c.drop) for c in configs] == [(("a",), ("id",)), (("b",), ("id",)), (("a", "b"), ("id",))]
+
+
 def test_too_many_runs_are_refused_before_any_is_planned():
     many = list(range(1, 1001))
     with pytest.raises(InputError, match="100,000"):

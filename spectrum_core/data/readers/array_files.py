@@ -65,7 +65,8 @@ def read_keys(
 
 def _with_one_held_out(keys: dict[str, str], prefers_labels: bool) -> tuple[dict[str, str], list[str]]:
     """The validation arrays become the test split where there is none, or where only they have labels."""
-    test, validation = ([key for key in keys if key[1:].startswith(split)] for split in ("_test", "_val"))
+    test = [key for key in keys if key.startswith(("x_test", "y_test"))]
+    validation = [key for key in keys if key.startswith(("x_val", "y_val"))]
     kept = {key: name for key, name in keys.items() if key not in validation}
     if not validation:
         return kept, []

@@ -13,7 +13,7 @@ import pandas as pd
 
 from mdl_tools.errors import InputError
 from spectrum_core.data.lazy import require_size
-from spectrum_core.delimited import COMMENT, ONE_COLUMN, SPACES, Sheet
+from spectrum_core.delimited import COMMENT, ONE_COLUMN, SPACES, Spreadsheet
 from spectrum_core.failures import reading
 
 NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+−]?\d+)?")
@@ -23,6 +23,7 @@ HEADING = re.compile(r"(?!inf$)[^\W\d]\w*( \D+)?", re.IGNORECASE)  # and no typi
 TRUTH = {"true": 1.0, "false": 0.0}
 UNNAMED = "Unnamed: "  # and its place from 0, as pandas calls a column with no heading
 LONG_AXIS = 8  # so many numbers in order are no accident
+MOSTLY_FRACTIONS = 0.8  # the share of them in a table, above which a row of whole numbers stands out
 FAR, FEWEST_FOR_A_RANGE = 3, 4  # a row is far if it lies so many ranges outside that of at least so many others
 
 Row = list[str]
@@ -57,9 +58,10 @@ class Cells:
         numeric = frame if is_numeric.all() else frame.iloc[:, is_numeric]
         self.values[:, is_numeric] = numeric.to_numpy(float, na_value=np.nan)
         codes, distinct = pd.factorize(Cells.text(self, self.textual).ravel())
-        codes, numbers = codes.reshape(len(frame), len(self.textual)), np.array(list(map(number, distinct)), float)
-        self.values[:, self.textual] = numbers[codes]
-        self.is_text[:, self.textual] = (np.isnan(numbers) & ~np.isin(distinct, list(EMPTY)))[codes]
+        codes = codes.reshape(len(frame), len(self.textual))  # each distinct text is read as a number once
+        numbers = np.array(list(map(number, distinct)), float)
+        are_words = np.isnan(numbers) & ~np.isin(distinct, list(EMPTY))
+        self.values[:, self.textual], self.is_text[:, self.textual] = numbers[codes], are_words[codes]
         self.used = ~np.isnan(self.values) | self.is_text
         self.filled = np.ones(len(frame), bool)  # an empty line of a text file is no sample
 
@@ -69,9 +71,13 @@ class Cells:
         as_text = np.frompyfunc(lambda value: str(value).strip(), 1, 1)
         return np.where(cells.isna().to_numpy(bool), "", as_text(cells.to_numpy()))
 
+    def column(self, k: int) -> np.ndarray:
+        """[N]: one column's `text`."""
+        return self.text([k])[:, 0].astype(str)
+
     def quoted(self, column: int) -> np.ndarray:
         """A DataFrame says itself what is missing, so all its text is meant as text."""
-        return self.text([column])[:, 0] != ""
+        return self.column(column) != ""
 
     def place(self, row: int) -> str:
         return f"at index {row}"
@@ -83,41 +89,51 @@ class Cells:
             return {k: str(k + 1) for k in range(len(has_values)) if k + 1 < len(has_values) or has_values[k]}
         names, seen = {}, Counter[str]()
         for k, name in enumerate(self.header):
-            if name or has_values[k]:
-                names[k] = (f"{name}.{seen[name]}" if seen[name] else name) if name else f"{UNNAMED}{k}"
+            if name:
+                names[k] = f"{name}.{seen[name]}" if seen[name] else name
                 seen[name] += 1
+            elif has_values[k]:
+                names[k] = f"{UNNAMED}{k}"
         return names
 
     def require_one_decimal_mark(self, columns: list[int]) -> None:
         """Refuse `3.250` beside `640` unless other numbers show what the point is, and `1,5` beside `2.5`."""
-        marked = ((k, row[k]) for row in self.preview or () for k in columns if k < len(row) and self.decimal in row[k])
-        doubtful, is_shown = set(np.intersect1d(self.textual, columns).tolist()), False
-        for k, cell in marked:
-            if is_shown := bool(NUMBER.fullmatch(cell) and not THOUSANDS.fullmatch(cell)):
-                break
-            doubtful.add(k)
-        if not is_shown:
-            fractions = np.flatnonzero((np.floor(self.values) < self.values).any(axis=0))
-            is_shown = self.preview is None and bool(set(fractions) & set(columns) - doubtful)
-            doubtful |= set() if self.preview is None else set(fractions) & set(columns)
+        doubtful, is_shown = self._decimal_evidence(columns)
         cells = self.text(sorted(doubtful)) if doubtful else np.empty((0, 0), object)
-        marked_cells = [cell for cell in pd.unique(cells.ravel()) if NUMBER.fullmatch(cell) and re.search("[.,]", cell)]
-        marks = {"," if "," in cell else "." for cell in marked_cells} | ({self.decimal} if is_shown else set())
+        marked = [cell for cell in pd.unique(cells.ravel()) if NUMBER.fullmatch(cell) and re.search("[.,]", cell)]
+        marks = {"," if "," in cell else "." for cell in marked} | ({self.decimal} if is_shown else set())
+        is_plain_csv = (marks, self.separator) == ({"."}, ",")
+        usual_mark = "," if self.separator == ";" else "."
         if len(marks) > 1:
-            suspects = [cell for cell in marked_cells if self.decimal not in cell]
-        elif is_shown or not all(map(THOUSANDS.fullmatch, marked_cells)) or (marks, self.separator) == ({"."}, ","):
+            suspects = [cell for cell in marked if self.decimal not in cell]
+        elif is_shown or is_plain_csv or not all(map(THOUSANDS.fullmatch, marked)):
             return
-        elif marks == {"," if self.separator == ";" else "."}:  # a program that writes 640 would write 3.25
-            beside_whole = cells[:, [any(cell.isdigit() for cell in column) for column in cells.T]]
-            suspects = [cell for cell in beside_whole.flat if THOUSANDS.fullmatch(cell) and cell.endswith("0")]
+        elif marks == {usual_mark}:  # a program that writes 640 would write 3.25
+            has_whole_numbers = [any(cell.isdigit() for cell in column) for column in cells.T]
+            beside_whole = cells[:, has_whole_numbers].flat
+            suspects = [cell for cell in beside_whole if THOUSANDS.fullmatch(cell) and cell.endswith("0")]
         else:
-            suspects = marked_cells
+            suspects = marked
         if suspects:
             raise InputError(
                 f"{self.source} has {suspects[0]!r} {self.place((cells == suspects[0]).any(axis=1).argmax())}, whose "
                 f"{'comma' if ',' in suspects[0] else 'point'} may mark decimals or thousands; save the table with "
                 "commas between the cells, a decimal point in each fraction, and no mark for thousands"
             )
+
+    def _decimal_evidence(self, columns: list[int]) -> tuple[set[int], bool]:
+        """The columns whose marks need a look, and whether some number shows that `decimal` parts no thousands."""
+        doubtful = set(self.textual.tolist()) & set(columns)
+        for row in self.preview or ():
+            for k in (k for k in columns if k < len(row) and self.decimal in row[k]):
+                if NUMBER.fullmatch(row[k]) and not THOUSANDS.fullmatch(row[k]):
+                    return doubtful, True
+                doubtful.add(k)
+        has_fractions = (np.floor(self.values) < self.values).any(axis=0)
+        with_fractions = {k for k in columns if has_fractions[k]}
+        if self.preview is None:  # a DataFrame's own floats were never text
+            return doubtful, bool(with_fractions - doubtful)
+        return doubtful | with_fractions, False
 
 
 class TextCells(Cells):
@@ -136,7 +152,7 @@ class TextCells(Cells):
         super().__init__(frame, path, header and header + [""] * (self.width - len(header)))
         self.filled = self.used.any(axis=1)
         if not self.filled.all():  # a row of NaN is a sample
-            self.filled |= self.text([0])[:, 0] != ""
+            self.filled |= self.column(0) != ""
         if at is None:
             self.notes.append(f"{path.name} has no header, so its first row is a sample.")
         elif any(map(any, sheet.rows[:at])):
@@ -167,28 +183,34 @@ def read_parquet(path: Path) -> pd.DataFrame:
         return pd.read_parquet(path)
 
 
-def _sheet(path: Path) -> Sheet:
+def _sheet(path: Path) -> Spreadsheet:
     """Spaces part the cells where nothing else does. So do tabs that only line the columns up, as in UCI's files."""
-    sheet = Sheet(path)
+    sheet = Spreadsheet(path)
     if sheet.separator not in ("\t", ONE_COLUMN):
         return sheet
-    spaced = Sheet(path, SPACES)
+    spaced = Spreadsheet(path, SPACES)
     if sheet.separator == ONE_COLUMN:
         return spaced if spaced.usual_width > 1 else sheet
-    widths, spaced_widths = ({len(row) for row in each.rows[1:] if any(row)} for each in (sheet, spaced))
+    widths = {len(row) for row in sheet.rows[1:] if any(row)}
+    spaced_widths = {len(row) for row in spaced.rows[1:] if any(row)}
     is_padded = len(widths) > 1 and max(widths) > max(spaced_widths) == min(widths)
-    holds_several = any(sum(map(bool, map(NUMBER.fullmatch, row[0].split()))) > 3 for row in sheet.rows if row)
+    first_cells = (row[0].split() for row in sheet.rows if row)
+    holds_several = any(_count_numbers(words) > 3 for words in first_cells)
     return spaced if len(spaced_widths) == 1 and (is_padded or holds_several) else sheet
 
 
-def _header_row(sheet: Sheet, known: Collection[str]) -> tuple[int | None, int]:
+def _header_row(sheet: Spreadsheet, known: Collection[str]) -> tuple[int | None, int]:
     """The header's row, if there is one, and the row where the samples start. What lies above a header is a title."""
     rows, width = sheet.rows, sheet.usual_width
     filled = [sum(cell not in EMPTY for cell in row) for row in rows]
     comments = [n for n, line in enumerate(sheet.first_lines) if line.startswith(COMMENT)]
     numeric = [n for n, row in enumerate(rows) if n not in comments and any(not np.isnan(number(c)) for c in row)]
-    # The first complete sample. A title may hold a number too, but seldom as many.
-    first = max(numeric, key=lambda n: (len(rows[n]) == width, filled[n], _count_numbers(rows[n])), default=len(rows))
+
+    def completeness(n: int) -> tuple[int, ...]:
+        """A title may hold a number too, but seldom as many as a sample."""
+        return len(rows[n]) == width, filled[n], _count_numbers(rows[n][:LONG_AXIS])
+
+    first = max(numeric, key=completeness, default=len(rows))  # the first complete sample
     full = filled[first] if numeric else width
 
     def is_wide(n: int) -> bool:
@@ -197,8 +219,9 @@ def _header_row(sheet: Sheet, known: Collection[str]) -> tuple[int | None, int]:
         return filled[n] >= max(full - 1, 1 if may_be_lone else 2) and (n not in comments or len(rows[n]) <= width)
 
     def likeness(n: int) -> tuple[int, ...]:
-        adjoins = all(filled[n:first])
-        return named[n], adjoins, len(rows[n]) <= width, filled[n], n if n in comments else -n
+        """To a header. Of rows that are otherwise alike, it is the last comment, or the first other row."""
+        adjoins_the_samples, fits = all(filled[n:first]), len(rows[n]) <= width
+        return named[n], adjoins_the_samples, fits, filled[n], n if n in comments else -n
 
     above = [n for n in range(first) if filled[n] and n not in numeric]
     named = {n: sum(name_key(cell) in known for cell in rows[n]) for n in above}
@@ -213,11 +236,13 @@ def _header_row(sheet: Sheet, known: Collection[str]) -> tuple[int | None, int]:
             f"cannot tell the header of {sheet.path}: line {titles[-1] + 1} starts with {rows[titles[-1]][0]!r}, and "
             f"the values below it have {width} columns; keep one line of column names above the values"
         )
-    return None, next((n for n in range(len(rows)) if n not in comments and (filled[n] or not comments)), len(rows))
+    if not comments:
+        return None, 0
+    return None, next((n for n in range(len(rows)) if filled[n] and n not in comments), len(rows))
 
 
 def _count_numbers(row: Row) -> int:
-    return sum(bool(NUMBER.fullmatch(cell)) for cell in row[:LONG_AXIS])
+    return sum(bool(NUMBER.fullmatch(cell)) for cell in row)
 
 
 def _names_columns(row: Row, below: list[Row], known: Collection[str]) -> bool:
@@ -226,21 +251,24 @@ def _names_columns(row: Row, below: list[Row], known: Collection[str]) -> bool:
     places = [k for k, cell in enumerate(row) if NUMBER.fullmatch(cell)]
     words = {k: cell for k, cell in enumerate(row) if cell not in EMPTY and np.isnan(number(cell))}
     if any(name_key(word) in known and all(other[k] != word for other in below) for k, word in words.items()):
-        return True  # 400, 402, kind
+        return True  # 400, 402, species
     if not (below and places):
         return False
-    if sum(name_key(row[k]) in known for k in places) == len(places) == len({row[k] for k in places}) > 1:
+    numbers = [row[k] for k in places]
+    if len(set(numbers)) == len(numbers) > 1 and all(name_key(cell) in known for cell in numbers):
         return True  # the columns that the model knows
     for k, word in words.items():
         if HEADING.fullmatch(word) and all(NUMBER.fullmatch(other[k]) for other in below):
             return True  # id, 400, 402
     if not row[0] and are_row_names([other[0] for other in below]) and all(other[0] for other in below):
         return True  # , 400, 402
-    top, lower = np.array([number(row[k]) for k in places]), np.array([[number(r[k]) for k in places] for r in below])
+    top = np.array(list(map(number, numbers)))
+    lower = np.array([[number(other[k]) for k in places] for other in below])
     has_fractions = np.floor(lower) < lower
-    if [row[k] for k in places] == list(map(str, range(len(places)))):  # 0, 1, 2, as pandas numbers its columns
-        return len(places) > 2 or bool(has_fractions.any())
-    return len(top) > 1 and _is_axis(top, lower, all(row[k].isdigit() for k in places) and has_fractions.mean() > 0.8)
+    if numbers == list(map(str, range(len(numbers)))):  # 0, 1, 2, as pandas numbers its columns
+        return len(numbers) > 2 or bool(has_fractions.any())
+    is_alone_whole = all(map(str.isdigit, numbers)) and has_fractions.mean() > MOSTLY_FRACTIONS
+    return len(top) > 1 and _is_axis(top, lower, is_alone_whole)
 
 
 def _is_axis(top: np.ndarray, lower: np.ndarray, is_alone_whole: bool) -> bool:
@@ -260,7 +288,7 @@ def are_row_names(cells: Row) -> bool:
     return len(set(cells)) == len(cells) and not any(number(cell) % 1 > 0 for cell in cells)
 
 
-def _aligned(header: Row, sheet: Sheet) -> Row:
+def _aligned(header: Row, sheet: Spreadsheet) -> Row:
     """R's write.table gives the column of row names no heading. Between commas, 1,5 may be one number."""
     body = [n for n, row in enumerate(sheet.rows) if len(row) == len(header) + 1 == sheet.usual_width and row[-1]]
     first_cells = [sheet.rows[n][0] for n in body]

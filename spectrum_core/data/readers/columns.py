@@ -16,10 +16,11 @@ INDEX_NAME = re.compile(r"#|idx|index|level_0|row|sample|name|file|file_?name|pa
 SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average|median):?", re.IGNORECASE)  # a spreadsheet's last rows
 CHANCE = 1e-4  # how seldom a table of real features may show what we take for an index
 FEWEST_SUMMED = 8  # rows. Of fewer, the last may be the sum of the others by chance
-NEARLY_ORDERED = 0.9, 20  # this share of steps goes one way, in at least this many rows
+FIRST_ROWS = 100
+NEARLY_ORDERED, FEWEST_NEARLY_ORDERED = 0.9, 20  # this share of steps goes one way, in at least this many rows
 
 
-class Layout(NamedTuple):
+class ColumnLayout(NamedTuple):
     """How a table's columns were used. The test split, and a trained model's later tables, follow it."""
 
     columns: tuple[str, ...]  # the features' names, or () where there was no header
@@ -33,11 +34,11 @@ class Layout(NamedTuple):
 class Table:
     cells: Cells
     features: np.ndarray  # [N, F], with NaN for an empty cell
-    layout: Layout
+    layout: ColumnLayout
     names: np.ndarray | None  # of the rows, as text
 
 
-def read_table(cells: Cells, request: Request, known: Layout | None, gaps: bool) -> Table:
+def read_table(cells: Cells, request: Request, known: ColumnLayout | None, gaps: bool) -> Table:
     """`known` is the layout that this table follows, and `gaps` says whether a row may lack all its features."""
     require(cells.filled.any(), f"{cells.source} has a header and no samples")
     names = cells.names()
@@ -47,11 +48,7 @@ def read_table(cells: Cells, request: Request, known: Layout | None, gaps: bool)
     label = finder.find(request.label) if request.label and not is_elsewhere else None
     dropped = {finder.find(name) for name in request.options.drop or ()}
     kept = {finder.find(name) for name in request.options.keep or ()}
-    if stray := [k for k in names if k and cells.header and not cells.header[k] and k not in {label, *dropped, *kept}]:
-        raise InputError(
-            f"column {stray[0] + 1} of {cells.source} has values and no name, first "
-            f"{cells.place(cells.used[:, stray[0]].argmax())}; name it in the header, or give --drop {stray[0] + 1}"
-        )
+    _require_headings(cells, [k for k in names if k not in {0, label, *dropped, *kept}])
     index = None
     if known and cells.header is None and (request.remembered or label is None) and len(names) >= known.width:
         label, index, dropped = _by_place(cells, known, len(names)) or (label, None, dropped)
@@ -85,11 +82,20 @@ def read_table(cells: Cells, request: Request, known: Layout | None, gaps: bool)
     if not request.as_before:
         cells.require_one_decimal_mark(features)
     columns = tuple(names[k] for k in features) if cells.header else ()
-    layout = Layout(columns, len(features), {k: names[k] for k in others}, label, index)
-    row_names = None if index is None else cells.text([index])[:, 0].astype(str)
+    layout = ColumnLayout(columns, len(features), {k: names[k] for k in others}, label, index)
+    row_names = None if index is None else cells.column(index)
     if row_names is not None and len(set(row_names[cells.filled])) < cells.filled.sum():
         row_names = None
     return Table(cells, cells.values[:, features], layout, row_names)
+
+
+def _require_headings(cells: Cells, columns: list[int]) -> None:
+    for k in columns:
+        if cells.header and not cells.header[k]:
+            raise InputError(
+                f"column {k + 1} of {cells.source} has values and no name, first "
+                f"{cells.place(cells.used[:, k].argmax())}; name it in the header, or give --drop {k + 1}"
+            )
 
 
 class _Finder:
@@ -111,7 +117,7 @@ class _Finder:
         return self.exact.get(name, alike[0] if alike else None)
 
 
-def _by_place(cells: Cells, known: Layout, width: int) -> tuple[int | None, int | None, set[int | None]] | None:
+def _by_place(cells: Cells, known: ColumnLayout, width: int) -> tuple[int | None, int | None, set[int | None]] | None:
     """A table with no header has the features alone, all of training's columns, or those without the labels.
 
     Gives the places of the labels, of the index and of all that is left out.
@@ -125,7 +131,7 @@ def _by_place(cells: Cells, known: Layout, width: int) -> tuple[int | None, int 
     moved = {k: k - (k > known.label) for k in known.left_out if k != known.label}
     index = None if known.naming is None else moved[known.naming]
     require(
-        index is not None and are_row_names(cells.text([index])[cells.filled, 0].tolist()),
+        index is not None and are_row_names(cells.column(index)[cells.filled].tolist()),
         f"{cells.source} has no header, and one column fewer than the training table, so it is unclear which it "
         f"lacks; give it all of that table's columns, or its {known.width} features alone",
     )
@@ -139,33 +145,52 @@ def _indexes(cells: Cells, names: dict[int, str]) -> tuple[list[int], list[int]]
     measurements would have repeated: n of them with a median gap of g would show about n/(3g) ties. A heading such
     as `id` decides only where the values agree with it.
     """
-    values = cells.values if cells.filled.all() else cells.values[cells.filled]
-    count, places = len(values), np.array(list(names), int)
-    surprise = math.log(max(1, len(places)) / CHANCE)
-    is_id, is_hinted = ({k for k in names if pattern.fullmatch(names[k])} for pattern in (ID_NAME, INDEX_NAME))
-    indexes = [k for k in names if names[k].startswith(UNNAMED)]
-    for k in set(np.flatnonzero(cells.is_text.any(axis=0)).tolist()) & set(names):
-        if k == 0 or k in is_id or (k in is_hinted and 2 * cells.is_text[:, k].sum() > count):
-            words = cells.text([k])[cells.filled, 0]
-            all_differ = len(set(words)) == count > 1 and all(word[:1].isalpha() for word in words)
-            if all_differ or (k in is_id | is_hinted and 2 * len(set(words)) > count):
-                indexes.append(k)
+    ids = {k for k in names if ID_NAME.fullmatch(names[k])}
+    hinted = {k for k in names if INDEX_NAME.fullmatch(names[k])}
+    indexes = {k for k in names if names[k].startswith(UNNAMED)}
+    with_text = set(np.flatnonzero(cells.is_text.any(axis=0)).tolist()) & set(names)
+    indexes |= {k for k in with_text if _words_name_rows(cells, k, k in ids, k in hinted)}
 
-    top = np.sort(values[:100, places], axis=0)  # most columns show at once that they are no index
-    varied = 2 * (np.diff(top, axis=0) > 0).sum(axis=0) + 2 > len(top)
-    places = places[_is_whole(top).all(axis=0) & (varied | np.isin(places, [*is_id]))]
-    places = places[_is_whole(values[:, places]).all(axis=0)]
-    steps, gaps = np.diff(values[:, places], axis=0), np.diff(np.sort(values[:, places], axis=0), axis=0)
-    distinct, rises, is_long = (gaps > 0).all(axis=0), (steps > 0).all(axis=0), math.lgamma(count + 1) > surprise - 1
+    values = cells.values if cells.filled.all() else cells.values[cells.filled]
+    count, places = len(values), _whole_columns(values, np.array(list(names), int), ids)
+    has_id, has_hint = np.isin(places, [*ids]), np.isin(places, [*hinted])
+    steps = np.diff(values[:, places], axis=0)  # from each row to the next
+    gaps = np.diff(np.sort(values[:, places], axis=0), axis=0)  # from each value to the next
+    surprise = math.log(max(1, len(names)) / CHANCE)  # in nats: what no feature of this table shows by chance
+    is_long = math.lgamma(count + 1) > surprise - 1  # whether one order among count! is that surprising
+
+    distinct, rises = (gaps > 0).all(axis=0), (steps > 0).all(axis=0)
     crowded = (gaps == 1).all(axis=0) & is_long
     if count > 1:
         crowded |= count > 3 * np.median(gaps, axis=0) * surprise
-    has_id, has_hint = np.isin(places, [*is_id]), np.isin(places, [*is_hinted])
     is_index = distinct & (crowded | has_id | (rises & (is_long | has_hint)))
-    one_way = np.maximum((steps > 0).sum(axis=0), (steps < 0).sum(axis=0))
-    share, least_rows = NEARLY_ORDERED
-    ordered = is_long & (one_way >= (share if count >= least_rows else 1) * (count - 1))
-    return sorted({*indexes, *places[is_index].tolist()}), places[~is_index & (has_id | has_hint | ordered)].tolist()
+
+    steps_one_way = np.maximum((steps > 0).sum(axis=0), (steps < 0).sum(axis=0))
+    share = NEARLY_ORDERED if count >= FEWEST_NEARLY_ORDERED else 1
+    is_ordered = is_long & (steps_one_way >= share * (count - 1))
+    is_doubtful = ~is_index & (has_id | has_hint | is_ordered)
+    return sorted({*indexes, *places[is_index].tolist()}), places[is_doubtful].tolist()
+
+
+def _words_name_rows(cells: Cells, k: int, is_id: bool, is_hinted: bool) -> bool:
+    """For a column with text. Under a heading such as `id` or `name` most must differ, and in the first column all."""
+    count = int(cells.filled.sum())
+    is_mostly_text = 2 * cells.is_text[:, k].sum() > count
+    if not (k == 0 or is_id or (is_hinted and is_mostly_text)):
+        return False
+    words = cells.column(k)[cells.filled]
+    distinct = len(set(words))
+    all_differ = distinct == count > 1 and all(word[:1].isalpha() for word in words)
+    return all_differ or ((is_id or is_hinted) and 2 * distinct > count)
+
+
+def _whole_columns(values: np.ndarray, places: np.ndarray, ids: set[int]) -> np.ndarray:
+    """Those of the `places` that hold whole numbers, mostly distinct ones unless they are among the `ids`."""
+    top = np.sort(values[:FIRST_ROWS, places], axis=0)  # most columns show at once that they are no index
+    distinct = (np.diff(top, axis=0) > 0).sum(axis=0) + 1
+    is_varied = 2 * distinct > len(top)
+    places = places[_is_whole(top).all(axis=0) & (is_varied | np.isin(places, [*ids]))]
+    return places[_is_whole(values[:, places]).all(axis=0)]
 
 
 def _refuse_doubts(cells: Cells, request: Request, features: dict[int, str], doubtful: list[int]) -> None:
@@ -176,10 +201,12 @@ def _refuse_doubts(cells: Cells, request: Request, features: dict[int, str], dou
             f"rows; give --keep {features[k]} or --drop {features[k]}"
         )
     keys = {name.lower(): k for k, name in features.items()}
-    for key in () if request.label else LABEL_NAMES:
-        values = cells.values[cells.filled, keys[key]] if key in keys and not (key == "y" and "x" in keys) else None
-        if values is not None and _is_whole(values).all() and 2 * len(np.unique(values)) <= len(values):
-            name = features[keys[key]]
+    if "x" in keys:  # then y is a coordinate
+        keys.pop("y", None)
+    suspects = [] if request.label else [keys[key] for key in LABEL_NAMES if key in keys]
+    for k in suspects:
+        values, name = cells.values[cells.filled, k], features[k]
+        if _is_whole(values).all() and 2 * len(np.unique(values)) <= len(values):
             raise InputError(
                 f"column {name!r} of {cells.source} may be a feature, or hold labels; "
                 f"give --label {name}, --drop {name} or --keep {name}"
@@ -188,8 +215,9 @@ def _refuse_doubts(cells: Cells, request: Request, features: dict[int, str], dou
 
 def _refuse_summaries(cells: Cells, features: list[int], others: list[int]) -> None:
     last = np.flatnonzero(cells.filled)[-3:]
-    sums, end = np.nansum(cells.values[: last[-1]], axis=0)[features], cells.values[last[-1], features]
-    if cells.filled.sum() >= FEWEST_SUMMED and np.count_nonzero(end) > 1 and np.allclose(sums, end, 1e-4, 0):
+    sums_above, last_row = np.nansum(cells.values[: last[-1]], axis=0)[features], cells.values[last[-1], features]
+    can_tell = cells.filled.sum() >= FEWEST_SUMMED and np.count_nonzero(last_row) > 1
+    if can_tell and np.allclose(sums_above, last_row, rtol=1e-4, atol=0):
         raise InputError(f"the row {cells.place(last[-1])} of {cells.source} is the total of those above; remove it")
     for k in (k for k in others if cells.is_text[last, k].any()):
         words = Cells.text(cells, [k])[:, 0]
@@ -209,8 +237,8 @@ def _require_numbers(cells: Cells, features: list[int], names: dict[int, str], g
         if cells.is_text[row, k]:
             fault = (
                 f"{cells.text([k])[row, 0]!r} {place}, which is not a number; write it in digits alone, with no unit "
+                f"or mark for thousands. If the column holds the labels, give --label {names[k]}"
             )
-            fault += f"or mark for thousands. If the column holds the labels, give --label {names[k]}"
         else:
             fault = f"{'infinity' if used[row, column] else 'an empty cell'} {place}; fill it, or "
             fault += "empty the whole row to mark the view absent" if gaps else "remove that row"

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mdl_tools.errors import InputError, listed, require
-from spectrum_core.data.lazy import StoredArray
+from spectrum_core.data.lazy import Array, StoredArray
 from spectrum_core.data.readers import array_files
 from spectrum_core.data.readers.folders import (
     TABLE_SUFFIXES,
@@ -79,12 +79,15 @@ def files_of(source: str | os.PathLike[str], data_root: str | None = None, label
     if source in NAMES:
         yield from downloaded_files(str(source), data_root)
         return
-    yield (path := Path(source).expanduser())
+    path = Path(source).expanduser()
+    yield path
     if path.is_dir():
-        yield from (images := list(images_under(path)))
+        images = list(images_under(path))
+        yield from images
         yield from array_files.npy_files(path).values()
         yield from (file for file, _ in array_files.idx_files(path))
-        yield from () if images else (file for file in files_under(path) if suffix_of(file, VIEW_SUFFIXES))
+        if not images:
+            yield from (file for file in files_under(path) if suffix_of(file, VIEW_SUFFIXES))
     if label and (file := label_file(path, label)[0] or label_file(path, Path(label).name)[0]):  # it may have moved
         yield file
 
@@ -136,8 +139,7 @@ def _completed(found: Found, request: Request, path: Path | None, form: str) -> 
             has_own = found.source != request.model.source and any(key[0] == "y" for key in before)
             require(has_own or not request.needs_labels, f"{error}. Name this data's labels with --label")
             found.arrays = before
-        is_inside = path is not None and file.is_relative_to(path)
-        label = file.relative_to(path).as_posix() if path and is_inside else str(file.resolve())
+        label = file.relative_to(path).as_posix() if path and file.is_relative_to(path) else str(file.resolve())
         label += f":{request.label}" if request.label else ""
     if keys := sorted(key for key in found.written if key in found.arrays and found.arrays[key].dtype.kind == "U"):
         from spectrum_core.data.readers.label_files import spell_alike
@@ -163,9 +165,15 @@ def _drop_columns(found: Found, request: Request) -> None:
             f"{array.shape}",
         )
         kept = [k for k, name in enumerate(names) if name not in numbers]
-        stored = StoredArray(lambda rows, a=array, kept=kept: a[rows][:, kept], (len(array), len(kept)), array.dtype)  # type: ignore[misc]
-        found.arrays[key] = array[:, kept] if type(array) is np.ndarray else stored
+        found.arrays[key] = _with_columns(array, kept)
         found.reading["drop"] = numbers
+
+
+def _with_columns(array: Array, kept: list[int]) -> Array:
+    """A mapped file stays unread."""
+    if type(array) is np.ndarray:
+        return array[:, kept]
+    return StoredArray(lambda rows: array[rows][:, kept], (len(array), len(kept)), array.dtype)
 
 
 def _read_tables(path: Path, request: Request) -> Found:
@@ -190,7 +198,9 @@ def _read_tables(path: Path, request: Request) -> Found:
         )
         return read_tables({split: {f"x_{split}": file} for split, file in splits.items()}, request)
     files: dict[str, dict[str, Path]] = {}
-    for split, home in ({"train": path} if all(file_in(path, name) for name in sources) else homes).items():
+    if all(file_in(path, name) for name in sources):
+        homes = {"train": path}
+    for split, home in homes.items():
         for name in sources:
             if (file := file_in(home, name)) is None:
                 raise InputError(f"{home} has no view {name}; it holds {listed(p.name for p in visible(home))}")

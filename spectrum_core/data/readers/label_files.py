@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from decimal import Decimal
 from pathlib import Path, PurePosixPath
@@ -22,7 +21,7 @@ from spectrum_core.data.readers.cells import (
 )
 from spectrum_core.data.readers.columns import ID_NAME, INDEX_NAME
 from spectrum_core.data.readers.request import LABEL_NAMES, Found, Request
-from spectrum_core.delimited import ONE_COLUMN, PREVIEW_LINES, SPACES, Sheet
+from spectrum_core.delimited import ONE_COLUMN, PREVIEW_LINES, SPACES, Spreadsheet
 
 WHOLE = re.compile(r"-?(0|[1-9]\d*)[.,]0+|-?\d\.\d+[eE][-+]\d\d")  # 1.0, and 1.000000e+00 as numpy.savetxt writes it
 RUNAWAY = re.compile(r"\n.*[,;\t]")
@@ -61,7 +60,9 @@ def spell_alike(found: Found, keys: list[str], request: Request) -> None:
     if len(fractions) >= FEWEST_MEASURED and 2 * len(labels) > sum(len(found.arrays[key]) for key in keys):
         found.arrays |= {key: np.array(list(map(number, found.arrays[key]))) for key in keys}
         return
-    spelling = {_plain(label): " ".join(label.split()) for label in sorted(labels, key=len, reverse=True) if fractions}
+    spelling = {}
+    if fractions:  # among 2.5 and 3.1, 3.0 stays as it is. Of several spellings, the shortest comes last and is kept
+        spelling = {_plain(label): " ".join(label.split()) for label in sorted(labels, key=len, reverse=True)}
     spelling |= {_plain(name): name for name in request.model.classes}
     if request.model.classes and request.recalled("version") is None:
         by_value = {label: f"{number(label):.0f}" for label in labels if number(label) % 1 == 0}
@@ -88,9 +89,9 @@ class LabelTable:
             column = self._choose_columns(cells, request.label)
             quoted = np.ones(len(cells), bool)
         else:
-            sheet = Sheet(path)
+            sheet = Spreadsheet(path)
             if sheet.separator == ONE_COLUMN and (request.label or _start_with_names(sheet)):
-                sheet = Sheet(path, SPACES)
+                sheet = Spreadsheet(path, SPACES)
             width = max(map(len, sheet.rows))
             cells = sheet.text(0, width).astype(str)
             top = next(n for n, row in enumerate(sheet.rows) if any(row))
@@ -109,34 +110,38 @@ class LabelTable:
         filled = cells != ""
         used = np.flatnonzero(2 * filled.sum(axis=0) > filled.any(axis=1).sum()).tolist() or [0]
         sought = [name_key(stated)] if stated else LABEL_NAMES
-        first = int(filled[:, used[1:] or used].all(axis=1).argmax())
-        self.top = next(_headings(cells, sought, first), first)
-        header, body = list(map(name_key, cells[self.top])), cells[self.top + 1 :][filled[self.top + 1 :].any(axis=1)]
+        first_full = int(filled[:, used[1:] or used].all(axis=1).argmax())  # the row names may have no heading
+        self.top = next(_headings(cells, sought, first_full), first_full)
+        header, below = list(map(name_key, cells[self.top])), cells[self.top + 1 :]
+        body = below[(below != "").any(axis=1)]
         distinct = {k: len(set(body[:, k])) for k in used}
         differ = [k for k in used if distinct[k] == len(body) or not header[k]]
         hinted = [k for k in used if ID_NAME.fullmatch(cells[self.top, k]) or INDEX_NAME.fullmatch(header[k])]
         naming = [k for k in differ if k in hinted or (k == 0 and are_row_names(body[:, k].tolist()))]
         if stated:
-            by_number = [k for k in used if stated == str(k + 1)]
-            choice = [k for k, name in enumerate(header) if name == name_key(stated)] or by_number
+            by_name = [k for k, name in enumerate(header) if name == name_key(stated)]
+            choice = by_name or [k for k in used if stated == str(k + 1)]
         else:
-            choice = [k for k, name in enumerate(header) if name in SURE_NAMES]
-            repeated = [k for k in used if k not in differ and not (k in hinted and 2 * distinct[k] > len(body))]
-            choice = choice or repeated or [k for k in used if k not in naming] or used
+            by_name = [k for k, name in enumerate(header) if name in SURE_NAMES]
+            like_names = [k for k in hinted if 2 * distinct[k] > len(body)]
+            repeated = [k for k in used if k not in differ and k not in like_names]
+            choice = by_name or repeated or [k for k in used if k not in naming] or used
         if len(choice) != 1:
             raise InputError(
                 f"{self.path} has the columns {listed(cells[self.top, k] or k + 1 for k in used)}; name the one that "
                 f"holds the labels with --label FILE:COLUMN, by its heading or its number, as in --label {self.path}:2"
             )
-        only_counts = len(body) >= LONG_AXIS and (_counts(body[:, choice[0]]) or _counts(cells[:, choice[0]]))
+        (column,) = choice
+        only_counts = len(body) >= LONG_AXIS and (_counts(body[:, column]) or _counts(cells[:, column]))
+        names_the_rows = column in naming and (column in hinted or only_counts) and len(body) > 2
         require(
-            stated or not (choice[0] in naming and (choice[0] in hinted or only_counts) and len(body) > 2),
+            stated or not names_the_rows,
             f"{self.path} has a column that names the rows, and no column of labels beside it; add one, or fill it",
         )
-        index = min((k for k in naming if k != choice[0]), key=lambda k: not header[k], default=None)
+        index = min((k for k in naming if k != column), key=lambda k: not header[k], default=None)
         self.names = None if index is None else cells[:, index]
         self.names_have_heading = index is not None and bool(header[index])
-        return choice[0]
+        return column
 
     def _is_heading(self, row: int) -> bool:
         """Whether it is surely no label: a usual heading, or a word above numbers, that never comes again."""
@@ -147,26 +152,29 @@ class LabelTable:
 
     @property
     def likely_count(self) -> int:
-        rows = self.rows[self.rows >= self.top]
-        return len(rows) - ((self.text[rows] == self.text[self.top]).sum() == 1 and not self.text[self.top].isdigit())
+        rows, top = self.rows[self.rows >= self.top], self.text[self.top]
+        may_be_a_heading = (self.text[rows] == top).sum() == 1 and not top.isdigit()
+        return len(rows) - may_be_a_heading
+
+    def _may_be_a_title(self, row: int, labels: set[str]) -> bool:
+        """Or a heading, as 0 may be: pandas writes it."""
+        text = self.text[row]
+        if row < self.top or (row == self.top and name_key(text) in ("0", *LABEL_NAMES)):
+            return True
+        return text not in labels and not NUMBER.fullmatch(text)
 
     def rows_in_order(self, count: int, samples: str) -> np.ndarray:
-        """The last `count` rows. Any above them must pass for a title and a heading, which 0 does: pandas writes it."""
-        extra, rows = self.rows[: max(0, len(self.rows) - count)], self.rows[-count:]
-        top = self.text[self.top]
-        is_alone = (self.text == top).sum() == 1
-        if len(self.rows) <= count and (with_blanks := np.arange(self.top, self.rows[-1] + 1))[1:].size:
-            has_heading = self._is_heading(self.top) or ((is_alone or top == "0") and len(with_blanks) == count + 1)
+        """The last `count` rows. Any above them must pass for a title and a heading."""
+        top, with_blanks = self.text[self.top], np.arange(self.top, self.rows[-1] + 1)
+        if len(self.rows) <= count and len(with_blanks) > 1:
+            is_odd = (self.text == top).sum() == 1 or top == "0"
+            has_heading = self._is_heading(self.top) or (is_odd and len(with_blanks) == count + 1)
             if len(with_blanks) - has_heading == count:
                 return with_blanks[-count:]  # an empty line stands for a label
+        above, rows = self.rows[: max(0, len(self.rows) - count)], self.rows[-count:]
         labels = set(self.text[rows]) - {""}
-        are_titles = all(
-            not (self.text[row] in labels or NUMBER.fullmatch(self.text[row]))
-            or (row == self.top and name_key(self.text[row]) in ("0", *LABEL_NAMES))
-            or row < self.top
-            for row in extra
-        )
-        if len(rows) == count and are_titles and not (self.top >= rows[0] and self._is_heading(self.top)):
+        takes_the_heading = self.top >= rows[0] and self._is_heading(self.top)
+        if len(rows) == count and not takes_the_heading and all(self._may_be_a_title(row, labels) for row in above):
             return rows
         raise InputError(
             f"the labels do not pair up with the samples: {self.path.name} has {self.likely_count:,}, and {samples} "
@@ -178,8 +186,12 @@ class LabelTable:
         if self.names is None:
             return np.full(len(names), -1)
         row_of = {_row_key(self.names[row]): row for row in self.rows if self.names[row]}
-        spellings = (_endings(name) if are_files else [name] for name in names.tolist())
-        return np.array([next((row_of[key] for key in map(_row_key, own) if key in row_of), -1) for own in spellings])
+
+        def row_named(name: str) -> int:
+            keys = map(_row_key, _endings(name) if are_files else [name])
+            return next((row_of[key] for key in keys if key in row_of), -1)
+
+        return np.array(list(map(row_named, names.tolist())))
 
     def rows_of(self, names: np.ndarray | None, count: int, samples: str) -> np.ndarray:
         """By name where both sides name their rows. A bare count, as pandas and R write it, is no name."""
@@ -189,10 +201,11 @@ class LabelTable:
         only_counts = not self.names_have_heading and _counts(self.names[self.rows[self.rows > self.top]])
         if (rows >= 0).all() and (not only_counts or (np.diff(rows) > 0).all()):
             return rows
+        lacking = rows < 0
         require(
-            (rows < 0).any() and (only_counts or (_counts(names) and (rows < 0).all())),
+            (only_counts and lacking.any()) or (_counts(names) and lacking.all()),
             f"the rows of {self.path.name} and of {samples} do not pair up by their names, first at "
-            f"{names[(rows < 0).argmax()]}; give both one column of names with a heading, or the labels none",
+            f"{names[lacking.argmax()]}; give both one column of names with a heading, or the labels none",
         )
         return self.rows_in_order(count, samples)
 
@@ -205,14 +218,12 @@ def _headings(cells: np.ndarray, sought: Collection[str], first: int) -> Iterato
             yield row
 
 
-def _start_with_names(sheet: Sheet) -> bool:
+def _start_with_names(sheet: Spreadsheet) -> bool:
     """Whether each line is a name, a space and a label. Classes such as "red fox" repeat their first word."""
     lines = [line.split() for line in sheet.read(0, 1, dtype=object)[0].dropna()]
-    return (
-        len(lines) > 2
-        and all(len(words) > 1 for words in lines[1:])
-        and max(Counter(w[0] for w in lines).values()) == 1
-    )
+    if len(lines) <= 2 or any(len(words) < 2 for words in lines[1:]):
+        return False
+    return len({words[0] for words in lines}) == len(lines)
 
 
 def _counts(names: np.ndarray) -> bool:

@@ -18,7 +18,7 @@ from spectrum_core.options import ReadingOptions
 
 def label_file(data: Path | None, label: str) -> tuple[Path | None, str | None]:
     """The file and the column that --label names. The file lies in the data's folder, at that path, or beside it."""
-    homes = [data, *list(splits_among(subfolders(data)).values())[:1]] if data and data.is_dir() else []
+    homes = [data, splits_among(subfolders(data)).get("train", data)] if data and data.is_dir() else []
     colons = [(label[:k], label[k + 1 :]) for k, character in enumerate(label) if character == ":"]
     for name, column in ((label, None), *colons):
         places = [
@@ -39,7 +39,8 @@ def request_for(options: ReadingOptions, needs_labels: bool, model: Expected, pa
     sources = request.recalled("sources")
     if request.recalled("format") == form and not options.sources:
         request = replace(request, options=replace(request.options, sources=sources))
-    if path is None and model.source and options.label == (model.reading or {}).get("label_option", options.label):
+    is_trainings_label = options.label == (model.reading or {}).get("label_option", options.label)
+    if path is None and model.source and is_trainings_label:
         options = replace(options, label=None)  # a program's data is read with training's options, but not its labels
     if options.label:
         file, column = label_file(path, options.label)
@@ -84,17 +85,14 @@ def add_file_labels(found: Found, request: Request, file: Path, path: Path | Non
     else:
         require(form != "images", f"{file} names no images; give a table of each file's name and its label")
         for name, own in files.items():
-            labels, views = np.atleast_1d(array_files.mapped(own).squeeze()), found.views(name)
-            if request.label:
-                numbers = [str(k + 1) for k in range(labels.shape[1])] if labels.ndim == 2 else []
-                require(request.label in numbers, f"{own} has the shape {labels.shape}, and no column {request.label}")
-                labels = labels[:, numbers.index(request.label)]
-            count = len(found.arrays[views[0]]) if views else len(labels)
-            require(
-                count == len(labels),
-                f"{own} has {len(labels):,} labels and {source} {count:,} samples: they do not pair up",
-            )
-            found.arrays |= {f"y_{name}": np.array(labels)} if views else {}
+            labels = _labels_in_npy(own, request.label)
+            if views := found.views(name):
+                count = len(found.arrays[views[0]])
+                require(
+                    count == len(labels),
+                    f"{own} has {len(labels):,} labels and {source} {count:,} samples: they do not pair up",
+                )
+                found.arrays[f"y_{name}"] = labels
         make_plain(found, request)
     if form == "images" or found.arrays.get(f"y_{split}", before) is before:
         return
@@ -108,6 +106,15 @@ def add_file_labels(found: Found, request: Request, file: Path, path: Path | Non
             f"{file} holds the labels of the training data, and {source} has other samples, or has them in another "
             "order",
         )
+
+
+def _labels_in_npy(file: Path, column: str | None) -> np.ndarray:
+    labels = np.atleast_1d(array_files.mapped(file).squeeze())
+    if column:
+        numbers = [str(k + 1) for k in range(labels.shape[1])] if labels.ndim == 2 else []
+        require(column in numbers, f"{file} has the shape {labels.shape}, and no column {column}")
+        labels = labels[:, numbers.index(column)]
+    return np.array(labels)
 
 
 def _checksums(found: Found, split: str) -> tuple[int, int]:

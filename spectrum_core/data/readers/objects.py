@@ -4,6 +4,7 @@ import math
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from threading import Lock
 from typing import Any, Generic, TypeVar
 
@@ -30,7 +31,7 @@ NO_LABEL = ("", "nan", "<NA>")  # what astype(str) makes of a missing value
 Result = TypeVar("Result")
 
 
-class LastBatch(Generic[Result]):
+class SharedRead(Generic[Result]):
     """`read`, for a source that gives all views at once: they share one call. One thread calls it at a time."""
 
     def __init__(self, read: Callable[[np.ndarray], Result]) -> None:
@@ -151,6 +152,10 @@ def _is_array(value: Any) -> bool:
     return hasattr(value, "shape") and (hasattr(value, "__array__") or hasattr(value, "toarray"))
 
 
+def _is_one_column(value: Any) -> bool:
+    return _is_array(value) and tuple(value.shape[1:]) == (1,)
+
+
 def _is_views(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and all(_is_array(v) and len(v.shape) > 1 for v in value)
 
@@ -161,7 +166,7 @@ def _is_labelled(value: Any) -> bool:
         return False
     x, y = value
     if _is_array(y):
-        return len(y.shape) == 1 or (tuple(y.shape[1:]) == (1,) and not (_is_array(x) and tuple(x.shape[1:]) == (1,)))
+        return len(y.shape) == 1 or (_is_one_column(y) and not _is_one_column(x))
     return isinstance(y, list) and all(np.isscalar(label) or not hasattr(label, "__len__") for label in y)
 
 
@@ -201,11 +206,13 @@ def read_items(dataset: Any, what: str, options: ReadingOptions) -> tuple[list[A
         all(a.tobytes() == b.tobytes() for a, b in zip(once, again, strict=True)),
         f"{what} gives another sample each time that a row is read; remove its random transforms",
     )
-    last = LastBatch(read)
-    stored = [
-        StoredArray(lambda rows, k=k: last(rows)[0][k].copy(), (count, *view.shape), view.dtype)  # type: ignore[misc]
-        for k, view in enumerate(first)
-    ]
+    shared = SharedRead(read)
+
+    def read_view(k: int, rows: np.ndarray) -> np.ndarray:
+        views, _ = shared(rows)
+        return views[k].copy()
+
+    stored = [StoredArray(partial(read_view, k), (count, *view.shape), view.dtype) for k, view in enumerate(first)]
     held = [np.empty(view.shape, view.dtype) for view in stored] if fits_in_memory(stored, options) else []
     labels = []
     for rows in row_chunks(count, shapes):

@@ -11,7 +11,7 @@ import pandas as pd
 from mdl_tools.errors import InputError, listed, require
 from spectrum_core.data.readers.array_files import mapped
 from spectrum_core.data.readers.cells import NUMBER, Cells, TextCells, name_key, read_parquet
-from spectrum_core.data.readers.columns import Layout, Table, read_table
+from spectrum_core.data.readers.columns import ColumnLayout, Table, read_table
 from spectrum_core.data.readers.label_files import LabelTable, label_fault, missing_labels
 from spectrum_core.data.readers.request import Found, Request
 
@@ -22,38 +22,41 @@ def read_tables(splits: Mapping[str, Mapping[str, Any]], request: Request) -> Fo
     asked = dict.fromkeys(request.options.drop or (), "--drop") | dict.fromkeys(request.options.keep or (), "--keep")
     for split, given in splits.items():
         views = {key: _view(key, view, k, len(given), layouts, request) for k, (key, view) in enumerate(given.items())}
-        tables = [view for view in views.values() if isinstance(view, Table)]
+        tables = {key: view for key, view in views.items() if isinstance(view, Table)}
         rows = dict(zip(views, _paired_rows(given, views, request), strict=True))
-        names, labels = [], []
         for key, view in views.items():
             values = view.features if isinstance(view, Table) else view
             found.arrays[key] = values if len(rows[key]) == len(values) else values[rows[key]]  # or it stays mapped
-            if not isinstance(view, Table):
-                continue
-            found.notes += [note for note in view.cells.notes if note not in found.notes]
-            if view.layout.columns:
-                found.columns[key] = view.layout.columns
-            if view.names is not None:
-                names.append((view.cells, view.names[rows[key]]))
-            if (k := view.layout.label) is not None:
-                text = view.cells.text([k])[:, 0].astype(str)
-                missing = missing_labels(text, lambda: view.cells.quoted(k), request)  # noqa: B023
-                labels.append((view.cells, np.where(missing, "", text)[rows[key]]))
-                first = rows[key][missing[rows[key]].argmax()]
-                fault = label_fault(view.cells.source, view.cells.place(first), text[first])
-        if names:
+        for key, table in tables.items():
+            found.notes += [note for note in table.cells.notes if note not in found.notes]
+            if table.layout.columns:
+                found.columns[key] = table.layout.columns
+        if names := [(table.cells, table.names[rows[key]]) for key, table in tables.items() if table.names is not None]:
             found.arrays[f"names_{split}"] = _agreed(names, "name")
+        labels = []
+        for key, table in tables.items():
+            if table.layout.label is not None:
+                text, fault = _labels(table.cells, table.layout.label, rows[key], request)
+                labels.append((table.cells, text))
         if labels:
             agreed = _agreed(labels, "label")
             found.put_labels(split, agreed, agreed == "", fault, request)
             found.written.add(f"y_{split}")
         if split == next(iter(splits)):
-            _require_columns(tables, asked if request.for_training else {}, bool(labels), request)
-            own = [view.layout if isinstance(view, Table) else None for view in views.values()]
-            found.reading["tables"] = [layout and list(layout[2:]) for layout in own]
-            layouts = layouts or [layout or Layout((), 0, {}) for layout in own]
+            _require_columns(list(tables.values()), asked if request.for_training else {}, bool(labels), request)
+            own = [tables[key].layout if key in tables else None for key in views]
+            found.reading["tables"] = [layout and [layout.left_out, layout.label, layout.naming] for layout in own]
+            layouts = layouts or [layout or ColumnLayout((), 0, {}) for layout in own]
             request = replace(request, remembered=True)
     return found
+
+
+def _labels(cells: Cells, k: int, rows: np.ndarray, request: Request) -> tuple[np.ndarray, str]:
+    """Column k at `rows`, with "" for a missing label; and a message on the first of those."""
+    text = cells.column(k)
+    missing = missing_labels(text, lambda: cells.quoted(k), request)
+    first = rows[missing[rows].argmax()]
+    return np.where(missing, "", text)[rows], label_fault(cells.source, cells.place(first), text[first])
 
 
 def _require_columns(tables: list[Table], asked: dict[str, str], has_labels: bool, request: Request) -> None:
@@ -68,13 +71,18 @@ def _require_columns(tables: list[Table], asked: dict[str, str], has_labels: boo
         require(name_key(name) in keys or name == "1", f"{option} {name} is no column of {where}; {columns}")
 
 
-def _model_layouts(request: Request) -> list[Layout]:
+def _model_layouts(request: Request) -> list[ColumnLayout]:
     model = request.model
-    stored, named = request.recalled("tables") or [None] * len(model.shapes), model.columns or [()] * len(model.shapes)
-    return [Layout(c, shape[0], *(rest or [{}])) for c, shape, rest in zip(named, model.shapes, stored, strict=False)]
+    stored = request.recalled("tables") or [None] * len(model.shapes)
+    named = model.columns or [()] * len(model.shapes)
+    layouts = []
+    for columns, shape, others in zip(named, model.shapes, stored, strict=False):
+        left_out, label, naming = others or ({}, None, None)
+        layouts.append(ColumnLayout(columns, shape[0], left_out, label, naming))
+    return layouts
 
 
-def _view(key: str, given: Any, place: int, views: int, layouts: Sequence[Layout], request: Request) -> Any:
+def _view(key: str, given: Any, place: int, views: int, layouts: Sequence[ColumnLayout], request: Request) -> Any:
     """A `Table`, or an array as it is. A table follows the layout whose columns it has, and else that of its place."""
     if isinstance(given, Path) and given.suffix.lower() == ".npy":
         return np.atleast_1d(mapped(given))
@@ -91,8 +99,12 @@ def _view(key: str, given: Any, place: int, views: int, layouts: Sequence[Layout
         is_bare = isinstance(frame.columns, pd.RangeIndex) and any(wanted) and set(header) not in wanted
         cells = Cells(frame, given if isinstance(given, Path) else key, None if is_bare else header)
     own = set(map(name_key, cells.header or ())) if any(wanted) else set()
-    fits = [(bool(names) and names <= own and len(names), k == place) for k, names in enumerate(wanted)]
-    table = read_table(cells, request, layouts[fits.index(max(fits))] if fits else None, gaps=views > 1)
+
+    def fit(k: int) -> tuple[int, bool]:
+        return len(wanted[k]) if wanted[k] <= own else 0, k == place
+
+    known = layouts[max(range(len(layouts)), key=fit)] if layouts else None
+    table = read_table(cells, request, known, gaps=views > 1)
     index = cells.frame.index
     if table.names is None and not isinstance(cells, TextCells) and index.is_unique and views == 1:
         is_plain = index.equals(pd.RangeIndex(len(index)))
@@ -109,7 +121,8 @@ def _paired_rows(given: Mapping[str, Any], views: dict[str, Any], request: Reque
     filled = [view.cells.filled if isinstance(view, Table) else np.ones(len(view), bool) for view in views.values()]
     own = [np.flatnonzero(rows) for rows in filled]
     rows = np.unique(np.concatenate(own))
-    if len(set(map(len, own))) == 1 and len(own[0]) < len(rows):
+    have_as_many = len(set(map(len, own))) == 1
+    if have_as_many and len(own[0]) < len(rows):
         has_column = any(isinstance(view, Table) and view.layout.label is not None for view in views.values())
         if has_column or (request.label_file and LabelTable(request.label_file, request).likely_count == len(own[0])):
             return own

@@ -12,7 +12,7 @@ from spectrum_cli import output
 from spectrum_cli.options.studies import Compare
 from spectrum_cli.progress import progress_bar
 from spectrum_core.data.readers import files_of
-from spectrum_core.files import claimed, require_apart, require_replaceable
+from spectrum_core.files import claimed, require_apart, require_replaceable, write_bytes
 from spectrum_core.pages import Plot, Text, to_page
 from spectrum_core.pages.writer import is_our_page
 from spectrum_core.strict_json import to_json
@@ -67,9 +67,9 @@ def _require_places(options: Compare, names: Iterable[str]) -> None:
 def _write(out: Path, files: dict[str, bytes]) -> None:
     """The digests go first, and the earlier ones stay, so that a stop half-way leaves every file known."""
     digests = {*_content(out / DIGESTS).split(), *map(_digest, files.values())}
-    output.write_bytes(out / DIGESTS, b"\n".join(sorted(digests)))
+    write_bytes(out / DIGESTS, b"\n".join(sorted(digests)))
     for name, content in files.items():
-        output.write_bytes(out / name, content)
+        write_bytes(out / name, content)
 
 
 def _is_ours(path: Path, content: bytes) -> bool:

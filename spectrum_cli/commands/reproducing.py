@@ -7,7 +7,7 @@ from mdl_tools.observer import Observer
 from spectrum_cli import output
 from spectrum_cli.options.studies import Reproduce
 from spectrum_cli.progress import progress_bar
-from spectrum_core.files import claimed, require_replaceable
+from spectrum_core.files import claimed, require_replaceable, write_bytes
 from spectrum_core.options import flag
 from spectrum_core.pages import HasPage
 from spectrum_core.strict_json import to_json
@@ -30,7 +30,7 @@ def reproduce(options: Reproduce) -> None:
     with claimed(result_file), progress_bar("Runs") as observer:
         require_replaceable(result_file, is_ours, options.overwrite)
         result = _result(options, is_benchmark, observer)
-        output.write_bytes(result_file, to_json(result).encode())
+        write_bytes(result_file, to_json(result).encode())
     output.show(options.json, result, result.blocks())
 
 
