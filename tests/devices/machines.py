@@ -55,7 +55,7 @@ def gpu_and_a_shorter_demo():
     gpus()
     no_drawing(setattr)
     VAETask.steps_per_epoch = NeuralTask.steps_per_epoch = 2
-    story.QUICK_SAMPLES, story.GRID = 60, [["encoder", "mlp"], ["views", "L"], ["beta", "0", "1"]]
+    story.QUICK_SAMPLES, story.SWEEP_GRID = 60, [["encoder", "mlp"], ["views", "L"], ["beta", "0", "1"]]
 
 
 def old_driver():

@@ -51,7 +51,7 @@ def test_whole_features_are_not_taken_for_pixels(convert):
         ([np.zeros((2, 3))], "got 1 of them"),
         ([np.zeros((2, 3)), np.zeros((2, 4, 4))], r"got \[\(3,\), \(4, 4\)\]"),
         ([np.zeros((2, 3)), np.zeros((5, 1, 4, 4))], r"lengths are \[2, 5\]"),
-        ([np.full((2, 3), "a"), np.zeros((2, 1, 4, 4))], "view 1 must be"),
+        ([np.full((2, 3), "a"), np.zeros((2, 1, 4, 4))], "view 1 must hold real numbers"),
         ([np.zeros((2, 3)), np.full((2, 1, 4, 4), 255)], "view 2 holds images of torch.int64"),
         ([np.full((2, 3), 1e300), np.zeros((2, 1, 4, 4))], "view 1 holds NaN or infinity"),
     ],
