@@ -91,6 +91,8 @@ def mlp(data: str, out: Path, seeds: tuple[int, ...] = (0, 1, 2), epsilons: tupl
     models = {f"MLP, seed {seed}": trained_mlp(as_float(train), seed, out / f"mlp{seed}.pt") for seed in seeds}
     curves = spectrum_vae.rate_distortion(models, train, test, epsilons=epsilons)
     print_curves(curves)
+    alone = spectrum_vae.fit_codec(*models[f"MLP, seed {seeds[0]}"], train).without_mixture()
+    print(f"Seed {seeds[0]}, no mixture:", *(f"{checked_bits(alone, test, e, 'entropy'):.1f}" for e in epsilons))
     bits_against_epsilon(curves).savefig(out / "curve.png", dpi=130)
 
 
@@ -134,7 +136,9 @@ def runs(
     for path in checkpoints:
         codec = spectrum_vae.Codec.of(model := spectrum_vae.load(path))
         assert codec, f"{path} has no tables"
-        ways = {f"{path}": codec, f"{path}, no sharpener": codec.without_sharpener()}
+        unsharpened = codec.without_sharpener()
+        ways = {f"{path}": codec, f"{path}, no sharpener": unsharpened}
+        ways[f"{path}, no sharpener and no mixture"] = unsharpened.without_mixture()
         if path == checkpoints[-1]:  # these are the same for every model of the data
             ways |= {"No networks": codec.without_networks(), "PCA": codec.pca()}
         rows |= {name: [checked_bits(way, test, e, "entropy") for e in epsilons] for name, way in ways.items()}

@@ -90,6 +90,7 @@ def _write_array(path: Path, array: np.ndarray) -> None:
 
 def _pixels(decoded: Decompressed) -> np.ndarray:
     """uint8 [N, H, W, C], or [N, H, W] for grey images."""
+    require(decoded.samples.ndim == 4, "a table decodes to an array; give an --out that ends in .npy")
     require(
         decoded.eight_bit and decoded.samples.shape[1] <= MOST_PNG_CHANNELS,
         "these samples would not stay within ε as 8-bit images; give an --out that ends in .npy",

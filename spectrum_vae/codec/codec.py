@@ -74,10 +74,13 @@ class Codec:
         """The control: the same plain components, and the same rounding."""
         return replace(self, tables=only(self.tables, "mean", "axes", "plain"))
 
+    def without_mixture(self) -> "Codec":
+        """Of the plain components only the first is left, which is PCA."""
+        first = {name: tensor[:1] for name, tensor in only(self.tables, "plain").items()}
+        return replace(self, tables=self.tables | first)
+
     def pca(self) -> "Codec":
-        """The same with its first component alone."""
-        single = {name: tensor[:1] for name, tensor in only(self.tables, "plain").items()}
-        return replace(self, tables=only(self.tables, "mean", "axes") | single)
+        return self.without_networks().without_mixture()
 
     def fingerprint(self) -> bytes:
         return digest_of(self.tables, self.decoder_fingerprint)

@@ -19,6 +19,8 @@ COARSEST_STEP = 4  # in units of ε: step 0, which no sample needs
 FINEST = 63  # this step is about 1e-9 ε, under float32's resolution
 TRIED_STEPS = 2  # the coarsest that passes, and the next finer, which leave more budget for rounding toward 0
 MOST_ROUNDS = 6  # of choosing cells, and correcting the budget by their true error
+SLOPES = 1, 4  # the range in which the true error is taken to rise with the error on the axes
+FIRST_SLOPE = 2  # and where a candidate misses at its first try
 BIT_WORTH = 0.14  # the squared error that one bit buys, in squared steps, as measured on images
 LEAST_GAIN = 0.5  # bits: a candidate that can hope to gain less gets no further round
 LEAD = 2  # and nor does one whose hope is so many bits behind another's
@@ -128,7 +130,9 @@ class Rounding:
         budget = torch.where(missed < REACHABLE * limit, FIRST_BUDGET * limit - missed, missed)
 
         # Most coordinates round to 0 at every step that is tried, so the search goes on with the others alone.
-        finest = (self._coarsest(y, budget) + TRIED_STEPS - 1).clamp(max=FINEST)
+        # A network's coordinates may promise too much, so each candidate may go as fine as any of its sample's.
+        finest = self._coarsest(y, budget).view(-1, count).amax(0)[rows % count]
+        finest = (finest + TRIED_STEPS - 1).clamp(max=FINEST)
         sizes = (y / step_lengths(finest, self.epsilon)).abs_()
         require(sizes.max() < entropy.MAX_MAGNITUDE / 4, TOO_FINE)
         columns = sizes.topk(max(1, int((sizes > 0.5).sum(1).max())), sorted=False).indices
@@ -136,7 +140,8 @@ class Rounding:
         y, scales = y.gather(1, columns), self.scales[components[:, None], columns]
 
         steps, values = finest.clone(), torch.zeros_like(columns)
-        least_bits, last_spent = torch.full_like(budget, math.inf), torch.full_like(budget, math.nan)
+        least_bits = torch.full_like(budget, math.inf)
+        last_spent, last_spare = torch.full_like(budget, math.nan), torch.full_like(budget, math.nan)
         for number in range(MOST_ROUNDS):
             own = components[rows], y[rows], scales[rows]
             cells, bits = self._best_step(*own, budget[rows], finest[rows])
@@ -149,13 +154,16 @@ class Rounding:
 
             lengths = step_lengths(cells.steps, self.epsilon)
             spent = (own[1] - cells.values * lengths).square().sum(1)
-            # A candidate that misses again and again must give way by more each time.
-            budget[rows] = spent + spare.minimum(spare * (1 + number / 2)) - RESERVE * limit[rows]
+            # A secant step. A candidate that misses again and again must give way by more each time.
+            slope = ((last_spare[rows] - spare) / (spent - last_spent[rows])).clamp(*SLOPES)
+            slope = slope.where(slope.isfinite(), torch.where(spare < 0, FIRST_SLOPE, 1))
+            budget[rows] = spent + spare.minimum(spare * (1 + number / 4)) / slope - RESERVE * limit[rows]
             hopes = torch.full_like(budget, math.inf)
-            hopes[rows] = bits - spare / (BIT_WORTH * lengths[:, 0] ** 2)
+            hopes[rows] = bits - spare / (slope * BIT_WORTH * lengths[:, 0] ** 2)
             best, best_hope = (each.view(-1, count).amin(0)[rows % count] for each in (least_bits, hopes))
             may_win = (hopes[rows] < best - LEAST_GAIN) & ((hopes[rows] <= best_hope + LEAD) | (best >= MISS_BITS))
-            has_moved, last_spent[rows] = spent != last_spent[rows], spent
+            has_moved = spent != last_spent[rows]
+            last_spent[rows], last_spare[rows] = spent, spare
             rows = rows[may_win & has_moved]
             if not len(rows):
                 break
