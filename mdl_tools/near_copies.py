@@ -10,6 +10,7 @@ a larger jump, since it is likelier to be a cluster of the data.
 """
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -20,7 +21,9 @@ CHANCE = 1e-3  # the most that r^(m·j) may be
 MOST_NEIGHBOURS = 128  # k. A larger group passes for a cluster of the data
 NEAREST = 8  # neighbours, which tell the dimension on the smallest scale
 LEAST_DISTANCE = 1e-7  # what float64 resolves of points whose variance is 1
-QUERIES, REFERENCES = 256, 2**14  # the distances that are held at once: 32 MiB
+GAUGES = 256  # samples, which tell the usual distance and the dimension
+FLOAT32_ERROR = 1e-4  # of a squared distance, relative to the squared sizes
+QUERIES, REFERENCES = 256, 2**12  # the distances that are held at once: 8 MiB
 NO_COPY = -1
 
 
@@ -49,19 +52,35 @@ def near_copies(samples: Points, references: Points | None, largest_group: int) 
     k = min(MOST_NEIGHBOURS, max(2, largest_group + 1), others)
     if k < 2 or not len(samples.values):
         return Copied(*torch.full((2, len(samples.values)), NO_COPY))
-    distances, neighbours = _nearest(samples, references, k)
-    usual = distances[:, -1].median()
-    dimension = _dimension(distances)
+    gauges, _ = _nearest(samples, references, k, _gauge_rows(samples))
+    usual, dimension = gauges[:, -1].median(), _dimension(gauges)
+    suspects = _may_be_within(samples, references, FAR_CLOSER * float(usual)).nonzero()[:, 0]
+    distances, neighbours = _nearest(samples, references, k, suspects)
 
-    found, j = [], torch.arange(1, k)
-    for near, numbers in zip(distances.split(QUERIES), neighbours.split(QUERIES), strict=True):
+    found, j = torch.full((len(samples.values), 2), NO_COPY), torch.arange(1, k)
+    for rows, near, numbers in zip(*(part.split(QUERIES) for part in (suspects, distances, neighbours)), strict=True):
         ratios = near[:, :-1] / near[:, 1:]
         is_jump = (ratios < FAR_CLOSER / j**0.25) & (ratios ** (dimension * j) < CHANCE)
         is_jump &= near[:, :-1] < FAR_CLOSER * usual
         last = is_jump.byte().argmax(1, keepdim=True)  # of the neighbours before the first jump
         ends = torch.cat([numbers.cummin(1).values.gather(1, last), numbers.gather(1, last)], 1)
-        found.append(ends.where(is_jump.any(1, keepdim=True), NO_COPY))
-    return Copied(*torch.cat(found).long().unbind(1))
+        found[rows] = ends.where(is_jump.any(1, keepdim=True), NO_COPY).long()
+    return Copied(*found.unbind(1))
+
+
+def _gauge_rows(samples: Points) -> Tensor:
+    """The samples that tell the usual distance and the dimension. They are the same in any order of the samples."""
+    in_order = samples.values[:, :, 0].sum(1).argsort(stable=True)
+    return in_order[:: math.ceil(len(in_order) / GAUGES)]
+
+
+def _may_be_within(samples: Points, references: Points | None, reach: float) -> Tensor:
+    """bool [N]: a quick pass in float32, which keeps the samples with a reference within `reach`, and few others."""
+    least = torch.full((len(samples.values),), math.inf)
+    for part, _, squares in _squared_distances(samples, references, torch.arange(len(least)), torch.float32):
+        least[part] = least[part].minimum(squares.amin(1))
+    sizes = torch.linalg.vector_norm(samples.values.flatten(1), dim=1)
+    return ~(least > reach**2 + FLOAT32_ERROR * (sizes + reach) ** 2)
 
 
 def _dimension(distances: Tensor) -> Tensor:
@@ -77,26 +96,34 @@ def _dimension(distances: Tensor) -> Tensor:
 
 def nearest_ratios(samples: Points, references: Points, skip: int = 0) -> Tensor:
     """[N]: d₁ / d₂, which is small for a copy. `skip` is 1 for samples that are among the references."""
-    distances, _ = _nearest(samples, references, skip + 2)
+    distances, _ = _nearest(samples, references, skip + 2, torch.arange(len(samples.values)))
     return distances[:, skip] / distances[:, skip + 1]
 
 
-def _nearest(samples: Points, references: Points | None, k: int) -> tuple[Tensor, Tensor]:
-    """The distances [N, k] of each sample's k nearest references, in rising order, and their numbers."""
-    among, count = references or samples, len(samples.values)
-    squares, neighbours = torch.full((count, k), math.inf), torch.zeros(count, k, dtype=torch.int32)
-    for start in range(0, len(among.values), REFERENCES):
-        block = _Block(*(part[start : start + REFERENCES] for part in among))
-        numbers = torch.arange(start, start + len(block.present), dtype=torch.int32)
-        for first in range(0, count, QUERIES):
-            rows = slice(first, first + QUERIES)
-            found = block.squared_distances(samples.values[rows], samples.present[rows])
-            if references is None:
-                found.diagonal(first - start).fill_(math.inf)  # no sample copies itself
-            least, places = found.topk(min(k, len(numbers)), largest=False, sorted=False)
-            squares[rows], kept = torch.cat([squares[rows], least.float()], 1).topk(k, largest=False)
-            neighbours[rows] = torch.cat([neighbours[rows], numbers[places]], 1).gather(1, kept)
+def _nearest(samples: Points, references: Points | None, k: int, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """For the samples at `rows`: the distances [n, k] of the k nearest references, rising, and their numbers."""
+    squares, neighbours = torch.full((len(rows), k), math.inf), torch.zeros(len(rows), k, dtype=torch.int32)
+    for part, start, found in _squared_distances(samples, references, rows, torch.float64):
+        least, places = found.topk(min(k, found.shape[1]), largest=False, sorted=False)
+        squares[part], kept = torch.cat([squares[part], least.float()], 1).topk(k, largest=False)
+        neighbours[part] = torch.cat([neighbours[part], start + places.int()], 1).gather(1, kept)
     return squares.clamp_(min=LEAST_DISTANCE**2).sqrt_(), neighbours
+
+
+def _squared_distances(
+    samples: Points, references: Points | None, rows: Tensor, dtype: torch.dtype
+) -> Iterator[tuple[slice, int, Tensor]]:
+    """Block after block: a part of `rows`, the number of the block's first reference, and their squared distances."""
+    among = references or samples
+    for start in range(0, len(among.values) if len(rows) else 0, REFERENCES):
+        block = _Block(among.values[start : start + REFERENCES].to(dtype), among.present[start : start + REFERENCES])
+        for first in range(0, len(rows), QUERIES):
+            own = rows[part := slice(first, first + QUERIES)]
+            found = block.squared_distances(samples.values[own].to(dtype), samples.present[own])
+            if references is None:  # no sample copies itself
+                in_block = ((own >= start) & (own < start + REFERENCES)).nonzero()[:, 0]
+                found[in_block, own[in_block] - start] = math.inf
+            yield part, start, found
 
 
 class _Block:
@@ -108,14 +135,14 @@ class _Block:
 
     @staticmethod
     def _terms(values: Tensor, present: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        points = values.double() * present[..., None]
-        return points.flatten(1), points.square().sum(2), present.double()
+        points = values * present[..., None]
+        return points.flatten(1), points.square().sum(2), present.to(values.dtype)
 
     def squared_distances(self, values: Tensor, present: Tensor) -> Tensor:
         """[B, references]: the mean over the shared views, and infinity where there are none."""
         points, squares, has = self._terms(values, present)
         sums = torch.cat([squares, -2 * points, has], 1) @ self.factor
         if has.all() and self.present.all():
-            return sums.div_(has.shape[1])
+            return sums.div_(has.shape[1]) if has.shape[1] > 1 else sums
         shared = has @ self.present.T
         return sums.div_(shared).masked_fill_(shared == 0, math.inf)

@@ -24,7 +24,9 @@ def test_the_nearest_are_those_of_a_brute_force_search(seed, within):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(search, "QUERIES", 5)
         patch.setattr(search, "REFERENCES", 7)
-        distances, _ = search._nearest(samples, None if within else references, 4)
+        distances, _ = search._nearest(samples, None if within else references, 4, torch.arange(23))
+        within_reach = search._may_be_within(samples, None if within else references, 1.0)
+    assert within_reach[wanted.amin(1) <= 1].all() and not within_reach[wanted.amin(1) > 1.01].any()
     torch.testing.assert_close(distances, wanted.topk(4, largest=False).values)
 
 
