@@ -23,6 +23,7 @@ from spectrum_core.data import as_float
 from spectrum_core.pages import number
 from spectrum_core.pages.drawing import sample_rows
 from spectrum_vae.page.rates import bits_against_epsilon
+from spectrum_vae.subspace import principal_frame
 
 MLP_EPOCHS, MLP_BATCH, MLP_RATE, MLP_LATENT = 20, 256, 3e-3, 16
 CODE = 8  # values, in the networks that are given to `train`
@@ -84,11 +85,21 @@ def trained_mlp(x: Tensor, seed: int, weights: Path) -> tuple[nn.Module, nn.Modu
     return pair
 
 
+def linear_pair(train: Tensor) -> tuple[nn.Module, nn.Module]:
+    """The best linear autoencoder with as many latent values: a projection on the principal axes."""
+    frame = principal_frame(train).leading(MLP_LATENT)
+    inward, outward = nn.Linear(len(frame.mean), MLP_LATENT), nn.Linear(MLP_LATENT, len(frame.mean))
+    inward.load_state_dict({"weight": frame.axes.T, "bias": -frame.mean @ frame.axes})
+    outward.load_state_dict({"weight": frame.axes, "bias": frame.mean})
+    return nn.Sequential(nn.Flatten(), inward), outward
+
+
 def mlp(data: str, out: Path, seeds: tuple[int, ...] = (0, 1, 2), epsilons: tuple[float, ...] = (3, 4, 5)) -> None:
     """A plain MLP autoencoder, through `fit_codec`."""
     out.mkdir(exist_ok=True)
     train, test = splits(data)
     models = {f"MLP, seed {seed}": trained_mlp(as_float(train), seed, out / f"mlp{seed}.pt") for seed in seeds}
+    models["Linear"] = linear_pair(train)
     curves = spectrum_vae.rate_distortion(models, train, test, epsilons=epsilons)
     print_curves(curves)
     alone = spectrum_vae.fit_codec(*models[f"MLP, seed {seeds[0]}"], train).without_mixture()
@@ -225,12 +236,13 @@ def networks(data: str, out: Path, epsilon: float = 6, finer: tuple[float, ...] 
     rows = [
         [
             Path(report.path).parent.name,
+            number(report.file and report.file.own_error),
             *map(number, (report.bits.certified, report.held_out.mean_code, report.file_bits, *files[report.path])),
         ]
         for report in spectrum_vae.rank(reports).reports
     ]
     in_files = [f"file at ε = {each:g}" for each in (epsilon, *finer)]
-    print_table(["networks", "certified bits", "held-out mean code", *in_files], rows)
+    print_table(["networks", "own error", "certified bits", "held-out mean code", *in_files], rows)
 
 
 if __name__ == "__main__":

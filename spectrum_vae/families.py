@@ -87,7 +87,7 @@ def train(
         return TASKS[store.config.model](store.config, dataset.train, device, heard)
 
     with full_precision():  # training settles which samples lie within ε/2, and measuring must find the same
-        return run(make_task, store, heard, data)
+        return run(make_task, store, heard, data, device)
 
 
 def from_checkpoint(

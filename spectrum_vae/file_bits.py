@@ -11,10 +11,13 @@ from spectrum_core.seeding import stream
 from spectrum_vae.autoencoder import Autoencoder
 from spectrum_vae.codec import Codec, Compressed, compress
 from spectrum_vae.codec.fitting import fit_to_model, has_networks
+from spectrum_vae.codec.networks import Networks
 from spectrum_vae.results import FileEstimate
+from spectrum_vae.subspace import flat_batches
 
 LEAST_SAMPLES, MOST_SAMPLES, MOST_VALUES = 64, 2048, 2**21  # that a report codes
 NORMAL_95 = 1.96
+BATCH = 256
 
 
 def seeded_part(split: Split, most: int) -> Split:
@@ -61,5 +64,12 @@ def estimate_file(model: Autoencoder, dataset: Dataset, epsilon: float, observer
         saved_interval=interval_around(bits_each(plain) - bits_each(own), plain.sample_bits - own.sample_bits),
         without_sharpener=unsharpened,
         pca=bits_each(compress(codec.pca(), some, epsilon, observer=on_pca)),
+        own_error=_own_error(codec.networks, some) if codec.networks and has_networks(model) else None,
         dead_decoder=has_networks(model) and not codec.has_latents,
     )
+
+
+@torch.no_grad()
+def _own_error(networks: Networks, split: Split) -> float:
+    errors = [(networks.decode(networks.encode(x)) - x).norm(dim=1) for x in flat_batches(split.samples, BATCH)]
+    return float(torch.cat(errors).mean())

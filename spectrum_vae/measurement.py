@@ -17,7 +17,7 @@ from mdl_tools.errors import InputError, require
 from mdl_tools.observer import SILENT, Observer
 from mdl_tools.patterns import Patterns, count_patterns, summarize_patterns
 from spectrum_core.data import Data, Split, as_dataset
-from spectrum_core.files import replacing
+from spectrum_core.files import write_bytes
 from spectrum_core.known_data import KnownData
 from spectrum_core.matching.held_out import Splits, splits_of
 from spectrum_core.pages import Block
@@ -48,12 +48,18 @@ class VAEReport(VAEResult, Report):
     def sort_key(self) -> tuple[float, ...]:
         """Bits compare only at one ε, so ε comes first. Models whose networks help follow, by their files' bits.
 
-        The files of the others are all the control's. Those go by the certified bits, the compatible ones first. A dead
-        decoder is last, since its certified bits are not its own.
+        The files of the others are all the control's. Those go by the certified bits as printed, the compatible ones
+        first, and then by their networks' own error. A dead decoder is last, since its certified bits are not its own.
         """
-        file_bits = self.file.bits if self.file and self.networks_help else math.inf
-        certified = math.inf if self.bits.certified is None else self.bits.certified
-        return self.epsilon, file_bits, bool(self.file and self.file.dead_decoder), not self.compatible, certified
+        file, certified = self.file, self.bits.certified
+        return (
+            self.epsilon,
+            file.bits if file and self.networks_help else math.inf,
+            bool(file and file.dead_decoder),
+            not self.compatible,
+            math.inf if certified is None else round(certified, 2),
+            math.inf if file is None or file.own_error is None else file.own_error,
+        )
 
     @classmethod
     def ranking_blocks(cls, reports: Sequence[Self]) -> list[Block]:
@@ -72,8 +78,7 @@ class VAEReport(VAEResult, Report):
 
     def write_json(self, path: str | os.PathLike[str]) -> None:
         """Write what `measure --json` prints. `load_report` and `spectrum-mdl measure` read it."""
-        with replacing(Path(path)) as file:
-            file.write(to_json(self).encode())
+        write_bytes(Path(path), to_json(self).encode())
 
 
 def measure_autoencoder(

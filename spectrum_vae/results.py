@@ -74,6 +74,7 @@ class FileEstimate:
     saved_interval: tuple[Share, Share]  # of `without_networks` - `bits`, sample by sample
     without_sharpener: float | None  # None where the model has none
     pca: float
+    own_error: float | None  # the mean error of the encoder and the decoder alone, with no rounding and no residual
     dead_decoder: bool  # whether the model has a decoder network, whose output does not depend on the encoder's values
 
 
@@ -117,7 +118,8 @@ class VAEResult:
 
     @property
     def networks_help(self) -> bool:
-        return self.file is not None and self.file.bits < self.file.without_networks
+        """Whether they shorten the file by more than chance."""
+        return self.file is not None and self.file.saved_interval[0] > 0
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """`compress` and `decompress`."""
 
-import io
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +12,7 @@ from spectrum_cli.options.coding import Compress, Decompress
 from spectrum_cli.options.common import Loading
 from spectrum_cli.progress import progress_bar
 from spectrum_core.checkpoint import checkpoint_file
-from spectrum_core.files import claimed, require_apart, require_outside
+from spectrum_core.files import claimed, replacing, require_apart, require_free, require_outside, write_bytes
 from spectrum_studies.trained import load
 from spectrum_vae.codec import Decompressed
 from spectrum_vae.codec.summary import coded_blocks
@@ -28,7 +27,7 @@ def compress(options: Compress) -> None:
     require_apart(options.out, files_read(options.checkpoint, options))
     require(not options.out.is_dir(), f"--out {options.out} is a folder; name a file, as in --out test.smdl")
     with claimed(options.out), progress_bar("Compressing") as observer:
-        _require_free(options.out, options.overwrite)
+        require_free(options.out, options.overwrite)
         trained = trained_vae(options.checkpoint, options)
         selection = trained.data.select(options, options.split, with_unused=True)
         for note in selection.notes:
@@ -42,7 +41,7 @@ def compress(options: Compress) -> None:
             order=selection.of.order,
             observer=observer,
         )
-        output.write_bytes(options.out, coded.data)
+        write_bytes(options.out, coded.data)
     figures = {"path": options.out, "bytes": len(coded.data), "bits_each": coded.bits_each}
     figures |= {name: value for name, value in vars(coded).items() if name not in ("data", "sample_bits")}
     output.show(options.json, figures, coded_blocks(options.out, coded))
@@ -65,10 +64,11 @@ def decompress(options: Decompress) -> None:
         f"--out takes a file that ends in .npy, or a folder for images, and {out} is neither",
     )
     with claimed(out if as_array else out / image_folder.CLAIM):
-        _require_free(out, options.overwrite)
+        require_free(out, options.overwrite)
         if as_array:
             decoded = _decode(options)
-            _write_array(out, decoded.array())
+            with replacing(out) as file:
+                np.save(file, decoded.array())
         else:
             earlier = image_folder.earlier_images(out)
             decoded = _decode(options)
@@ -82,12 +82,6 @@ def _decode(options: Decompress) -> Decompressed:
         return spectrum_vae.decompress(model, options.file.read_bytes(), observer=observer)
 
 
-def _write_array(path: Path, array: np.ndarray) -> None:
-    buffer = io.BytesIO()  # NumPy hides a full disk behind an error of its own
-    np.save(buffer, array)
-    output.write_bytes(path, buffer.getvalue())
-
-
 def _pixels(decoded: Decompressed) -> np.ndarray:
     """uint8 [N, H, W, C], or [N, H, W] for grey images."""
     require(decoded.samples.ndim == 4, "a table decodes to an array; give an --out that ends in .npy")
@@ -96,9 +90,3 @@ def _pixels(decoded: Decompressed) -> np.ndarray:
         "these samples would not stay within ε as 8-bit images; give an --out that ends in .npy",
     )
     return (decoded.samples * 255).round().byte().permute(0, 2, 3, 1).squeeze(3).numpy()
-
-
-def _require_free(path: Path, overwrite: bool) -> None:
-    """A folder that holds only hidden files, such as our lock, is free."""
-    taken = any(not child.name.startswith(".") for child in path.iterdir()) if path.is_dir() else path.exists()
-    require(overwrite or not taken, f"{path} already exists; add --overwrite to replace it")

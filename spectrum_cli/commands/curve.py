@@ -8,7 +8,7 @@ from spectrum_cli.commands.coding import trained_vae
 from spectrum_cli.inputs import files_read
 from spectrum_cli.options.coding import Curve
 from spectrum_cli.progress import progress_bar
-from spectrum_core.files import require_apart, require_replaceable
+from spectrum_core.files import require_apart, require_replaceable, write_bytes
 from spectrum_core.pages import Plot, claimed_page, write_page
 from spectrum_vae.curve import curves_of_runs
 from spectrum_vae.options import require_epsilon
@@ -37,11 +37,11 @@ def curve(options: Curve) -> None:
             curves = curves_of_runs(runs, options.data_options, options.epsilons, options.samples, observer)
         blocks = curves.blocks()
         write_page(out / PAGE, curves.page_title, blocks)
-        output.write_bytes(out / TABLE, output.to_csv([vars(point) for point in curves.points]))
+        write_bytes(out / TABLE, output.to_csv([vars(point) for point in curves.points]))
         plots = {block.name: block for block in blocks if isinstance(block, Plot)}
         for name in PLOTS:
             plot, _, suffix = name.partition(".")
-            output.write_bytes(out / name, plots[plot].render(suffix))
+            write_bytes(out / name, plots[plot].render(suffix))
     output.show(options.json, curves, blocks)
 
 

@@ -58,7 +58,7 @@ def _ranking_verdicts(reports: Sequence[VAEResult], epsilon: float) -> list[Bloc
         best = f"{start} the shortest file is that of {first.path}, with {first.file.bits:,.2f} bits a sample."
         verdicts.append(Text(f"{best} {_savings(first.file)}", strong=True))
     elif any(report.file for report in reports):
-        verdicts.append(Text(f"{start} the networks of these models save nothing in a real file.", strong=True))
+        verdicts.append(Text(f"{start} these models' networks save nothing in a file, beyond chance.", strong=True))
     eligible = [report for report in reports if report.compatible and report.bits.certified is not None]
     if not eligible:
         return [*verdicts, Text(f"{start} none of these is compatible, with a certificate.", strong=True)]
@@ -177,6 +177,8 @@ def _control_blocks(report: VAEResult) -> list[Block]:
             f"The file's bits are from {file.samples:,} held-out samples, all within ε. Their 95% interval is "
             f"{file.interval[0]:,.2f} to {file.interval[1]:,.2f}. PCA takes {file.pca:,.2f}."
         )
+        if file.own_error is not None:
+            notes[-1] += f" The encoder and the decoder alone leave a mean error of {file.own_error:.3g}."
     if baseline.compatible is None:
         notes.append("No box model was trained beside this one; `train-vae --model box` gives the missing numbers.")
     return [Table("What the networks earn", ["bits a sample", "this model", "no networks"], rows), *map(Text, notes)]

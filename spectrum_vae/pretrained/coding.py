@@ -1,6 +1,5 @@
 """A codec for an encoder and a decoder that were trained elsewhere."""
 
-import io
 import os
 import zipfile
 from dataclasses import dataclass, replace
@@ -37,10 +36,8 @@ class OwnCodec(Codec):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the tables. The file holds no code and no weights: `load_codec` needs the same networks."""
         record = {"format": FORMAT, "given_shape": self.given_shape, **stored(self.tables, self.decoder_fingerprint)}
-        buffer = io.BytesIO()  # torch hides a full disk behind an error of its own
-        torch.save(record, buffer)
         with replacing(Path(path)) as file:
-            file.write(buffer.getbuffer())
+            torch.save(record, file)
 
 
 def fit_codec(

@@ -209,23 +209,32 @@ def test_a_report_has_its_controls_and_ranks_by_the_file(neural_path, tmp_path, 
     report.write_json(tmp_path / "a.json")
     assert to_json(spectrum_vae.load_report(tmp_path / "a.json")) == to_json(report)
 
-    def having(path, saved, certified):
-        file = replace(report.file, bits=report.file.without_networks - saved, dead_decoder=path == "dead")
-        return replace(
-            report, path=path, file=file, file_bits=file.bits, bits=replace(report.bits, certified=certified)
-        )
+    def having(path, saved, certified, error):
+        file = replace(report.file, bits=report.file.without_networks - saved, own_error=error)
+        file = replace(file, saved_interval=(saved - 0.2, saved + 0.2), dead_decoder=path == "dead")
+        bits = replace(report.bits, certified=certified)
+        return replace(report, path=path, file=file, file_bits=file.bits, bits=bits)
 
-    ranking = spectrum_vae.rank([having("dead", 0, 3), having("useless", -0.1, 4), having("attention", 1, None)])
-    assert [each.path for each in ranking.reports] == ["attention", "useless", "dead"]
+    models = (
+        ("dead", 0, 3, 1),
+        ("lucky", 0.1, 5, 1),
+        ("linear", 0, 4, 2),
+        ("mlp", -0.1, 4, 1),
+        ("attention", 1, None, 3),
+    )
+    ranking = spectrum_vae.rank([having(*each) for each in models])
+    assert [each.path for each in ranking.reports] == ["attention", "mlp", "linear", "lucky", "dead"]
     page = ranking._repr_html_()
     assert "shortest file is that of attention" in page and "its networks save nothing" in page
 
 
 def test_a_report_names_a_dead_decoder():
+    decoder = dead()
     report = spectrum_vae.measure_model(
-        lambda x: 1 + x[:, :2], dead(), TRAIN[:200], TEST[:50], threshold=1, bound=2, epsilon=12, evidence=False
+        lambda x: 1 + x[:, :2], decoder, TRAIN[:200], TEST[:50], threshold=1, bound=2, epsilon=12, evidence=False
     )
     assert report.file_bits == report.baseline.file_bits and "The decoder ignores" in report._repr_html_()
+    assert report.file.own_error == pytest.approx(float((TEST[:50] - decoder.bias.detach()).norm(dim=1).mean()))
 
 
 def test_curves_are_real_files_beside_pca(codec):
