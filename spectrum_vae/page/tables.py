@@ -58,7 +58,7 @@ def _ranking_verdicts(reports: Sequence[VAEResult], epsilon: float) -> list[Bloc
         best = f"{start} the shortest file is that of {first.path}, with {first.file.bits:,.2f} bits a sample."
         verdicts.append(Text(f"{best} {_savings(first.file)}", strong=True))
     elif any(report.file for report in reports):
-        verdicts.append(Text(f"{start} these models' networks save nothing in a file, beyond chance.", strong=True))
+        verdicts.append(Text(f"{start} these models' networks save nothing measurable in a file.", strong=True))
     eligible = [report for report in reports if report.compatible and report.bits.certified is not None]
     if not eligible:
         return [*verdicts, Text(f"{start} none of these is compatible, with a certificate.", strong=True)]

@@ -121,9 +121,9 @@ def test_a_ranking_says_when_shares_differ(ladder):
     assert "differ" not in said(model("a", 30, 0.99), model("b", 40, 0.99), model("c", 9, 0.9, epsilon=1))
     apart = said(model("a", 40, 0.995), model("b", 30, 0.98))
     assert "differ, from 98.00% to 99.50%, so their bits do not compare" in apart
-    assert ("chance" in apart, "highest share too" in apart) == (False, False)
+    assert ("overlap" in apart, "highest share too" in apart) == (False, False)
     close = said(model("a", 40, 0.99), model("b", 30, 0.991))
-    assert ("chance" in close, "highest share too" in close) == (True, True)
+    assert ("overlap" in close, "highest share too" in close) == (True, True)
     plot = figures([model("b", 30, 0.98), model("a", 40, 0.995)])["ranking"]
     points, names = plot.draw().axes[0].get_legend_handles_labels()
     assert ([point.get_xydata().tolist() for point in points], names) == (
