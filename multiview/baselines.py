@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from multiview.bounds import Encoded
 from multiview.classifier import ENCODING_BATCH, Classifier
-from multiview.encoders import Encoder
+from multiview.encoders import Encoder, mu_and_sigma
 from spectrum_core.data import Split
 from spectrum_core.factories import copy_of
 from spectrum_core.seeding import stream
@@ -142,10 +142,10 @@ def path_norm(model: Classifier) -> float | None:
     ours = [
         encoder for encoder in model.encoders if isinstance(encoder, Encoder) and encoder.architecture != "resnet18"
     ]
-    if len(ours) < len(model.encoders) or model.config.head == "patterns":
+    if len(ours) < len(model.encoders) or model.head.latent.seen_as == "patterns":
         return None
     outputs = [_squared(encoder.network)(torch.ones(1, *encoder.input_shape, dtype=torch.float64)) for encoder in ours]
-    mu = torch.cat([output[:, : model.config.latent_dim] for output in outputs], 1)
+    mu = torch.cat([mu_and_sigma(output)[0] for output in outputs], 1)
     return float(_squared(model.head)(mu).sum())
 
 

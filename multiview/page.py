@@ -106,7 +106,7 @@ def _views(report: ClassifierResult) -> Table:
         columns["with it alone"] = [number(view.accuracy_alone, ".4f") for view in views]
     if any(view.train_absent or view.test_absent for view in views):
         columns["absent: train, test"] = [f"{view.train_absent:.1%}, {view.test_absent:.1%}" for view in views]
-    return Table("Each view", list(columns), list(zip(*columns.values(), strict=True)))
+    return Table.of_columns("Each view", columns)
 
 
 def _attention(report: ClassifierResult) -> list[Block]:

@@ -16,7 +16,8 @@ from multiview.task import ClassifierTask
 from spectrum_core.data import Data, Dataset
 from spectrum_core.devices import pick_device
 from spectrum_core.options import OWN, is_factory
-from spectrum_core.run_loop import Store, run
+from spectrum_core.run_loop import run
+from spectrum_core.store import Store
 
 
 def train(

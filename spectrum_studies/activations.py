@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from mdl_tools.errors import require
+from spectrum_core.data.readers.objects import as_array
 from spectrum_core.records import Activity, Label, Run, plain_options
 from spectrum_studies.measures import MEASURES, OF_ACTIVITY, TRAIN_ERROR, VIEW_COUNT
 
@@ -63,10 +64,7 @@ def run_record(
 
 
 def _array(values: Column) -> np.ndarray:
-    if isinstance(values, Tensor):
-        values = values.detach().cpu()
-        return (values.float() if values.dtype == torch.bfloat16 else values).numpy()
-    array = np.asarray(values)
+    array = as_array(values)
     return np.asarray(array.tolist()) if array.dtype.hasobject else array  # pandas keeps text as objects
 
 

@@ -13,6 +13,7 @@ import pytest
 import torch
 from filelock import FileLock
 from hypothesis import settings
+from matplotlib.figure import Figure
 
 import multiview
 import spectrum_vae
@@ -24,6 +25,7 @@ settings.load_profile("seeded")
 torch.set_num_threads(1)
 os.environ["OMP_NUM_THREADS"] = "1"
 gc.set_threshold(100_000)  # at Python's default of 700, the collector takes about 8% of the suite's time
+SAVE_PLOT = Figure.savefig
 
 
 def pytest_collection_finish():
@@ -40,6 +42,17 @@ def roughen_fits(patch):
 def rough_fits(monkeypatch):
     """Measuring a classifier takes every step, but few times. For tests that do not ask how tight its figures are."""
     roughen_fits(monkeypatch)
+
+
+@pytest.fixture
+def rough_plots(monkeypatch):
+    """Plots are drawn, but coarsely and with no search for a layout. For tests that do not look at the pictures."""
+
+    def save_roughly(fig, file, **options):
+        fig.set_layout_engine("none")
+        SAVE_PLOT(fig, file, **options | {"dpi": 30})
+
+    monkeypatch.setattr(Figure, "savefig", save_roughly)
 
 
 @pytest.fixture(autouse=True)
@@ -170,6 +183,7 @@ def example(once, forkserver, vae_path, classifier_path):
             arguments = [*map(str, commands[name](out)), "--json"]
             with pytest.MonkeyPatch.context() as patch:
                 roughen_fits(patch)
+                patch.setattr(Figure, "savefig", SAVE_PLOT)  # these pages are drawn in full, whichever test asks first
                 result = run_command(*arguments)
             (out / "result.json").write_text(json.dumps([arguments, vars(result)]))
 

@@ -30,7 +30,9 @@ def anchors(text):
 
 
 @pytest.mark.parametrize("page", [p for p, text in PAGES.items() if blocks(text, "python")], ids=lambda p: p.name)
-def test_python_examples_run(page, tmp_path, monkeypatch, vae_path, neural_path, classifier_path, rough_fits):
+def test_python_examples_run(
+    page, tmp_path, monkeypatch, vae_path, neural_path, classifier_path, rough_fits, rough_plots
+):
     """A page's examples are one program, which finds the runs that the tutorial trains."""
     monkeypatch.chdir(tmp_path)
     Path("run-digits").symlink_to(vae_path.parent)

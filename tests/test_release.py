@@ -90,7 +90,7 @@ def test_stored_coded_files_decode(digits, name, coded):
     assert (decoded.samples - digits.test.samples[:40]).flatten(1).norm(dim=1).max() <= decoded.epsilon
 
 
-def test_a_stored_low_rank_prior_and_stored_parts_give_their_accuracy(cli, tmp_path):
+def test_a_stored_low_rank_prior_and_stored_parts_give_their_accuracy(cli, tmp_path, rough_fits):
     shutil.copytree(FIXTURES / "v1-parts", tmp_path, dirs_exist_ok=True)
     assert cli("merge", tmp_path).code == 0
     for name, path in (("classifier-low-rank", FIXTURES / "v1-classifier-low-rank.pt"), ("parts", tmp_path)):

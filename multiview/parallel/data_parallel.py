@@ -14,7 +14,8 @@ from multiview.parallel.group import process_group, summing_device, talking
 from multiview.task import Alone, ClassifierTask
 from spectrum_core.checkpoint import Checkpoint
 from spectrum_core.data import Data
-from spectrum_core.run_loop import Store, run
+from spectrum_core.run_loop import run
+from spectrum_core.store import Store
 
 
 class Ranks(Alone):

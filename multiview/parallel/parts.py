@@ -14,7 +14,7 @@ from spectrum_core.checkpoint import FILE_NAME, Checkpoint, load_checkpoint, sav
 from spectrum_core.files import claimed, require_free
 from spectrum_core.matching.copies import joined_digests
 from spectrum_core.matching.schema import Schema
-from spectrum_core.run_loop import Store
+from spectrum_core.store import Store
 
 OWN_FILE = "{rank}"  # in --data: each process reads a file of its own
 

@@ -31,7 +31,7 @@ def effect_blocks(result: ComparisonResult) -> list[Block]:
     contrasts = sorted(result.effects, key=lambda contrast: contrast.option != first)
     wanted = dict.fromkeys([result.measure, PATTERN_COUNT, PATTERN_CODE])
     keys = [key for key in wanted if key and any(key in contrast.measures for contrast in contrasts)]
-    names = [result.labels[key].name + ", bits" * key.endswith(IN_BITS) for key in keys]
+    names = [result.labels[key].name + (", bits" if key.endswith(IN_BITS) else "") for key in keys]
 
     rows = [
         [
@@ -123,7 +123,7 @@ def score_blocks(result: ComparisonResult) -> list[Block]:
         caption = "How often each measure moves against the gap, over environments: pairs of settings that differ in "
         blocks.append(Plot("sign_errors", caption + "one option. Lower is better.", lambda: _sign_errors(known)))
     title = "Scores with the gap (estimates, with 95% intervals)"
-    blocks.append(Table(title, list(columns), list(zip(*columns.values(), strict=True))))
+    blocks.append(Table.of_columns(title, columns))
     if not known:
         blocks.append(Text(_why_no_sign_error(result)))
 

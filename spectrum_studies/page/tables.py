@@ -75,7 +75,7 @@ def _correlations(result: ComparisonResult) -> list[Table]:
     if not plots.shows_equal_beta(relations):
         del columns["gap, at equal β"]
     title = "Kendall's τ over all settings (estimates, with 95% bootstrap intervals)"
-    overall = Table(title, list(columns), list(zip(*columns.values(), strict=True)))
+    overall = Table.of_columns(title, columns)
     return [overall, *(_test_error_within_options(result) if "test_error" in distinct_outcomes(result.runs) else [])]
 
 
@@ -141,7 +141,7 @@ def _settings(result: ComparisonResult) -> Table:
             for key, (_, decimals) in measures.items()
         ]
         return [
-            *[seeds[0].path] * named,
+            *([seeds[0].path] if named else []),
             *(str(seeds[0].options.get(name, "")) for name in varied),
             str(len(seeds)),
             spread([1 - run.test_error for run in seeds], 4),
@@ -152,7 +152,7 @@ def _settings(result: ComparisonResult) -> Table:
 
     counted = f"; patterns among {result.samples_counted:,} training samples" if result.samples_counted else ""
     header = [
-        *["first run"] * named,
+        *(["first run"] if named else []),
         *varied,
         "runs",
         "test accuracy",

@@ -11,7 +11,7 @@ import torch
 from pretend_gpu import plugged_in
 from torch import distributed
 
-from multiview import schedule
+from multiview import baselines, mdl, schedule
 from spectrum_cli.commands import story
 from spectrum_cli.main import main
 from spectrum_studies import workers
@@ -47,13 +47,14 @@ def gpus(count=1):
 
 
 def no_drawing(patch):
-    """Figures are still built from their tensors. To draw them would take longer than all else."""
+    """Plots are still built from their tensors. To draw them would take longer than all else."""
     patch(importlib.import_module("matplotlib.figure").Figure, "savefig", lambda *_, **__: None)
 
 
 def gpu_and_a_shorter_demo():
     gpus()
     no_drawing(setattr)
+    mdl.EM_ROUNDS = mdl.SPIKED_ROUNDS = mdl.GRADIENT_STEPS = mdl.JOINT_ROUNDS = baselines.BISECTIONS = 1
     VAETask.steps_per_epoch = NeuralTask.steps_per_epoch = 2
     story.QUICK_SAMPLES, story.SWEEP_GRID = 60, [["encoder", "mlp"], ["views", "L"], ["beta", "0", "1"]]
 

@@ -62,11 +62,12 @@ def train_classifier(out, **options):
     return multiview.train(multiview.MultiviewConfig(out=out, **TINY | {"encoder": "mlp", "batch_size": 300} | options))
 
 
-def test_ten_trainings_in_one_process(replays, tmp_path):
-    for run in range(10):
-        train_box(tmp_path, epsilon=5 + run)  # each ε is another graph
-    assert replays.graphs >= 10 > torch._dynamo.config.recompile_limit
-    assert replays.events == ["mark", "replay"] * 20
+def test_each_vae_has_graphs_of_its_own(replays, tmp_path):
+    with torch._dynamo.config.patch(recompile_limit=1):  # so the second run is as the ninth
+        for epsilon in (5, 6):  # each ε is another graph
+            train_box(tmp_path, epsilon=epsilon)
+    assert replays.graphs >= 2
+    assert replays.events == ["mark", "replay"] * 4
     assert not any(SAMPLES in shape for shape in replays.shapes)
 
 

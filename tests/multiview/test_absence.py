@@ -25,6 +25,7 @@ from multiview.task import ClassifierTask
 from spectrum_core.data import Dataset, Split
 from spectrum_studies import encode, predict
 
+pytestmark = pytest.mark.usefixtures("rough_plots")
 REGULARIZERS = ["none", "l2", "vib", "cdvib", "marginal", "gpm", "spiked"]
 
 

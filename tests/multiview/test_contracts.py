@@ -9,6 +9,8 @@ from mdl_tools.observer import Observer
 from multiview import MultiviewConfig
 from spectrum_core.samples import Batch
 
+pytestmark = pytest.mark.usefixtures("rough_plots")
+
 
 class Waves:
     """Computes each sample from its row: an image and a few features, both of which tell the class."""

@@ -14,6 +14,8 @@ from mdl_tools import InputError
 from multiview import MultiviewConfig
 from spectrum_cli.output import print_blocks
 
+pytestmark = pytest.mark.usefixtures("rough_plots")
+
 
 def trained(folder, train_counts, test_counts, **options):
     rng, arrays = np.random.default_rng(0), {}

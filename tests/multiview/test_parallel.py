@@ -46,7 +46,7 @@ def test_two_ranks_equal_one_process(cli, launch, tmp_path):
     assert_alike(tmp_path / "one", tmp_path / "two")
 
 
-def test_a_killed_client_stops_the_others_and_the_run_resumes(cli, launch, tmp_path):
+def test_a_killed_client_stops_the_others_and_the_run_resumes(cli, launch, tmp_path, rough_fits):
     options = [*DIGITS, "--epochs", 4, "--train-size", 360, "--resume"]
     options += ["--prior-noise", 0.002, "--least-sigma", 0.1, "--fresh-views"]
     assert cli(*TRAIN, *options, "--out", tmp_path / "one").code == 0
@@ -67,7 +67,7 @@ def test_a_killed_client_stops_the_others_and_the_run_resumes(cli, launch, tmp_p
     assert "differs" not in " ".join(cli("measure", tmp_path / "run", "--components", 1, "--json").json["notes"])
 
 
-def test_each_process_needs_only_its_own_file(cli, launch, tmp_path, digits):
+def test_each_process_needs_only_its_own_file(cli, launch, tmp_path, digits, rough_fits):
     labels, features = digits.train.labels.numpy(), digits.train.samples.flatten(1).numpy()
     np.savez(tmp_path / "all.npz", y_train=labels, x_train_a=features[:, :20], x_train_b=features[:, 20:])
     for rank, arrays in enumerate([{"y_train": labels}, {"x_train": features[:, :20]}, {"x_train": features[:, 20:]}]):

@@ -166,7 +166,7 @@ def test_compress_keeps_its_promise_against_the_users_own_values_or_refuses(cli,
         assert np.linalg.norm(np.load("a.npy") - table, axis=1).max() <= 3.6
 
 
-def test_slow_work_shows_its_progress_and_quick_work_does_not(cli, tmp_path, monkeypatch):
+def test_slow_work_shows_its_progress_and_quick_work_does_not(cli, tmp_path, monkeypatch, rough_fits):
     fixtures = ROOT / "tests" / "fixtures"
     vae = fixtures / "v1-vae.pt"
     decompress = "decompress", vae, fixtures / "v1-entropy.smdl", "--out", tmp_path / "a.npy", "--overwrite"
@@ -220,8 +220,8 @@ def test_compare(example):
     assert json.loads((out / "comparison.json").read_text()) == result
     rows = list(csv.DictReader((out / "runs.csv").read_text("utf-8-sig").splitlines()))
     assert float(rows[0]["gap"]) == result["runs"][0]["gap"]
-    figures = {"effects", "patterns_and_gap", "correlations", "bounds", "cooccurrence", "hypotheses"}
-    assert {path.stem for path in out.glob("*.pdf")} == figures
+    plots = {"effects", "patterns_and_gap", "correlations", "bounds", "cooccurrence", "hypotheses"}
+    assert {path.stem for path in out.glob("*.pdf")} == plots
 
 
 def test_reproduce_chooses_beta_on_validation(example):
@@ -234,7 +234,7 @@ def test_reproduce_chooses_beta_on_validation(example):
     assert result.json["notes"][1] == "Set for every run: epochs = 3, encoder = mlp."
 
 
-def test_the_demo_tells_the_whole_story(cli, forkserver, tmp_path, rough_fits):
+def test_the_demo_tells_the_whole_story(cli, forkserver, tmp_path, rough_fits, rough_plots):
     result = cli("demo", "--quick", "--out", tmp_path)
     assert result.code == 0, result.err
     assert "certified" in result.out.lower()

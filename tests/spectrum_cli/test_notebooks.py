@@ -24,8 +24,8 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
     ],
     ids=["vae", "classifier"],
 )
-def test_a_report_is_one_line_and_shows_as_its_page(measure, tmp_path, monkeypatch):
-    monkeypatch.setattr(Plot, "render", lambda plot, kind: plot.name.encode())  # other tests draw the figures
+def test_a_report_is_one_line_and_shows_as_its_page(measure, tmp_path, monkeypatch, rough_fits):
+    monkeypatch.setattr(Plot, "render", lambda plot, suffix: plot.name.encode())  # other tests draw the plots
     report = replace(measure(), path="<b>run</b>")
     assert len(repr(report)) < 120 and f"{report.patterns.count:,} patterns" in repr(report)
     shown = report._repr_html_()
@@ -44,10 +44,12 @@ class Stop(spectrum_vae.Observer):
 
 
 @pytest.mark.parametrize(
-    ("package", "kind"), [(spectrum_vae, spectrum_vae.VAEConfig), (multiview, multiview.MultiviewConfig)]
+    ("package", "config_class"), [(spectrum_vae, spectrum_vae.VAEConfig), (multiview, multiview.MultiviewConfig)]
 )
-def test_the_curves_of_a_resumed_run_hold_each_epoch_once(package, kind, tmp_path):
-    config = kind(data="digits", out=tmp_path, epochs=2, train_size=100, latent_dim=4, tensorboard=True, resume=True)
+def test_the_curves_of_a_resumed_run_hold_each_epoch_once(package, config_class, tmp_path):
+    config = config_class(
+        data="digits", out=tmp_path, epochs=2, train_size=100, latent_dim=4, tensorboard=True, resume=True
+    )
     with pytest.raises(KeyboardInterrupt):
         package.train(config, Stop())
     history = load_checkpoint(package.train(config)).history

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+pytestmark = pytest.mark.usefixtures("rough_plots")
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 

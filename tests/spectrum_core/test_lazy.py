@@ -3,6 +3,7 @@
 import hashlib
 import threading
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -169,15 +170,18 @@ def test_reading_ahead_happens_early_and_a_wrong_guess_changes_nothing():
     reader.close()
 
 
-@pytest.mark.parametrize(("package", "config"), [(spectrum_vae, "VAEConfig"), (multiview, "MultiviewConfig")])
-def test_mapped_files_and_tensors_train_alike(tmp_path, package, config):
+@pytest.mark.parametrize(
+    ("package", "config"),
+    [(spectrum_vae, partial(spectrum_vae.VAEConfig, model="box")), (multiview, multiview.MultiviewConfig)],
+)
+def test_mapped_files_and_tensors_train_alike(tmp_path, package, config, rough_fits):
     np.save(tmp_path / "x_train", FEATURES)
     np.save(tmp_path / "y_train", LABELS)
     given = TensorDataset(torch.tensor(FEATURES), torch.tensor(LABELS))
     weights = []
     for number, (data, limit) in enumerate([(None, 0), (given, 0), ((FEATURES, LABELS), 1)]):
         options = {"out": tmp_path / str(number), "epochs": 1, "latent_dim": 3, "device": "cpu", "memory_limit": limit}
-        path = package.train(getattr(package, config)(data=tmp_path, **options), data=data)
+        path = package.train(config(data=tmp_path, **options), data=data)
         weights.append(load_checkpoint(path).weights)
     torch.testing.assert_close(weights[:2], [weights[2]] * 2, rtol=0, atol=0)
     assert not any("differs" in note for note in package.measure(tmp_path / "0").notes)

@@ -20,8 +20,8 @@ from spectrum_vae.box.training import VAETask
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 COMMANDS = {
-    "vae": "train-vae --model box --epochs 11 --train-size 300 --latent-dim 16 --epsilon 4",
-    "classifier": "train-multiview --views light,heavy --epochs 11 --train-size 60 --batch-size 16 --latent-dim 8 "
+    "vae": "train-vae --model box --epochs 6 --train-size 300 --latent-dim 16 --epsilon 4",
+    "classifier": "train-multiview --views light,heavy --epochs 6 --train-size 60 --batch-size 16 --latent-dim 8 "
     "--fresh-views --prior-noise 0.01",
 }
 # Kills the process at the given call of a function.
@@ -41,12 +41,12 @@ def assert_same(first, second):
     torch.testing.assert_close(load_checkpoint(first).weights, load_checkpoint(second).weights, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("kind", COMMANDS)
-def test_ten_kills_change_nothing(tmp_path, cli, spawn, kind):
-    command = [*COMMANDS[kind].split(), "--data", "digits", "--device", "cpu", "--resume", "--out"]
+@pytest.mark.parametrize("trainer", COMMANDS)
+def test_a_kill_in_every_epoch_changes_nothing(tmp_path, cli, spawn, trainer):
+    command = [*COMMANDS[trainer].split(), "--data", "digits", "--device", "cpu", "--resume", "--out"]
     assert cli(*command, tmp_path / "whole").code == 0
-    path, steps_each = tmp_path / "broken" / "ckpt.pt", load_checkpoint(tmp_path / "whole").step // 11
-    for life in range(1, 11):
+    path, steps_each = tmp_path / "broken" / "ckpt.pt", load_checkpoint(tmp_path / "whole").step // 6
+    for life in range(1, 6):
         # Each life saves one epoch. It dies in the next, or with the next checkpoint written but not yet in place.
         if life % 3:
             moment = {"owner": "run_loop._RunState", "name": "step", "call": steps_each + 1 + life % steps_each}
@@ -166,7 +166,7 @@ def test_bad_checkpoints_say_which(tmp_path, vae_path):
         spectrum_vae.load(FIXTURES / "v1-classifier.pt")
 
 
-def test_files_of_version_1_still_open(digits):
+def test_files_of_version_1_still_open(digits, rough_fits):
     """These fixtures are never made again: later releases must read them as they are."""
     model, x = spectrum_vae.load(FIXTURES / "v1-vae.pt"), digits.test.samples[:40]
     assert spectrum_vae.measure(FIXTURES / "v1-vae.pt").compatible

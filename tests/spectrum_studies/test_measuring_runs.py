@@ -12,6 +12,7 @@ from spectrum_core.strict_json import to_json
 from spectrum_studies import compare, record_cache, record_of
 from spectrum_studies.results import csv_rows
 
+pytestmark = pytest.mark.usefixtures("rough_plots")
 RIVALS = {"inverse_margin", "noise_flatness", "noise_pac_bayes", "path_norm_over_margin"}
 
 

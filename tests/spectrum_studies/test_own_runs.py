@@ -14,6 +14,7 @@ from mdl_tools import InputError
 from spectrum_core.pages import Plot
 from spectrum_studies import Label, compare, load_record, read_table, run_record, save_record
 
+pytestmark = pytest.mark.usefixtures("rough_plots")
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 TABLE = """gap,test_error,test_samples,seed,option:width,option:optimizer,measure:Sharpness,measure:=margin
 0.01,0.125,2000,0,16,"sgd, plain",1234.5,

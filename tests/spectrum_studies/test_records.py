@@ -22,6 +22,7 @@ from spectrum_studies.results import csv_rows
 from spectrum_studies.trained import load
 from spectrum_studies.trainers import TRAINERS, trainer_of
 
+pytestmark = pytest.mark.usefixtures("rough_plots")
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 

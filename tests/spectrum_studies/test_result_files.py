@@ -10,6 +10,8 @@ from spectrum_cli import output
 from spectrum_cli.commands.comparing import DIGESTS
 from spectrum_cli.commands.reproducing import ROW_KEYS
 
+pytestmark = pytest.mark.usefixtures("rough_plots")
+
 
 @pytest.fixture
 def compare(cli, tmp_path, monkeypatch):
