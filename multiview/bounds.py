@@ -18,6 +18,7 @@ from mdl_tools.patterns import count_patterns, entropy_given_class_bits
 from multiview.absence import present_at
 from multiview.classifier import ENCODING_BATCH, Classifier
 from multiview.mdl import MDL, fit_mdl, shuffled_within_class
+from spectrum_core.data import Split
 from spectrum_core.seeding import stream
 
 MOST_SAMPLES = 10_000  # in each subsample
@@ -30,6 +31,12 @@ class Encoded:
     sigma: Tensor  # [N, K, d]
     labels: Tensor  # [N]
     present: Tensor | None = None  # bool [N, K], or None where every sample has every view
+
+    @classmethod
+    def of(cls, model: Classifier, views: Split, observer: Observer | None = None) -> "Encoded":
+        """Of labelled samples' views, which lie on the model's device."""
+        mu, sigma = model.encode_unchecked(views.views, observer, views.present)
+        return cls(mu, sigma, views.required_labels, views.present)
 
     def __getitem__(self, rows: Tensor) -> "Encoded":
         return Encoded(self.mu[rows], self.sigma[rows], self.labels[rows], present_at(self.present, rows))

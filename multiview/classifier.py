@@ -16,6 +16,7 @@ from multiview.head import Head, Latent
 from multiview.inputs import Array, checked_samples, require_finite, view_title
 from multiview.priors import CDVIB, L2, VIB, GPMPrior, Regularizer, SpikedPrior
 from spectrum_core.data import ViewReader
+from spectrum_core.data.dataset import blanked
 from spectrum_core.data.lazy import part_of
 from spectrum_core.devices import full_precision
 from spectrum_core.matching.conform import by_column_names
@@ -194,11 +195,7 @@ class Classifier(nn.Module):
 
     def _seeds(self, views: Sequence[Tensor], present: Tensor | None) -> Seeds:
         """A sample draws as it would in a file, where an absent view holds 0."""
-        if present is not None:
-            views = [view.clone() for view in views]
-            for view, has_it in zip(views, present.unbind(1), strict=True):
-                view[~has_it.to(view.device)] = 0
-        found = digests(views)
+        found = digests(views if present is None else blanked(views, present))
         rows = self.schema.rows if self.schema else None
         places = first_places(found, rows.digests) if rows else torch.full_like(found, NEW)
         return Seeds(found, places, rows)

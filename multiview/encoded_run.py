@@ -39,10 +39,10 @@ class EncodedRun:
         self.fitted, aside = has_trained.nonzero()[:, 0], is_new_validation.nonzero()[:, 0]
         seeds, self.test_seeds = Seeds.of(splits.training, rows), Seeds.of(splits.held_out, rows)
         self.training_views = self._views(splits.training, self._labels_as_trained())
-        whole = self._encoded(self.training_views, on_train)
+        whole = Encoded.of(model, self.training_views, on_train)
         validation = self._accuracy(whole[aside], seeds[aside]) if len(aside) else None
         self.train = whole.narrowed(self.fitted)
-        self.test = self._encoded(self._views(splits.held_out, splits.held_out.samples.required_labels), on_test)
+        self.test = Encoded.of(model, self._views(splits.held_out, splits.held_out.samples.required_labels), on_test)
         test = self._accuracy(self.test, self.test_seeds) if splits.has_new else math.nan
         self.accuracy = Accuracy(self._accuracy(self.train, seeds[self.fitted]), test, validation)
 
@@ -61,10 +61,6 @@ class EncodedRun:
         on_device = labelled.to(self.model.head.weight.device)
         return views_as_tested(on_device, self.model.config, Seeds.of(samples, self.rows))
 
-    def _encoded(self, views: Split, observer: Observer) -> Encoded:
-        mu, sigma = self.model.encode_unchecked(views.views, observer, views.present)
-        return Encoded(mu, sigma, views.required_labels, views.present)
-
     def _accuracy(self, latents: Encoded, seeds: Seeds) -> float:
         (predicted,) = self.model.head.likeliest_labels(latents.mu, latents.sigma, [latents.present], seeds)
         return share_of(predicted == latents.labels)
@@ -74,7 +70,7 @@ class EncodedRun:
         copied = self.splits.copied
         if not len(copied) or copied.samples.labels is None:
             return None
-        latents = self._encoded(self._views(copied, copied.samples.labels), SILENT)
+        latents = Encoded.of(self.model, self._views(copied, copied.samples.labels))
         of_copies = self._accuracy(latents, Seeds.of(copied, self.rows))
         if not self.splits.has_new:
             return of_copies

@@ -37,6 +37,6 @@ def train_and_test(config: MultiviewConfig, dataset: Dataset, choices: Sequence[
 
 def _encoded(model: Classifier, samples: Split) -> Encoded:
     """It refuses the latents of a run that has diverged."""
-    samples = samples.to(model.head.weight.device)
-    mu, sigma = model.finite(*model.encode_unchecked(samples.views, present=samples.present))
-    return Encoded(mu, sigma, samples.required_labels, samples.present)
+    latents = Encoded.of(model, samples.to(model.head.weight.device))
+    model.finite(latents.mu, latents.sigma)
+    return latents

@@ -167,6 +167,14 @@ class Split:
         return interleaved[:keep].sort().values, interleaved[keep:].sort().values
 
 
+def blanked(views: Iterable[Tensor], present: Tensor) -> tuple[Tensor, ...]:
+    """Copies of the views that hold 0 where they are absent, as a `Split`'s do. `present` is bool [N, K]."""
+    copies = tuple(view.clone() for view in views)
+    for view, has_it in zip(copies, present.unbind(1), strict=True):
+        view[~has_it.to(view.device)] = 0
+    return copies
+
+
 def _side_by_side(views: tuple[Tensor, ...]) -> Tensor:
     return torch.cat([as_float(view).flatten(1) for view in views], dim=1)
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from mdl_tools.errors import require
-from spectrum_core.data.dataset import Dataset, Split
+from spectrum_core.data.dataset import Dataset, Split, blanked
 from spectrum_core.data.lazy import StoredArray, fits_in_memory, row_chunks
 from spectrum_core.data.readers.objects import SharedRead, as_array
 from spectrum_core.data.values import joint_rounding, presence, read_views
@@ -99,10 +99,8 @@ def _take(samples: Samples, rows: Tensor, shapes: tuple[tuple[int, ...], ...], w
         f"`take` of {what} must say which views are present, as a bool tensor {[len(rows), len(shapes)]}",
     )
     # Copies, since a source may fill the same buffer for each batch.
-    *copies, present = (tensor.detach().to("cpu", copy=True) for tensor in (*views, present))
-    for view, has_it in zip(copies, present.unbind(1), strict=True):
-        view[~has_it] = 0
-    return Batch(tuple(copies), present)
+    present = present.to("cpu", copy=True)
+    return Batch(blanked((view.detach().cpu() for view in views), present), present)
 
 
 def _labels(samples: Samples, what: str) -> Tensor | None:

@@ -134,9 +134,9 @@ def splits_of(dataset: Dataset, seen: Tensor | None = None) -> Splits:
 
 
 def _copies_notes(copies: int, offered: int) -> list[str]:
+    if not copies:
+        return []
     left_out = f"{copies:,} of the {offered:,} held-out samples are exact or near copies of training samples"
     if copies == offered:
         return [f"All {left_out}, so nothing is known of new samples."]
-    return (
-        [f"{left_out}, and are left out. The held-out figures are of the other {offered - copies:,}."] if copies else []
-    )
+    return [f"{left_out}, and are left out. The held-out figures are of the other {offered - copies:,}."]

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from multiview import MultiviewConfig, thinned
 from spectrum_core.data import Dataset, Split
+from spectrum_core.data.dataset import blanked
 from spectrum_core.seeding import stream
 
 TEST_SHARE = 0.2
@@ -45,10 +46,8 @@ def _drawn_cells(samples: Split, rate: float, *key: object) -> Tensor:
 
 def _with_missing_training(dataset: Dataset, rate: float, seed: int) -> Dataset:
     present = _drawn_cells(dataset.train, rate, "train", seed)
-    views = [view.clone() for view in dataset.train.views]
-    for view, has_it in zip(views, present.unbind(1), strict=True):
-        view[~has_it] = 0
-    return replace(dataset, train=Split(tuple(views), dataset.train.labels, present=present))
+    views = blanked(dataset.train.views, present)
+    return replace(dataset, train=Split(views, dataset.train.labels, present=present))
 
 
 def held_out_cells(samples: Split, seed: int) -> list[Tensor]:

@@ -63,10 +63,10 @@ def train_classifier(out, **options):
 
 
 def test_each_vae_has_graphs_of_its_own(replays, tmp_path):
-    with torch._dynamo.config.patch(recompile_limit=1):  # so the second run is as the ninth
+    with torch._dynamo.config.patch(recompile_limit=2):  # which the first run's own graphs use up
         for epsilon in (5, 6):  # each ε is another graph
             train_box(tmp_path, epsilon=epsilon)
-    assert replays.graphs >= 2
+    assert replays.graphs >= 4
     assert replays.events == ["mark", "replay"] * 4
     assert not any(SAMPLES in shape for shape in replays.shapes)
 

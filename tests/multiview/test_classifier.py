@@ -146,8 +146,8 @@ def step_inputs(task):
     "options",
     [
         {"views": "L,R,U", "batch_encoders": True},
-        {"views": "L,R", "joint_rank": 3, "encoder": "mlp"},
-        {"views": "L", "regularizer": "spiked"},
+        {"views": "L,R", "joint_rank": 3},
+        {"views": "L,R", "regularizer": "spiked", "encoder": "mlp"},
     ],
     ids=str,
 )
