@@ -62,7 +62,8 @@ def experiment(options: argparse.Namespace) -> None:
         )
         given = {"remainder": spectrum_vae.load(box_path), "kinds": kinds}
         cpu, silent = torch.device("cpu"), Observer()
-        return run(lambda data: NeuralTask(config, data.train, cpu, silent, **given), Store(config, kind="vae"), silent)
+        store = Store(config, kind="vae")
+        return run(lambda data: NeuralTask(config, data.train, cpu, silent, **given), store, silent, None, cpu)
 
     labels, classes = dataset.train.labels, len(dataset.classes)
     by_chance = torch.randint(classes, labels.shape, generator=stream(options.seed, "random kinds"))

@@ -13,7 +13,6 @@ from rich.console import Console
 
 from spectrum_core.data.readers import files_of
 from spectrum_core.files import require_apart, require_no_file_at
-from spectrum_core.files import write_bytes as write_bytes
 from spectrum_core.pages import Block, Table, Text
 from spectrum_core.strict_json import to_json
 

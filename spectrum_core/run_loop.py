@@ -18,7 +18,7 @@ from spectrum_core.checkpoint import Checkpoint
 from spectrum_core.curves import tensorboard_curves
 from spectrum_core.data import Data, Dataset, as_dataset, load_data
 from spectrum_core.data.values import require_visible
-from spectrum_core.devices import device_note, pick_device
+from spectrum_core.devices import device_note
 from spectrum_core.files import FileInUseError
 from spectrum_core.matching.conform import with_model_classes
 from spectrum_core.matching.schema import Division, Schema
@@ -92,15 +92,15 @@ def run(
     make_task: Callable[[Dataset], Task],
     store: Store,
     observer: Observer,
-    data: Data | None = None,
-    device: torch.device | None = None,
+    data: Data | None,
+    device: torch.device,
 ) -> Path:
     """Start or resume the run in `store`, and return its checkpoint's path.
 
     Arguments:
         make_task: Builds the task. It must read `store.config`, which by then holds a resumed run's own defaults.
         data: What `as_dataset` takes. With it, the configuration's `data` is only a name.
-        device: Where the task trains, for the note that says so. By default, what the configuration picks.
+        device: Where the task trains, for the note that says so.
     """
     with store.claimed(reads_files=data is None):
         earlier = store.resume(observer)
@@ -119,7 +119,7 @@ def run(
         copies = schema.known_rows.known_copies(schema.known_rows.used)
         with torch.random.fork_rng(devices=[]):
             task = make_task(replace(dataset, validation_copies=copies))
-            observer.note(device_note(device or pick_device(config.device), config.device))
+            observer.note(device_note(device, config.device))
             train_task(task, store, earlier, schema, observer)
     return store.path
 

@@ -13,6 +13,7 @@ from mdl_tools.errors import require
 from mdl_tools.near_copies import NO_COPY, Points, near_copies, nearest_ratios
 from spectrum_core.data.dataset import Split
 from spectrum_core.data.lazy import as_float, chunks_of, moments, part_of, spread_over
+from spectrum_core.devices import full_precision
 from spectrum_core.seeding import stream
 
 NEW = NO_COPY  # the place of a sample that the model's data did not hold
@@ -103,6 +104,7 @@ def _firsts(samples: Identified) -> Tensor:
     return first_places(samples.digests, samples.digests) == torch.arange(len(samples))
 
 
+@full_precision()
 def _first_copied(samples: Split, originals: Split, classes: int) -> Tensor:
     """[N]: the first of the distinct `originals` that each sample nearly copies, or `NO_COPY`."""
     sketch = _Sketch(originals)
@@ -117,6 +119,7 @@ def _first_copied(samples: Split, originals: Split, classes: int) -> Tensor:
     return first
 
 
+@full_precision()
 def require_no_altered_copy(samples: Identified, originals: Identified, source: str) -> None:
     """Refuse samples that are, as a whole, the originals again: rescaled, clipped or compressed past recognition.
 

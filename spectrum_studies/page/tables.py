@@ -64,7 +64,7 @@ def _correlations(result: ComparisonResult) -> list[Table]:
     if not known:
         return []
     relations, labels = known.values(), [result.labels[key] for key in known]
-    columns = {
+    columns: dict[str, list[str]] = {
         "measure": [label.name for label in labels],
         "standing": [label.standing for label in labels],
         "gap": [shown(relation.gap) for relation in relations],

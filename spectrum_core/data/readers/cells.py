@@ -129,8 +129,8 @@ class Cells:
                 if NUMBER.fullmatch(row[k]) and not THOUSANDS.fullmatch(row[k]):
                     return doubtful, True
                 doubtful.add(k)
-        has_fractions = (np.floor(self.values) < self.values).any(axis=0)
-        with_fractions = {k for k in columns if has_fractions[k]}
+        are_fractions = np.floor(self.values) < self.values
+        with_fractions = set(np.flatnonzero(are_fractions.any(axis=0)).tolist()) & set(columns)
         if self.preview is None:  # a DataFrame's own floats were never text
             return doubtful, bool(with_fractions - doubtful)
         return doubtful | with_fractions, False

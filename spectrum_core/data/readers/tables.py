@@ -103,8 +103,8 @@ def _view(key: str, given: Any, place: int, views: int, layouts: Sequence[Column
     def fit(k: int) -> tuple[int, bool]:
         return len(wanted[k]) if wanted[k] <= own else 0, k == place
 
-    known = layouts[max(range(len(layouts)), key=fit)] if layouts else None
-    table = read_table(cells, request, known, gaps=views > 1)
+    layout = layouts[max(range(len(layouts)), key=fit)] if layouts else None
+    table = read_table(cells, request, layout, gaps=views > 1)
     index = cells.frame.index
     if table.names is None and not isinstance(cells, TextCells) and index.is_unique and views == 1:
         is_plain = index.equals(pd.RangeIndex(len(index)))
