@@ -154,7 +154,7 @@ class LabelTable:
     def likely_count(self) -> int:
         rows, top = self.rows[self.rows >= self.top], self.text[self.top]
         may_be_a_heading = (self.text[rows] == top).sum() == 1 and not top.isdigit()
-        return len(rows) - int(may_be_a_heading)
+        return len(rows) - may_be_a_heading
 
     def _may_be_a_title(self, row: int, labels: set[str]) -> bool:
         """Or a heading, as 0 may be: pandas writes it."""
@@ -189,7 +189,7 @@ class LabelTable:
 
         def row_named(name: str) -> int:
             keys = map(_row_key, _endings(name) if are_files else [name])
-            return next((row_of[key] for key in keys if key in row_of), -1)
+            return next((int(row_of[key]) for key in keys if key in row_of), -1)
 
         return np.array(list(map(row_named, names.tolist())))
 
