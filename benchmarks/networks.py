@@ -66,7 +66,8 @@ class OnBlock(nn.Module):
         self.register_buffer("half_range", model.decoder.kinds.half_ranges[kind, -1, : len(self.centre)].clone())
 
     def forward(self, z: Tensor) -> Tensor:
-        return self.path(self.centre + self.half_range * (z - 2))
+        codes = self.centre + self.half_range * (z - 2)
+        return self.path(codes.flatten(0, -2)).unflatten(0, z.shape[:-1])
 
 
 def caution(options: argparse.Namespace) -> None:

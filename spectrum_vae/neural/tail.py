@@ -206,7 +206,7 @@ class TailFit:
             return float((errors <= 1).float().mean()) >= self.config.kind_share
 
         scale = SHRINKINGS[bisect.bisect_left(SHRINKINGS, True, hi=len(SHRINKINGS) - 1, key=holds)]
-        self.boxes.common_log_ranges += math.log(scale)
+        self.boxes.common_log_ranges.add_(math.log(scale))
         self.covers = False
         self.optimizer.state.clear()  # its moments are of another loss
 
