@@ -24,7 +24,10 @@ from spectrum_vae.codec.rounding import Candidates
 from spectrum_vae.codec.sharpener import Sharpener
 from spectrum_vae.codec.tables import Tables, digest_of, only, part, restored
 
-PLAIN_CANDIDATES, NETWORK_CANDIDATES = 3, 2  # the likeliest components of each sort, which are tried on a sample
+# The likeliest components that are tried on a sample: so many plain ones, and so many through the networks.
+CANDIDATES, CANDIDATES_IF_WIDE = (3, 2), (2, 1)
+WIDE = 1024  # values in a sample. Past that, a try is dear, and gains a smaller share of the bits
+SELDOM, RETRY = 0.15, 8  # networks that win under this share of wide samples are tried on two batches in so many
 NOISE = 0.01  # of ε²: about the variance under which an axis is not coded
 NO_SPREAD = -1000  # of the columns that a plain component does not have
 
@@ -110,7 +113,7 @@ class CodecSpace:
             spreads = torch.nn.functional.pad(spreads, (0, self.width), value=NO_SPREAD)
             spreads = torch.cat([spreads, torch.cat([self.latent.spreads, self.residual.spreads], 1)])
         self.spreads: np.ndarray = spreads.cpu().numpy()
-        self.sharpener = None
+        self.sharpener, self.batches = None, 0
         if codec.has_sharpener:
             with torch.random.fork_rng(devices=[]):  # the layers draw a start, which is thrown away
                 self.sharpener = Sharpener(codec.shape)
@@ -119,11 +122,12 @@ class CodecSpace:
 
     def candidates(self, x: Tensor, epsilon: float, prices: Tensor) -> Candidates:
         noise, first = NOISE * epsilon**2, len(self.plain)
+        plain_count, network_count = CANDIDATES_IF_WIDE if x.shape[1] > WIDE else CANDIDATES
         points, missed = projected(x - self.mean, self.axes)
-        components, rows = _likeliest(self.plain.bits(points, noise) + prices[:, :first], PLAIN_CANDIDATES)
+        components, rows = _likeliest(self.plain.bits(points, noise) + prices[:, :first], plain_count)
         coordinates = widened(self.plain.coordinates(points[rows], components), self.spreads.shape[1])
         plain = Candidates(components, coordinates, missed[rows])
-        if not self.networks:
+        if not self.networks or self._rests(x, prices):
             return plain
 
         latents = self.networks.encode(x)
@@ -132,12 +136,18 @@ class CodecSpace:
         decoded = self.networks.decode(self.layout.latents(values, patterns))
         points, missed = projected(x - decoded.nan_to_num(0, 0, 0), self.axes)
         bits = self.latent.bits(values, noise) + prices[:, first:]
-        components, rows = _likeliest(bits.where(self.patterns == patterns[:, None], math.inf), NETWORK_CANDIDATES)
+        components, rows = _likeliest(bits.where(self.patterns == patterns[:, None], math.inf), network_count)
         # A pattern with fewer components than are tried gets its best one again.
         components = components.where(self.patterns[components] == patterns[rows], components[rows])
         parts = self.latent.coordinates(values[rows], components), self.residual.coordinates(points[rows], components)
         through = Candidates(first + components, torch.cat(parts, 1), missed[rows])
         return Candidates(*map(torch.cat, zip(plain, through, strict=True)))
+
+    def _rests(self, x: Tensor, prices: Tensor) -> bool:
+        """Whether to spare this batch the networks: on wide samples, those that seldom win get only a few batches."""
+        self.batches += 1
+        share = float((2 ** -prices.amax(0)[len(self.plain) :]).sum())
+        return x.shape[1] > WIDE and share < SELDOM and self.batches % RETRY not in (1, 2)
 
     def join(self, components: Tensor, leading: Tensor, lengths: Tensor, exact: bool) -> Tensor:
         flat, through = self.mean.repeat(len(leading), 1), components >= len(self.plain)

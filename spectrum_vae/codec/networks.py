@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import torch
 from torch import Tensor, nn
@@ -63,6 +63,8 @@ class _ByKind(nn.Module):
         self.kinds, self.count = model.decoder.kinds, model.architecture.kinds
 
     def forward(self, latents: Tensor) -> Tensor:
+        if "reflections" not in vars(self.kinds):  # only private copies are run, and their weights never change
+            vars(self.kinds)["reflections"] = cache(self.kinds.reflections)
         return self.kinds.from_code(latents[:, self.count :], latents[:, : self.count].argmax(1))
 
 

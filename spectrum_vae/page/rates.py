@@ -63,6 +63,8 @@ def _labels(curves: CurveResult) -> dict[str, str]:
 
 
 def bits_against_epsilon(curves: CurveResult) -> "Figure":
+    from matplotlib.ticker import LogFormatter
+
     plot, (axis,) = panels(size=(6, 3.8))
     controls = set()
     for name, label in _labels(curves).items():
@@ -78,6 +80,7 @@ def bits_against_epsilon(curves: CurveResult) -> "Figure":
         axis.plot(*control, "x--", color=GREY, markersize=4, linewidth=1, label="" if number else " no networks")
     axis.set(xlabel="ε, which every sample is within", ylabel="bits a sample", yscale="log")
     axis.yaxis.set_major_formatter("{x:,g}")
+    axis.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(2, 0.5)))
     axis.legend(frameon=False, fontsize=8)
     return plot
 
