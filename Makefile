@@ -13,8 +13,9 @@ install: .venv/installed
 demo: install
 	$(BIN)/spectrum-mdl demo --out demo
 
+# The two workers share two cores. NumPy reads its number of threads when it loads, before any test can set it.
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 check: install
 	$(BIN)/ruff check .

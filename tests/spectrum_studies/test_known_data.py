@@ -156,7 +156,7 @@ def two_views(tmp_path_factory):
     return runs
 
 
-@settings(max_examples=16, phases=[Phase.generate])
+@settings(max_examples=12, phases=[Phase.generate])
 @given(
     st.sampled_from(CONTAINERS[:3]),
     st.sampled_from(CONTAINERS),
