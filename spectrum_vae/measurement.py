@@ -50,12 +50,14 @@ class VAEReport(VAEResult, Report):
 
         The files of the others are all the control's. Those go by the certified bits as printed, the compatible ones
         first, and then by their networks' own error. A dead decoder is last, since its certified bits are not its own.
+        A sparse autoencoder's file is its own even where it is longer than the control's, and ranks by how much.
         """
         file, certified = self.file, self.bits.certified
         return (
             self.epsilon,
             file.bits if file and self.networks_help else math.inf,
             bool(file and file.dead_decoder),
+            file.bits - file.without_networks if file and file.parts else 0.0,
             not self.compatible,
             math.inf if certified is None else round(certified, 2),
             math.inf if file is None or file.own_error is None else file.own_error,

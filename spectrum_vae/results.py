@@ -64,6 +64,16 @@ class GridEntry:
 
 
 @dataclass(frozen=True)
+class SparseParts:
+    """Where the bits of a sparse autoencoder's file go, for each sample. The header takes the rest."""
+
+    pattern: float  # which latents are active
+    values: float  # their values
+    residual: float  # what the decoder leaves, to within ε
+    latents: float  # how many the file holds
+
+
+@dataclass(frozen=True)
 class FileEstimate:
     """The bits a sample in a file of the held-out samples, header included. The intervals are 95%, over samples."""
 
@@ -76,6 +86,7 @@ class FileEstimate:
     pca: float
     own_error: float | None  # the mean error of the encoder and the decoder alone, with no rounding and no residual
     dead_decoder: bool  # whether the model has a decoder network, whose output does not depend on the encoder's values
+    parts: SparseParts | None = None  # only a sparse autoencoder has them
 
 
 @dataclass(frozen=True)
@@ -136,6 +147,10 @@ class CurvePoint:
     worst_error: float
     weight_bytes: int  # of the networks, which the bits leave out
     table_bytes: int  # and of the codec's tables, likewise
+    pattern_bits: float | None = None  # the `SparseParts`, which only a sparse autoencoder has
+    value_bits: float | None = None
+    residual_bits: float | None = None
+    latents: float | None = None
 
 
 @dataclass(frozen=True, repr=False)

@@ -179,6 +179,10 @@ def _control_blocks(report: VAEResult) -> list[Block]:
         )
         if file.own_error is not None:
             notes[-1] += f" The encoder and the decoder alone leave a mean error of {file.own_error:.3g}."
+        if parts := file.parts:
+            names = f"the pattern, of {parts.latents:,.1f} latents", "their values", "the residual"
+            split = zip(names, (parts.pattern, parts.values, parts.residual), strict=True)
+            rows[1:1] = [[f"  {name}", number(bits), ""] for name, bits in split]
     if baseline.compatible is None:
         notes.append("No box model was trained beside this one; `train-vae --model box` gives the missing numbers.")
     return [Table("What the networks earn", ["bits a sample", "this model", "no networks"], rows), *map(Text, notes)]
