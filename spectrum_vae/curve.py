@@ -2,27 +2,30 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from mdl_tools.errors import InputError, require
 from mdl_tools.observer import SILENT, Observer
 from spectrum_core.data import Data, Split, as_float
+from spectrum_core.data.values import rows_of_tokens
 from spectrum_core.matching.held_out import Splits, splits_of
 from spectrum_core.pages import Block
 from spectrum_core.pages.writer import HasPage
-from spectrum_vae.autoencoder import Autoencoder, require_autoencoder
+from spectrum_vae.autoencoder import Autoencoder, require_autoencoder, shape_of
 from spectrum_vae.codec import Codec, compress, decompress
 from spectrum_vae.codec.fitting import Fitting
-from spectrum_vae.codec.tables import digest_of
+from spectrum_vae.codec.tables import Tables, digest_of
 from spectrum_vae.file_bits import codec_for, interval_around, seeded_part
 from spectrum_vae.options import require_epsilon
 from spectrum_vae.own.samples import Given, as_own_dataset
 from spectrum_vae.page.rates import curve_blocks
 from spectrum_vae.pretrained.coding import OwnNetworks, own_codec
-from spectrum_vae.pretrained.measuring import Function
+from spectrum_vae.pretrained.networks import Function, is_sparse_autoencoder
 from spectrum_vae.results import PCA, CurvePoint, CurveResult
 from spectrum_vae.subspace import flat_batches
 from spectrum_vae.trained import TrainedVAE
@@ -45,7 +48,7 @@ class Curves(CurveResult, HasPage):
 
 
 def rate_distortion(
-    models: Mapping[str, Autoencoder | Codec | tuple[Function, Function]],
+    models: Mapping[str, Autoencoder | Codec | nn.Module | tuple[Function, Function]],
     train: Given,
     test: Given | None = None,
     *,
@@ -55,7 +58,8 @@ def rate_distortion(
     """Write and read a file of the test samples, for each model and each ε. PCA is always added, as "pca".
 
     Arguments:
-        models: By name. Each is a pair (encoder, decoder) as for `fit_codec`, a codec, or a model.
+        models: By name. Each is a pair (encoder, decoder) as for `fit_codec`, a sparse autoencoder of sae-lens
+            or sparsify, a codec, or a model.
         train: The samples that PCA, and each model without tables of its own, are fitted to.
         test: Without it, a seeded fifth of `train` is held out. Samples that copy one of `train`, or that a loaded
             model was trained on, are left out.
@@ -67,22 +71,30 @@ def rate_distortion(
     held_out, notes = _new_to_all([splits, *(data.splits_as_given(splits.dataset) for data in known)])
 
     training, codecs = splits.dataset.train, dict[str, Codec]()
-    fitting = Fitting.of(training.samples)
-    plain = fitting.plain()
+
+    @cache  # so that a model which cannot take the samples is refused before the work
+    def shared() -> tuple[Fitting, Tables]:
+        fitting = Fitting.of(training.samples)
+        return fitting, fitting.plain()
+
+    def codec_of(model: Any) -> Codec:
+        pair = (model, model) if is_sparse_autoencoder(model) else model
+        if isinstance(pair, tuple | list):
+            require(len(pair) == 2, "give a pair (encoder, decoder)")
+            return own_codec(OwnNetworks(pair[0], pair[1], given_shape, training.samples), *shared(), given_shape)
+        is_by_token = len(given_shape) == 2 and shape_of(model) == given_shape[1:]
+        require(not is_by_token, f"it takes one token, and the samples have three axes. {rows_of_tokens(given_shape)}")
+        if isinstance(model, Codec):
+            return model
+        require_autoencoder(model)
+        return codec_for(model, training)
+
     for name, model in models.items():
         try:
-            if isinstance(model, tuple | list):
-                require(len(model) == 2, "give a pair (encoder, decoder)")
-                networks = OwnNetworks(model[0], model[1], given_shape, training.samples)
-                codecs[name] = own_codec(networks, fitting, plain, given_shape)
-            elif isinstance(model, Codec):
-                codecs[name] = model
-            else:
-                require_autoencoder(model)
-                codecs[name] = codec_for(model, training)
+            codecs[name] = codec_of(model)
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
-    return _curves(codecs, Codec(plain).pca(), held_out, epsilons, notes, observer or SILENT)
+    return _curves(codecs, Codec(shared()[1]).pca(), held_out, epsilons, notes, observer or SILENT)
 
 
 def curves_of_runs(
@@ -157,6 +169,9 @@ def _curves(
                 weight_bytes=codec.weight_bytes,
                 table_bytes=codec.table_bytes,
             )
+            if split := coded.parts:
+                point = replace(point, pattern_bits=split.pattern, value_bits=split.values)
+                point = replace(point, residual_bits=split.residual, latents=split.latents)
             points.append(point)
             decoded[name, epsilon] = output[:SHOWN].clone()
     bits = {name: [point.bits for point in points if point.model == name] for name in codecs}

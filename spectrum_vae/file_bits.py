@@ -66,6 +66,7 @@ def estimate_file(model: Autoencoder, dataset: Dataset, epsilon: float, observer
         pca=bits_each(compress(codec.pca(), some, epsilon, observer=on_pca)),
         own_error=_own_error(codec.networks, some) if codec.networks and has_networks(model) else None,
         dead_decoder=has_networks(model) and not codec.has_latents,
+        parts=own.parts,
     )
 
 

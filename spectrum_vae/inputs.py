@@ -10,6 +10,8 @@ from torch import Tensor
 from mdl_tools.errors import InputError, require
 from mdl_tools.intervals import as_tensor
 from spectrum_core.data import LazyView
+from spectrum_core.data.readers.objects import as_array
+from spectrum_core.data.values import rows_of_tokens
 
 Values = Tensor | np.ndarray
 
@@ -22,6 +24,7 @@ def as_samples(given: Values, shape: tuple[int, ...] | None) -> Tensor:
     Arguments:
         shape: Of one sample, where the model states it. Images may then also be [N, H, W] or [N, H, W, C].
     """
+    given = as_array(given) if isinstance(given, np.ndarray) else given
     eight_bit = isinstance(given, np.ndarray) and given.dtype == np.uint8
     samples = _arranged(torch.from_numpy(np.array(given)) if eight_bit else as_tensor(given, "the samples"), shape)
     require(not samples.is_complex(), f"the samples must hold real numbers, got {samples.dtype}")
@@ -47,7 +50,8 @@ def as_unread_samples(given: LazyView, shape: tuple[int, ...] | None) -> Tensor:
 def _arranged(samples: Tensor, shape: tuple[int, ...] | None) -> Tensor:
     found = tuple(samples.shape[1:])
     if shape is None:
-        require(len(found) in (1, 3), f"need images [N, C, H, W] or features [N, F], got {list(samples.shape)}")
+        fault = f"need images [N, C, H, W] or features [N, F], got {list(samples.shape)}"
+        require(len(found) in (1, 3), f"{fault}. {rows_of_tokens(found)}" if len(found) == 2 else fault)
         return samples
     if found == shape:
         return samples
@@ -55,7 +59,8 @@ def _arranged(samples: Tensor, shape: tuple[int, ...] | None) -> Tensor:
         return samples[:, None]
     if found == (*shape[1:], shape[0]):
         return samples.movedim(-1, 1).contiguous()
-    raise InputError(f"the model takes samples of shape [N, {', '.join(map(str, shape))}], got {list(samples.shape)}")
+    fault = f"the model takes samples of shape [N, {', '.join(map(str, shape))}], got {list(samples.shape)}"
+    raise InputError(f"{fault}. {rows_of_tokens(found)}" if len(found) == 2 and len(shape) == 1 else fault)
 
 
 def as_spectra(given: Values, latent_dim: int | None) -> Tensor:

@@ -44,8 +44,8 @@ def run_checked(network: Any, inputs: Tensor, wanted: str, may_be_sparse: bool =
     return first
 
 
-def agree(found: Tensor, expected: Tensor) -> bool:
-    return found.shape == expected.shape and bool((found - expected).abs().max() <= AGREEMENT * expected.abs().max())
+def agree(found: Tensor, expected: Tensor, share: float = AGREEMENT) -> bool:
+    return found.shape == expected.shape and bool((found - expected).abs().max() <= share * expected.abs().max())
 
 
 def require_no_kept_state(encode: Callable[[Tensor], Tensor], decode: Callable[[Tensor], Tensor], x: Tensor) -> None:
@@ -63,7 +63,7 @@ def require_no_kept_state(encode: Callable[[Tensor], Tensor], decode: Callable[[
     with torch.no_grad():
         codes = encode(x.clone()).to_dense().clone()
         before, again = decoded(), decoded()
-        if before is None or again is None or not agree(again, before):
+        if before is None or (again is not None and not agree(again, before)):
             return  # it fails or is random, which other checks name
         encode(torch.cat([x.flip(0), x[:1]]) / 2)
         after = decoded()

@@ -29,14 +29,6 @@ def test_a_convolutional_autoencoder_becomes_compatible(tmp_path, digits, monkey
     assert report.bits.lower <= report.bits.certified
 
 
-def test_the_report_on_a_sparse_autoencoder_explains_its_verdict(digits):
-    """Pixels stand in for the activations, which need a download."""
-    main = runpy.run_path(EXAMPLES / "sparse_autoencoder.py")["main"]
-    report = main(4 * digits.train.samples.flatten(1) - 1, latent_dim=24, steps=20, evidence=False)
-    assert [condition.split(":")[0] for condition in report.failed_conditions] == ["dominant ratio"]
-    assert "fewer patterns" in report.remedies[0]
-
-
 def test_the_notebook_runs_from_top_to_bottom(tmp_path, neural_path, vae_path, forkserver, rough_fits):
     """Its two VAEs are the suite's own, which it finds finished. The other tests draw the pages."""
     for name, path in {"neural": neural_path, "box": vae_path}.items():

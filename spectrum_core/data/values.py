@@ -5,7 +5,7 @@ sample moved: by the triangle inequality, an error of e against our values is at
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -104,7 +104,20 @@ def presence(columns: list[Tensor | None], what: str) -> Tensor | None:
     return None if present.all() else present
 
 
+def rows_of_tokens(shape: Sequence[int]) -> str:
+    """The remedy for activations of three axes. Only the user knows which tokens are padding."""
+    return (
+        "If they are activations [sequences, tokens, values], give a row for each token, as in "
+        f"x.reshape(-1, {shape[-1]}), without any padding. For a row for each sequence, give x.reshape(len(x), -1)"
+    )
+
+
 def require_samples(key: str, array: Array) -> None:
+    require(
+        array.dtype != np.dtype("V2"),
+        f"{key} holds values of 2 bytes with no type, which is how NumPy saves bfloat16; save them as float32, or in a "
+        ".pt or .safetensors file",
+    )
     require(array.dtype.kind in "buif", f"{key} holds {array.dtype}, not real numbers")
     require(len(array.shape) in (2, 3, 4), f"{key} has the shape {array.shape}; wanted are N×F features or N images")
     require(math.prod(array.shape), f"{key} has no samples: its shape is {array.shape}")
@@ -172,6 +185,8 @@ class _ViewReader:
     def view(self) -> View:
         if self.images and not self.as_stored:
             as_features = ". If these are not images, reshape them to N×F features, as in x.reshape(len(x), -1)"
+            if self.layout == "NHW":
+                as_features = f". Or these are no images. {rows_of_tokens(self.array.shape)}"
             require_range(self.key, self.low, self.high, self.black, self.white, as_features)
         lazy = cast(Tensor, LazyView(self.read, np.arange(len(self.array)), self.shape, self.dtype))
         return View(

@@ -54,7 +54,12 @@ class Codec:
 
     @property
     def has_latents(self) -> bool:
-        return "patterns" in self.tables
+        return "patterns" in self.tables or self.is_sparse
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether it writes a sparse autoencoder's code, which `sparse.py` describes."""
+        return "sparse.gains" in self.tables
 
     @property
     def has_sharpener(self) -> bool:
@@ -90,6 +95,8 @@ class Codec:
 
     def __repr__(self) -> str:
         through = len(self.tables.get("patterns", ()))
+        if self.is_sparse:
+            return f"Codec(of a sparse autoencoder with {len(self.tables['sparse.gains']):,} latents)"
         return f"Codec({len(self.tables['plain.centres'])} plain components, {through} through the networks)"
 
 

@@ -23,8 +23,10 @@ from spectrum_vae.codec.container import Header, Supplement
 from spectrum_vae.codec.fidelity import Fidelity
 from spectrum_vae.codec.fixed import FixedLength, read_fixed, write_fixed
 from spectrum_vae.codec.lattice import Lattice
+from spectrum_vae.codec.sparse import SparseLattice
 from spectrum_vae.inputs import Values, as_samples, as_unread_samples
 from spectrum_vae.options import require_epsilon
+from spectrum_vae.results import SparseParts
 
 NO_TABLES = (
     "The model has no fitted tables for the entropy code, so the linear code is used, and the networks play no part. "
@@ -42,6 +44,7 @@ class Compressed:
     code: str  # the one that was used
     fixed_length: FixedLength | None
     sample_bits: np.ndarray = field(repr=False, compare=False)  # [N]: each one's part. Empty but for the entropy code
+    parts: SparseParts | None = None  # only a sparse autoencoder's file has them
 
     @property
     def bits_each(self) -> float:
@@ -140,11 +143,15 @@ class _Job:
 
 def _write_entropy(codec: Codec, job: _Job, observer: Observer) -> Compressed:
     with measuring(), full_precision():
-        sections = Lattice(CodecSpace(codec), job.fidelity, linear=False).encode(job.values, job.limits, observer)
+        if codec.is_sparse:
+            sections, parts = SparseLattice(codec, job.fidelity).encode(job.values, job.limits, observer)
+        else:
+            lattice = Lattice(CodecSpace(codec), job.fidelity, linear=False)
+            sections, parts = lattice.encode(job.values, job.limits, observer), None
     told = Supplement(codec.shape, None, False, job.order) if job.order else None
     data = job.packed(codec.fingerprint(), "entropy", told, [section.data for section in sections])
     bits = np.sum([section.bits for section in sections], 0)
-    return Compressed(data, len(job.values), job.fidelity.epsilon, job.fidelity.eight_bit, "entropy", None, bits)
+    return Compressed(data, len(job.values), job.fidelity.epsilon, job.fidelity.eight_bit, "entropy", None, bits, parts)
 
 
 def _write_from_model(model: Autoencoder, job: _Job, fixed_length: bool, observer: Observer) -> Compressed:
@@ -218,7 +225,7 @@ def decompress(model: Autoencoder | Codec, data: bytes, *, observer: Observer | 
     fidelity, layout = Fidelity(header.epsilon, len(shape) == 3, header.eight_bit), header.layout
     if isinstance(maker, Codec):
         with measuring(), full_precision():
-            lattice = Lattice(CodecSpace(maker), fidelity, linear=False)
+            lattice = SparseLattice(maker, fidelity) if maker.is_sparse else Lattice(CodecSpace(maker), fidelity, False)
             output = lattice.decode(sections, header.samples, observer or SILENT)
         if maker.given_shape:
             shape, layout = maker.given_shape, "NF"

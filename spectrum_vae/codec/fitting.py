@@ -12,20 +12,23 @@ from spectrum_core.data import as_float
 from spectrum_core.devices import full_precision
 from spectrum_core.seeding import stream
 from spectrum_vae.autoencoder import Autoencoder, transform_of
+from spectrum_vae.base import BaseVAE
 from spectrum_vae.box.model import SpectrumVAE
 from spectrum_vae.codec.codec import Codec
-from spectrum_vae.codec.latents import fit_latents
+from spectrum_vae.codec.latents import fit_latents, is_sparse_code
 from spectrum_vae.codec.mixture import Mixture, cluster, mixture_of
 from spectrum_vae.codec.networks import Networks
 from spectrum_vae.codec.sharpener import rounded_at_random, train_sharpener
+from spectrum_vae.codec.sparse import fit_moves
 from spectrum_vae.codec.tables import Tables, named, part
 from spectrum_vae.passes import evenly_spaced, in_batches, joined, subsample
-from spectrum_vae.subspace import Frame, flat_batches, principal_frame
+from spectrum_vae.subspace import Frame, flat_batches, principal_frame, spread_of
 
 AXES = 1024  # the principal axes that are kept, unless a model needs more
 TURNED = 128  # each component has its own axes in the span of so many
 MOST_COMPONENTS, SAMPLES_EACH = 64, 50  # with too few, any second mixture would seem to be a gain by the networks
 MOST_VALUES = 2**26  # of the latents, or the images, that are held at once
+SPARSE_SAMPLES = 2**15  # that a sparse autoencoder's tables are fitted to
 SHARPENED_IMAGES, SHARPENED_SIDE = 4096, 12  # a sharpener needs so many training images, with sides of so many pixels
 SYMMETRY_SAMPLES, SYMMETRY_AXES, SYMMETRY_SLACK = 8192, 16, 2
 BATCH = 512
@@ -78,11 +81,13 @@ class Fitting:
         mean = self.frame.mean.view(self.samples.shape[1:])
         return {"mean": mean, "axes": self.frame.axes.contiguous(), **named("plain", Mixture.of_all(parts))}
 
-    def through(self, networks: Networks) -> Tables:
+    def through(self, networks: Networks, may_be_sparse: bool = True) -> Tables:
         """The tables of the latents, and of the residuals that the decoder leaves. None for a dead decoder."""
         latent_dim = networks.encode(next(flat_batches(self.samples[:2], 2))).shape[1]
         samples = evenly_spaced(self.samples, max(2, MOST_VALUES // latent_dim))
         latents = joined((networks.encode(x.float()) for x in flat_batches(samples, BATCH)), len(samples))
+        if may_be_sparse and is_sparse_code(latents, networks.decode):
+            return self._sparse(networks)
         fitted = fit_latents(latents, networks.decode, self.components)
         pairs = zip(flat_batches(samples, BATCH), latents.split(BATCH), strict=True)
         residuals = joined(((x.float() - networks.decode(z)) @ self.frame.axes for x, z in pairs), len(samples))
@@ -97,6 +102,13 @@ class Fitting:
             "patterns": patterns,
             **named("residual", residual),
         }
+
+    def _sparse(self, networks: Networks) -> Tables:
+        """The tables of a sparse autoencoder's latents, and a codec with no network for its residuals."""
+        samples = evenly_spaced(self.samples, SPARSE_SAMPLES)
+        moves, residuals = fit_moves(networks, samples, spread_of(samples).radius)
+        leftover = Fitting.of(residuals, self.components).plain()
+        return named("sparse", moves) | {f"leftover.{name}": tensor for name, tensor in leftover.items()}
 
     def sharpener(self, tables: Tables) -> Tables:
         """Trained on what the plain components make of the samples. None unless those are many images."""
@@ -124,7 +136,7 @@ def fit_to_model(model: Autoencoder, samples: Tensor, sharpens: bool = False) ->
         fitting = Fitting.of(samples, axes=transform.axes.shape[1] if transform else AXES)
         tables = fitting.plain()
         if has_networks(model):
-            tables |= fitting.through(networks)
+            tables |= fitting.through(networks, may_be_sparse=not isinstance(model, BaseVAE))
         if sharpens:
             tables |= fitting.sharpener(tables)
     return Codec(tables, networks, model.fingerprint())

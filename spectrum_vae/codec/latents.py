@@ -7,6 +7,8 @@ and then turned to its principal axes. One step then serves all dimensions.
     dense                           there is one                a mixture
     a few patterns of zeros         each component has one      a mixture for each pattern
     sparse, or very wide            a 0 is coded as a value     on their own axes, scaled
+
+A sparse autoencoder that was trained elsewhere takes the code of `sparse.py` instead.
 """
 
 import math
@@ -18,6 +20,7 @@ from torch import Tensor
 
 from mdl_tools.patterns import count_patterns
 from spectrum_vae.codec.mixture import Mixture, cluster, members, moments, widened
+from spectrum_vae.own_networks import agree
 from spectrum_vae.subspace import quarter_octaves
 
 MOST_PATTERNS, COVERED = 64, 0.95  # latents have a few patterns if so many hold this share of them
@@ -60,9 +63,8 @@ def fit_latents(latents: Tensor, decode: Decode, components: int) -> tuple[Layou
 
     None if the decoder's output does not depend on the latents' values.
     """
-    active = latents != 0
     constants = _common_patterns(latents)
-    is_sparse = constants is None and float(active.sum()) < SPARSE_SHARE * float(active.any(0).sum()) * len(latents)
+    is_sparse = constants is None and _is_mostly_silent(latents)
     layout = _layout(latents, latents[:1] if constants is None else constants)
     width, patterns = layout.dims.shape[1], layout.patterns(latents)
     if not width:
@@ -90,6 +92,20 @@ def fit_latents(latents: Tensor, decode: Decode, components: int) -> tuple[Layou
         owners += [pattern] * len(part)
     mixture = Mixture.of_all(parts)
     return (layout, mixture, torch.tensor(owners), labels) if mixture.analysis.any() else None
+
+
+def is_sparse_code(latents: Tensor, decode: Decode) -> bool:
+    """Whether these are a sparse autoencoder's: many patterns, sparse or overcomplete, and an affine decoder."""
+    first, second = latents[:PROBES], latents[-PROBES:].flip(0)
+    origin = decode(torch.zeros_like(latents[:1]))
+    summed, apart = decode(first + second) - origin, decode(first) + decode(second) - 2 * origin
+    if not (apart.any() and agree(summed, apart)):
+        return False
+    return (latents.shape[1] > origin.shape[1] or _is_mostly_silent(latents)) and _common_patterns(latents) is None
+
+
+def _is_mostly_silent(latents: Tensor) -> bool:
+    return int(latents.count_nonzero()) < SPARSE_SHARE * int(latents.any(0).sum()) * len(latents)
 
 
 def _common_patterns(latents: Tensor) -> Tensor | None:

@@ -69,19 +69,26 @@ class Lattice:
         lengths = self._lengths(cells.steps)
         return self.space.join(cells.components, cells.values * lengths, lengths, exact)
 
-    def encode(self, samples: Tensor, limits: Tensor, observer: Observer = SILENT) -> list[Section]:
-        """The components; the steps and the cells; those of the corrections. `limits` [N] are on squared errors."""
+    def encode(
+        self, samples: Tensor, limits: Tensor, observer: Observer = SILENT, bases: Iterator[Tensor] | None = None
+    ) -> list[Section]:
+        """The components; the steps and the cells; those of the corrections.
+
+        Arguments:
+            limits: [N], on the squared errors.
+            bases: For each batch, the float64 [BATCH, D] that the reader already has, and adds the cells to.
+        """
         rounding = Rounding(self.scales, self.fidelity.epsilon, self.device)
         components, steps, correction_steps = np.empty((3, len(samples)), np.int64)
         values, corrections = [], []
         for number, batch in enumerate(flat_batches(samples, BATCH)):
             rows = slice(number * BATCH, (number + 1) * BATCH)
             x = batch.to(self.device).double()
-            limit = limits[rows].to(x)
-            cells = self._search(rounding, x, limit)
+            limit, base = limits[rows].to(x), next(bases) if bases else x.new_zeros(len(x), 1)
+            cells = self._search(rounding, x, base, limit)
             if not number:  # the first search had no counts to price by
-                cells = self._search(rounding, x, limit)
-            own_steps, correction = self._correction(x, self._reconstruct(cells), limit)
+                cells = self._search(rounding, x, base, limit)
+            own_steps, correction = self._correction(x, self._reconstruct(cells).add_(base), limit)
             components[rows], steps[rows] = cells.components.cpu().numpy(), cells.steps.cpu().numpy()
             correction_steps[rows] = own_steps.cpu().numpy()
             values.append(entropy.compact(cells.values.cpu().numpy()))
@@ -99,7 +106,9 @@ class Lattice:
             Section(corrected, correction_bits),
         ]
 
-    def decode(self, sections: Iterator[bytes], count: int, observer: Observer = SILENT) -> Tensor:
+    def decode(
+        self, sections: Iterator[bytes], count: int, observer: Observer = SILENT, bases: Iterator[Tensor] | None = None
+    ) -> Tensor:
         """The output [N, D], on the CPU."""
         components = np.zeros(count, np.int64)
         if not self.linear:
@@ -117,6 +126,8 @@ class Lattice:
             rows = slice(start, start + BATCH)
             leading = entropy.compact(values[rows])
             flat = self._reconstruct(Cells(tensor(components[rows]), tensor(steps[rows]), tensor(leading)))
+            if bases:
+                flat += next(bases)
             own_steps = tensor(correction_steps[rows])
             needy = own_steps > 0
             own, corrections = np.split(corrections, [int(needy.sum())])
@@ -142,17 +153,17 @@ class Lattice:
         cells = Cells(components, torch.ones_like(components), torch.zeros_like(components)[:, None])
         return self.fidelity.output(self._reconstruct(cells, exact=False)).double()
 
-    def _search(self, rounding: Rounding, x: Tensor, limit: Tensor) -> Cells:
+    def _search(self, rounding: Rounding, x: Tensor, base: Tensor, limit: Tensor) -> Cells:
         """For each sample, the cheapest cells of all its candidates."""
         # At a large ε most samples need no cells at all, so the cheapest component whose centre passes is always tried.
-        prices = rounding.component_bits.repeat(len(x), 1)
-        is_near = torch.cdist(x, self._centres).square() <= limit[:, None]
+        prices, wanted = rounding.component_bits.repeat(len(x), 1), x - base
+        is_near = torch.cdist(wanted, self._centres).square() <= limit[:, None]
         cheapest = prices.where(is_near, math.inf).argmin(1, keepdim=True)
         prices.scatter_add_(1, cheapest, -MISS_BITS * is_near.gather(1, cheapest).double())
-        candidates = self.space.candidates(x, self.fidelity.epsilon, prices)
+        candidates = self.space.candidates(wanted, self.fidelity.epsilon, prices)
 
         def errors_of(cells: Cells, samples: Tensor) -> Tensor:
-            return self.fidelity.squared_errors(self._reconstruct(cells, exact=False), x[samples])
+            return self.fidelity.squared_errors(self._reconstruct(cells, exact=False).add_(base[samples]), x[samples])
 
         cells = rounding.search(candidates, limit, errors_of)
         rounding.learn(cells)

@@ -4,12 +4,14 @@ import math
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.utils.data import Dataset as TorchDataset
 from torch.utils.data import IterableDataset
 
 from mdl_tools.errors import require
 from spectrum_core.data import Dataset
+from spectrum_core.data.lazy import Array, StoredArray
 from spectrum_core.data.readers import Found
 from spectrum_core.data.readers.objects import as_array, read_items
 from spectrum_core.data.sources import from_found
@@ -25,7 +27,7 @@ def as_own_dataset(train: Given, test: Given | None) -> tuple[Dataset, tuple[int
     Images in [0, 1] with their channels first stay images. All else becomes features, in the order given.
     """
     x, labels = _read(train, "train")
-    arrays, shape = {"x_train": x}, x.shape[1:]
+    arrays, shape = {"x_train": x}, tuple(x.shape[1:])
     if test is not None:
         arrays["x_test"] = held_out = _read(test, "test")[0]
         require(
@@ -40,12 +42,15 @@ def as_own_dataset(train: Given, test: Given | None) -> tuple[Dataset, tuple[int
     return from_found(Found(arrays, source="the data"), ReadingOptions(channels="first")), shape
 
 
-def _flat(array: np.ndarray) -> np.ndarray:
+def _flat(array: Any) -> Array:
+    """Features are read by the chunk, so those past the memory limit are never copied whole."""
+    if array.ndim == 2:
+        return StoredArray(lambda rows: as_array(array[rows]), tuple(array.shape), as_array(array[:1]).dtype)
     flat = array.reshape(len(array), -1)
-    return flat / np.float32(255) if array.dtype == np.uint8 and array.ndim > 2 else flat
+    return flat / np.float32(255) if array.dtype == np.uint8 else flat
 
 
-def _read(given: Any, name: str) -> tuple[np.ndarray, np.ndarray | None]:
+def _read(given: Any, name: str) -> tuple[Any, np.ndarray | None]:
     """The samples and, where a Dataset gives a class for each, the labels.
 
     Nothing is resumed here, so a Dataset is read once, and may be a stream or have random transforms.
@@ -60,6 +65,7 @@ def _read(given: Any, name: str) -> tuple[np.ndarray, np.ndarray | None]:
         hasattr(given, "shape"),
         f"`{name}` must be a tensor, an array or a torch Dataset of x or of (x, y), got a {type(given).__name__}",
     )
-    samples = np.asarray(as_array(given))
-    require(samples.ndim > 1 and samples.size, f"`{name}` must hold samples [N, ...], got {list(samples.shape)}")
+    stays = isinstance(given, Tensor) and given.ndim == 2 and given.layout == torch.strided
+    samples = given if stays else np.asarray(as_array(given))
+    require(samples.ndim > 1 and all(samples.shape), f"`{name}` must hold samples [N, ...], got {list(samples.shape)}")
     return samples, None if labels is None or labels.dtype.kind == "f" else labels

@@ -40,10 +40,19 @@ def curve_blocks(curves: CurveResult) -> list[Block]:
         *(Text(_verdict(curves, epsilon), strong=True) for epsilon in curves.epsilons),
         *map(Text, curves.notes),
         Table(f"Bits a sample, in files of {curves.samples:,} held-out samples (estimates)", header, rows),
+        *_parts_table(curves),
         Table("What the bits leave out, in MB", ["model", "the networks' weights", "the codec's tables"], sizes),
         Plot("curve", CURVE, partial(bits_against_epsilon, curves)),
         Plot("samples", STRIP, partial(decoded_samples, curves)),
     ]
+
+
+def _parts_table(curves: CurveResult) -> list[Block]:
+    header, rows = ["model", "ε", "latents", "pattern", "values", "residual"], []
+    for point in (point for point in curves.points if point.latents is not None):
+        parts = point.latents, point.pattern_bits, point.value_bits, point.residual_bits
+        rows.append([point.model, f"{point.epsilon:g}", *(f"{part:,.1f}" for part in parts)])
+    return [Table("The latents in a sparse autoencoder's file, and its bits by part", header, rows)] if rows else []
 
 
 def _verdict(curves: CurveResult, epsilon: float) -> str:

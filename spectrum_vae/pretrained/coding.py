@@ -12,6 +12,7 @@ from mdl_tools.boxes import private_copy
 from mdl_tools.errors import InputError, require, require_positive
 from mdl_tools.precision import measuring
 from spectrum_core.data import as_float
+from spectrum_core.data.values import rows_of_tokens
 from spectrum_core.devices import full_precision
 from spectrum_core.failures import reading
 from spectrum_core.files import replacing
@@ -22,7 +23,7 @@ from spectrum_vae.codec.networks import Networks, bytes_of
 from spectrum_vae.codec.tables import Tables, digest_of, restored, stored
 from spectrum_vae.own.samples import Given, as_own_dataset
 from spectrum_vae.own_networks import TRIAL_SAMPLES, agree, checked_codes, checked_outputs, require_no_kept_state
-from spectrum_vae.pretrained.measuring import Function, as_modules
+from spectrum_vae.pretrained.networks import Function, SparseEncoder, as_modules, require_whole_samples
 
 FORMAT = "spectrum-mdl codec"
 BLENDED = 300
@@ -48,6 +49,7 @@ def fit_codec(
     Arguments:
         encoder: A module or a function, from samples to latents [N, ...]. For a VAE, it should give the mean.
         decoder: A module, or a method of one, from latents to samples. With None for both, there is no network.
+            A sparse autoencoder of sae-lens or sparsify goes in as `sae.encode` and `sae.decode`.
         train: A tensor, an array or a torch Dataset, as for `measure_model`. If you have many samples that the networks
             did not train on, give those: the tables then fit the errors on new samples.
         components: The most that each mixture has. By default one for each 50 samples, up to 64. With no network,
@@ -57,6 +59,8 @@ def fit_codec(
     dataset, given_shape = as_own_dataset(train, None)
     samples = dataset.train.samples
     networks = None if encoder is None and decoder is None else OwnNetworks(encoder, decoder, given_shape, samples)
+    is_sequence = networks is None and len(given_shape) == 2 and samples.ndim == 2
+    require(not is_sequence, f"the samples have three axes, and are no images. {rows_of_tokens(given_shape)}")
     fitting = Fitting.of(samples, components)
     return own_codec(networks, fitting, fitting.plain(), given_shape)
 
@@ -122,13 +126,15 @@ class OwnNetworks:
         few = _blends(samples)
         x = few.reshape(-1, *given_shape).to(device, dtype)
         with in_eval_mode(*modules), measuring(), full_precision():
+            require_whole_samples(encode, decode, x)
             latents = checked_codes(encode, x)  # type: ignore[arg-type]
             require_no_kept_state(encode, decode, x)
             checked_outputs(decode, latents, given_shape)
         copy = private_copy(decode)
         self.fingerprint = digest_of({k: v for k, v in copy.state_dict().items() if isinstance(v, Tensor)})
         flat_decoder = _OnFlatLatents(copy, tuple(latents.shape[1:])).to(device)
-        self.networks = Networks(encode_flat, flat_decoder, bytes_of(*modules))
+        weight_bytes = bytes_of(encode) if isinstance(encode, SparseEncoder) else bytes_of(*modules)  # that holds both
+        self.networks = Networks(encode_flat, flat_decoder, weight_bytes)
 
         latents = latents.flatten(1).cpu().double()
         with measuring():

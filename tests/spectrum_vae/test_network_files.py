@@ -92,13 +92,15 @@ def test_a_unit_of_a_whitened_latent_moves_the_output_by_a_unit():
 
 @pytest.mark.parametrize("patterns", ["few", "many"])
 def test_a_sparse_code_earns_its_pattern(patterns):
+    """The decoder is not affine, or else many patterns would take the code of a sparse autoencoder."""
     decoder = nn.Linear(48, 48, bias=False)
     nn.init.orthogonal_(decoder.weight)
     masks = torch.zeros(40 if patterns == "few" else 900, 48)
     masks.scatter_(1, torch.rand(masks.shape).topk(3).indices, 1)
     z = masks[torch.randint(len(masks), (900,))] * (1 + torch.rand(900, 48))
     x = decoder(z).detach()
-    codec = fit_codec(lambda x: nn.functional.threshold(x @ decoder.weight, 0.5, 0).to_sparse(), decoder, x[:700])
+    clipping = nn.Sequential(nn.Hardtanh(0, 2), decoder)
+    codec = fit_codec(lambda x: nn.functional.threshold(x @ decoder.weight, 0.5, 0).to_sparse(), clipping, x[:700])
     assert len(codec.tables["layout.constants"]) > 1 if patterns == "few" else codec.tables["latent.analysis"].ndim == 2
     own, plain = (compress(each, x[700:], EPSILON).bits_each for each in (codec, codec.without_networks()))
     assert own < 0.7 * plain and worst(codec, x[700:], EPSILON) <= EPSILON

@@ -52,6 +52,8 @@ def as_array(values: Any) -> np.ndarray:
         values = values.to_dense() if isinstance(values, Tensor) else values.toarray()
     if isinstance(values, Tensor):  # NumPy has neither bfloat16 nor floats of 8 bits
         return (values.float() if values.is_floating_point() and values.itemsize < 4 else values).numpy(force=True)
+    if isinstance(values, np.ndarray) and values.dtype.name == "bfloat16":  # as JAX gives it
+        return values.astype(np.float32)
     if isinstance(values, Image.Image) and values.mode not in ("L", "RGB", "F"):
         values = values.convert("RGB") if len(values.getbands()) > 1 or values.mode == "P" else values
     if np.ma.is_masked(values):
