@@ -17,19 +17,24 @@ from spectrum_core.pages import Block, Table, Text
 from spectrum_core.strict_json import to_json
 
 
+def printable(text: str) -> str:
+    """With each control character spelled out, so that no text in a user's data can command the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: f"\\x{ord(found[0]):02x}", text)
+
+
 def print_blocks(blocks: Sequence[Block]) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
         console.width = 160
     for block in blocks:
         if isinstance(block, Text):
-            console.print(block.text, style="bold" if block.strong else None, soft_wrap=True)
+            console.print(printable(block.text), style="bold" if block.strong else None, soft_wrap=True)
         elif isinstance(block, Table):
-            columns = (table.Column(name, overflow="fold") for name in block.header)
+            columns = (table.Column(printable(name), overflow="fold") for name in block.header)
             drawn = table.Table(*columns, box=SIMPLE_HEAD, show_edge=False, pad_edge=False)
             for row in block.rows:
-                drawn.add_row(*row)
-            console.print(f"\n{block.title}", style="bold", soft_wrap=True)
+                drawn.add_row(*map(printable, row))
+            console.print(f"\n{printable(block.title)}", style="bold", soft_wrap=True)
             console.print(drawn)
 
 

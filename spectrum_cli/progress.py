@@ -9,6 +9,7 @@ from rich import progress
 from rich.console import Console
 
 from mdl_tools.observer import Observer
+from spectrum_cli.output import printable
 
 QUIET_SECONDS = 3  # a log hears nothing of quicker work, but for its last figures
 LOG_SECONDS = 10  # between later lines
@@ -21,7 +22,7 @@ class _Bar(Observer):
         self.next_line = time.monotonic() + QUIET_SECONDS
 
     def note(self, message: str) -> None:
-        self.bar.console.print(message, markup=False, emoji=False, highlight=False, soft_wrap=True)
+        self.bar.console.print(printable(message), markup=False, emoji=False, highlight=False, soft_wrap=True)
 
     def advance(self, done: int, total: int, figures: dict[str, float]) -> None:
         text = ", ".join(

@@ -85,13 +85,17 @@ class ReadingOptions(Options):
     """A table's columns to leave out, such as dates, text or an index; or an array's, by number from 1."""
     keep: tuple[str, ...] | None = None
     """A table's columns that are features, though they look like an index."""
+    text: str | None = None
+    """A table's column of text, by which a VAE's report shows its rows; or NAME, for the arrays NAME_train and
+    NAME_test. It is no feature."""
     memory_limit: float = runtime_option(MEMORY_LIMIT)
     """In GB. Larger .npy files and image folders stay on disk, and are read by the batch."""
 
     def __post_init__(self) -> None:
         # A program may give a path, a list, or one name.
-        if self.label is not None:
-            object.__setattr__(self, "label", str(self.label))
+        for name in ("label", "text"):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, str(getattr(self, name)))
         if self.sources is not None:
             sources = [self.sources] if isinstance(self.sources, str | os.PathLike) else self.sources
             object.__setattr__(self, "sources", tuple(str(name).rstrip("/") for name in sources))
@@ -102,6 +106,7 @@ class ReadingOptions(Options):
                 object.__setattr__(self, name, tuple(map(str, given)) or None)
         both = sorted(set(self.drop or ()) & set(self.keep or ()))
         require(not both, f"--drop and --keep both name {', '.join(both)}; give each column to one of them")
+        require(self.text not in (self.keep or ()), f"--text and --keep both name {self.text}; text is no feature")
         require(self.memory_limit >= 0, f"--memory-limit takes a size in GB, got {self.memory_limit}")
         for name, choices in _choices(typing.cast(type, type(self))).items():
             if getattr(self, name) is not None:

@@ -45,7 +45,9 @@ class SampleTable:
     @classmethod
     def of(cls, selection: Selection, columns: Mapping[str, Tensor | np.ndarray]) -> "SampleTable":
         arrays = {name: c.detach().cpu().numpy() if isinstance(c, Tensor) else c for name, c in columns.items()}
-        return cls({"sample": selection.rows.samples.names, **arrays}, selection.notes)
+        samples = selection.rows.samples
+        texts = {} if samples.texts is None else {"text": samples.texts}
+        return cls({"sample": samples.names, **texts, **arrays}, selection.notes)
 
     def __len__(self) -> int:
         return len(self.columns["sample"])

@@ -12,6 +12,7 @@ from mdl_tools.patterns import Patterns
 from spectrum_core.data import Dataset, as_float
 from spectrum_vae.autoencoder import Autoencoder, on_remainder
 from spectrum_vae.portraits import Portrait, mean_samples, portray
+from spectrum_vae.profiles import Profiles, profiles_of
 from spectrum_vae.reconstruction import decode
 
 CURVE_FACTORS = (0.5, 0.75, 0.9, 1.0, 1.1, 1.25, 1.5, 2.0, 3.0)  # of ε; close near 1, where the held-out share moves
@@ -46,6 +47,7 @@ class Evidence:
     classes: tuple[str, ...] = ()  # their names
     portraits: dict[int, Portrait] = field(default_factory=dict)
     history: Sequence[dict[str, float]] = ()  # the training's, with a row an epoch
+    profiles: Profiles | None = None  # in place of the portraits, where the samples are not images
 
 
 def gather(
@@ -54,6 +56,7 @@ def gather(
     train: Encoded,
     held_out: Encoded,
     patterns: Patterns,
+    kinds: Tensor | None,
     description: Description,
     epsilon: float,
     history: Sequence[dict[str, float]],
@@ -69,11 +72,16 @@ def gather(
     drawn = min(len(patterns), DRAWN_PATTERNS)
     means = mean_samples(train.samples, patterns.index, drawn)
     remainder = on_remainder(model, patterns.masks[:drawn])
-    portrayed = {*range(min(drawn, PORTRAITS)), *remainder.nonzero()[:REMAINDER_PORTRAITS, 0].tolist()}
-    portraits = {
-        row: portray(model, train.samples, train.spectra, train.errors, _members(patterns, row), means[row])
-        for row in sorted(portrayed)
-    }
+    portraits, profiles = {}, None
+    if train.samples.ndim == 4:
+        for row in sorted({*range(min(drawn, PORTRAITS)), *remainder.nonzero()[:REMAINDER_PORTRAITS, 0].tolist()}):
+            members = (patterns.index == row).nonzero()[:, 0]
+            portraits[row] = portray(model, train.samples, train.spectra, train.errors, members, means[row])
+    elif kinds is None:
+        names = [f"Pattern {row}" for row in range(min(drawn, PORTRAITS))]
+        profiles = profiles_of(dataset, patterns.index, names, "pattern")
+    else:
+        profiles = profiles_of(dataset, kinds, [f"Kind {kind}" for kind in range(int(kinds.max()) + 1)], "kind")
     return Evidence(
         patterns,
         originals=as_float(train.samples[rows]),
@@ -87,11 +95,8 @@ def gather(
         classes=dataset.classes,
         portraits=portraits,
         history=history,
+        profiles=profiles,
     )
-
-
-def _members(patterns: Patterns, row: int) -> Tensor:
-    return (patterns.index == row).nonzero()[:, 0]
 
 
 def _by_class(patterns: Patterns, dataset: Dataset, count: int) -> Tensor | None:

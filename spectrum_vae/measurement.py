@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +17,7 @@ from mdl_tools.description import Description
 from mdl_tools.errors import InputError, require
 from mdl_tools.observer import SILENT, Observer
 from mdl_tools.patterns import Patterns, count_patterns, summarize_patterns
-from spectrum_core.data import Data, Split, as_dataset
+from spectrum_core.data import Data, Split, as_dataset, as_float
 from spectrum_core.files import write_bytes
 from spectrum_core.known_data import KnownData
 from spectrum_core.matching.held_out import Splits, splits_of
@@ -28,15 +29,17 @@ from spectrum_vae.codec import Codec
 from spectrum_vae.codec.fitting import has_networks
 from spectrum_vae.evidence import Encoded, gather
 from spectrum_vae.file_bits import estimate_file
+from spectrum_vae.neural.model import NeuralVAE
 from spectrum_vae.page.tables import ranking_blocks, report_blocks
 from spectrum_vae.passes import in_batches, joined
 from spectrum_vae.reconstruction import BATCH, describe, errors_by_batch, reconstruct
 from spectrum_vae.remedies import remedies
-from spectrum_vae.results import Baseline, Errors, FileEstimate, GridEntry, HeldOut, Remainder, VAEResult
+from spectrum_vae.results import Baseline, Errors, FileEstimate, GridEntry, HeldOut, KindSummary, Remainder, VAEResult
 from spectrum_vae.tolerance import RESOLUTION, largest_rounding, rounding_notes, triviality_notes
 
 LISTED_GRIDS = 1000
 NEGLIGIBLE = 1e-5  # of ε/2: a decoder whose float32 output may be off by more is run in float64
+REMAINDER_GAP = 0.08  # between its shares of the held-out and of the training samples: past it, the report says so
 REFITTED = (
     "The checkpoint holds no tables for the entropy code, so the file's bits are with tables fitted just now. "
     "`compress` writes the linear code with it, until you train it again."
@@ -112,25 +115,19 @@ def measure_autoencoder(
     epsilon, criteria = epsilon_for(model, epsilon), criteria or Criteria()
     splits = _splits(model, data)
     dataset = splits.dataset
-    on_train, on_test, on_bits, on_page, on_box, on_file = (observer or SILENT).parts(4, 1, 4, 3 * evidence, 3, 4)
-    with evaluating(model):
-        decoder = faithful_decoder(model, dataset.train.samples, epsilon)
-        train = encoded(model, decoder, dataset.train, on_train)
-        test = encoded(model, decoder, dataset.held_out, on_test)
-    patterns = count_patterns(train.spectra)
+    on_model, on_page, on_box, on_file = (observer or SILENT).parts(9, 3 * evidence, 3, 4)
+    train, test, patterns, description, held_out = _described(model, splits, epsilon, on_model, search=True)
     summary = summarize_patterns(patterns, dataset.train.labels, criteria.p0)
     verdict = check_compatibility(train.errors, summary.dominant_ratio, epsilon, criteria)
-    description = describe(model, patterns, epsilon, observer=on_bits)
     in_remainder = on_remainder(model, patterns.masks)
     test_in_remainder = joined((on_remainder(model, z) for z in test.spectra.split(BATCH)), len(test.spectra))
-    with evaluating(model):
-        held_out = _held_out(decoder, test, dataset.held_out, patterns, description, epsilon)
-        page = None
-        if evidence:
-            page = gather(model, dataset, train, test, patterns, description, epsilon, history, on_page)
     remainder = Remainder(share_of(in_remainder[patterns.index]), share_of(test_in_remainder))
+    kinds, page = kinds_of(model, train.samples), None
+    if evidence:
+        with evaluating(model):
+            page = gather(model, dataset, train, test, patterns, kinds, description, epsilon, history, on_page)
     if not splits.has_new:
-        held_out, remainder = HeldOut.of_no_samples(), replace(remainder, held_out=math.nan if remainder.train else 0.0)
+        remainder = replace(remainder, held_out=math.nan if remainder.train else 0.0)
         page = replace(page, held_out_errors=torch.zeros(0)) if page else None
     file, file_notes = _file(model, splits, epsilon, on_file) if controls else (None, [])
     baseline = Baseline()
@@ -158,6 +155,7 @@ def measure_autoencoder(
         notes=(
             *dataset.notes,
             *summary.warnings,
+            *remainder_notes(remainder, test_in_remainder),
             *rounding_notes(dataset.train, epsilon),
             *triviality_notes(train.samples, epsilon),
             *file_notes,
@@ -168,7 +166,61 @@ def measure_autoencoder(
         file_bits=file.bits if file else None,
         file=file,
         baseline=replace(baseline, file_bits=file.without_networks if file else None),
+        kinds=None if kinds is None else _kind_summary(model, kinds, splits),
     )
+
+
+def _described(
+    model: Autoencoder, splits: Splits, epsilon: float, observer: Observer, search: bool
+) -> tuple[Encoded, Encoded, Patterns, Description, HeldOut]:
+    """Both splits as the model sees them, the training samples' patterns and their grids, and the held-out shares."""
+    (on_train, on_test, on_bits), dataset = observer.parts(4, 1, 4 if search else 2), splits.dataset
+    with evaluating(model):
+        decoder = faithful_decoder(model, dataset.train.samples, epsilon)
+        train = encoded(model, decoder, dataset.train, on_train)
+        test = encoded(model, decoder, dataset.held_out, on_test)
+    patterns = count_patterns(train.spectra)
+    description = describe(model, patterns, epsilon, search=search, observer=on_bits)
+    held_out = HeldOut.of_no_samples()
+    if splits.has_new:
+        with evaluating(model):
+            held_out = _held_out(decoder, test, dataset.held_out, patterns, description, epsilon)
+    return train, test, patterns, description, held_out
+
+
+def kinds_of(model: Autoencoder, samples: Tensor) -> Tensor | None:
+    """[N]: the kind that the gates like best for each sample. None where the model has no kinds."""
+    if not isinstance(model, NeuralVAE) or model.architecture.gates == "free":
+        return None
+    batches = (as_float(batch.to(model.bits.device)).float() for batch in in_batches(samples, BATCH))
+    with evaluating(model):
+        return joined((model.kinds_of(x).cpu() for x in batches), len(samples))
+
+
+def _kind_summary(model: Autoencoder, kinds: Tensor, splits: Splits) -> KindSummary:
+    from sklearn.metrics import adjusted_mutual_info_score
+
+    def agreement(found: Tensor | None, split: Split) -> float | None:
+        if found is None or split.labels is None:
+            return None
+        with warnings.catch_warnings(action="ignore"):  # it takes many classes for a regression target
+            return float(adjusted_mutual_info_score(split.labels.numpy(), found.numpy()))
+
+    train, test = splits.dataset.splits
+    counts = {kind: count for kind, count in enumerate(kinds.bincount().tolist()) if count}
+    held_out_kinds = kinds_of(model, test.samples) if splits.has_new else None
+    return KindSummary(counts, agreement(kinds, train), agreement(held_out_kinds, test))
+
+
+def remainder_notes(remainder: Remainder, held_out_in_it: Tensor) -> list[str]:
+    """Where it takes far more of the held-out samples than of the training samples, and not by chance."""
+    if not remainder.held_out > remainder.train + REMAINDER_GAP or share_interval(held_out_in_it)[0] <= remainder.train:
+        return []
+    return [
+        f"The kinds do not hold on new samples: the remainder takes {remainder.held_out:.0%} of the held-out samples, "
+        f"and only {remainder.train:.0%} of the training samples. Either the held-out samples are unlike the others, "
+        "or the kinds fit their own too closely. Against that, train on more samples, or lower --kinds or --kind-dim."
+    ]
 
 
 def _file(
@@ -186,17 +238,8 @@ def _file(
 
 
 def _measure_box(box: Autoencoder, splits: Splits, epsilon: float, criteria: Criteria, observer: Observer) -> Baseline:
-    on_train, on_test, on_bits = observer.parts(4, 1, 2)
-    dataset = splits.dataset
-    with evaluating(box):
-        decoder = faithful_decoder(box, dataset.train.samples, epsilon)
-        train, test = encoded(box, decoder, dataset.train, on_train), encoded(box, decoder, dataset.held_out, on_test)
-    patterns = count_patterns(train.spectra)
+    train, _, patterns, description, held_out = _described(box, splits, epsilon, observer, search=False)
     ratio = summarize_patterns(patterns, None, criteria.p0).dominant_ratio
-    description = describe(box, patterns, epsilon, search=False, observer=on_bits)
-    held_out = HeldOut.of_no_samples()
-    if splits.has_new:
-        held_out = _held_out(decoder, test, dataset.held_out, patterns, description, epsilon)
     return _baseline(description, held_out, check_compatibility(train.errors, ratio, epsilon, criteria).compatible)
 
 

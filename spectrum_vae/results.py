@@ -54,6 +54,15 @@ class Remainder:
 
 
 @dataclass(frozen=True)
+class KindSummary:
+    """Of the gates' favourite kinds. An agreement is the adjusted mutual information with the labels."""
+
+    counts: dict[int, int]  # each kind's training samples
+    agreement: float | None
+    held_out_agreement: float | None  # an estimate
+
+
+@dataclass(frozen=True)
 class GridEntry:
     dims: tuple[int, ...]
     count: int
@@ -126,6 +135,7 @@ class VAEResult:
     file_bits: float | None = None  # an estimate; None where no file could be written, or nothing is held out
     file: FileEstimate | None = None
     baseline: Baseline = Baseline()
+    kinds: KindSummary | None = None  # None where the model has none
 
     @property
     def networks_help(self) -> bool:

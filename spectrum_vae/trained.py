@@ -10,7 +10,7 @@ from torch import Tensor
 from mdl_tools.criteria import Criteria
 from mdl_tools.observer import SILENT, Observer
 from mdl_tools.patterns import count_patterns
-from spectrum_core.data import Data, as_float
+from spectrum_core.data import Data
 from spectrum_core.factories import ModuleSource
 from spectrum_core.known_data import Selection
 from spectrum_core.matching.copies import Identified
@@ -19,10 +19,8 @@ from spectrum_vae.autoencoder import epsilon_for, evaluating
 from spectrum_vae.base import BaseVAE
 from spectrum_vae.evidence import Encoded
 from spectrum_vae.families import from_checkpoint
-from spectrum_vae.measurement import VAEReport, encoded, faithful_decoder, measure_autoencoder
-from spectrum_vae.neural.model import NeuralVAE
-from spectrum_vae.passes import in_batches, joined
-from spectrum_vae.reconstruction import BATCH, describe
+from spectrum_vae.measurement import VAEReport, encoded, faithful_decoder, kinds_of, measure_autoencoder
+from spectrum_vae.reconstruction import describe
 from spectrum_vae.record import VAERun
 
 
@@ -66,18 +64,13 @@ class TrainedVAE(TrainedModel):
             decoder = faithful_decoder(self.model, rows.samples.samples, self.model.epsilon)
             return encoded(self.model, decoder, rows.samples, observer)
 
-    def _kinds(self, model: NeuralVAE, samples: Tensor) -> Tensor:
-        batches = (as_float(batch.to(self.device)).float() for batch in in_batches(samples, BATCH))
-        with evaluating(model):
-            return joined((model.kinds_of(x).cpu() for x in batches), len(samples))
-
     def _encoded(self, selection: Selection, training: Identified | None, observer: Observer) -> dict[str, Tensor]:
         """`bits` is log₂ |P_m| - log₂(N_m / N), with certified |P_m|. It is NaN for a new pattern, or with no proof."""
         epsilon, (on_samples, on_training, on_bits) = self.model.epsilon, observer.parts(1, 2, 2)
         found = self._reconstructed(selection.rows, on_samples)
         columns = {"spectra": found.spectra, "error": found.errors, "past_half_epsilon": found.errors > epsilon / 2}
-        if isinstance(self.model, NeuralVAE) and self.model.architecture.gates == "codebook":
-            columns = {"kind": self._kinds(self.model, found.samples)} | columns
+        if (kinds := kinds_of(self.model, found.samples)) is not None:
+            columns = {"kind": kinds} | columns
         if training is None:
             observer.note("`bits` is left out too: a pattern's code depends on how common it was in training.")
             return columns

@@ -17,6 +17,7 @@ from spectrum_core.samples import Batch
 
 TEST_SHARE = 0.2
 CLASSES_SHOWN = 100
+EXCERPT = 200  # characters. An array gives each text the room of its longest, which may be a whole document
 
 
 @dataclass(frozen=True)
@@ -33,25 +34,31 @@ class Split:
     origin: str | None = None  # the fingerprint of the `Samples` that these were read from
     source_names: np.ndarray | None = None  # [N]: see `names`
     present: Tensor | None = None  # bool [N, K]: which views each sample has, if any was absent. Absent ones hold 0
+    texts: np.ndarray | None = None  # [N]: the `excerpts` of what --text names
 
     def __len__(self) -> int:
         return len(self.views[0])
 
     def __getitem__(self, rows: Tensor) -> "Split":
-        names = None if self.source_names is None else self.source_names[torch.arange(len(self))[rows].numpy()]
+        names, texts = (
+            None if words is None else words[torch.arange(len(self))[rows].numpy()]
+            for words in (self.source_names, self.texts)
+        )
         part = self._mapped(lambda tensor: part_of(tensor, rows))
-        return replace(part, origin=self._origin_of(rows), source_names=names)
+        return replace(part, origin=self._origin_of(rows), source_names=names, texts=texts)
 
     def followed_by(self, other: "Split") -> "Split":
         """These samples, and then the other's. They have labels only if both do."""
         both = self, other
         roundings = [torch.zeros(len(s), dtype=torch.float64) if s.rounding is None else s.rounding for s in both]
+        texts = [np.full(len(s), "") if s.texts is None else s.texts for s in both]
         return Split(
             tuple(map(stacked, self.views, other.views)),
             None if self.labels is None or other.labels is None else torch.cat([self.labels, other.labels]),
             None if self.rounding is None and other.rounding is None else torch.cat(roundings),
             source_names=np.concatenate([self.names, other.names]),
             present=torch.cat([self.cells, other.cells]) if self.absent or other.absent else None,
+            texts=None if self.texts is None and other.texts is None else np.concatenate(texts),
         )
 
     @property
@@ -165,6 +172,11 @@ class Split:
         interleaved = shuffled[(rank / counts[labels]).argsort(stable=True)]
         keep = max(round(len(self) * (1 - share)), int(counts.count_nonzero()))
         return interleaved[:keep].sort().values, interleaved[keep:].sort().values
+
+
+def excerpts(texts: np.ndarray) -> np.ndarray:
+    """[N]: the start of each of the texts [N] or [N, 1]."""
+    return np.array([str(text)[:EXCERPT] for text in texts.ravel()], str)
 
 
 def blanked(views: Iterable[Tensor], present: Tensor) -> tuple[Tensor, ...]:

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils.data import Dataset as TorchDataset
 
 from mdl_tools.errors import listed, require
-from spectrum_core.data.dataset import Dataset, Split
+from spectrum_core.data.dataset import Dataset, Split, excerpts
 from spectrum_core.data.given import from_samples
 from spectrum_core.data.labels import read_labels
 from spectrum_core.data.lazy import fits_in_memory, require_size
@@ -114,13 +114,15 @@ def from_found(
 
     views = {}
     for split in splits:
-        paired = _paired(arrays, [f"x_{split}{suffix}" for suffix in suffixes], f"y_{split}", found.source)
+        paired = _paired(
+            arrays, [f"x_{split}{suffix}" for suffix in suffixes], [f"y_{split}", f"text_{split}"], found.source
+        )
         views[split] = read_views(paired, stated, trained=trained, whole=whole, gaps=len(paired) > 1)
     for suffix, seen, unseen in zip(suffixes, views[splits[0]], views[splits[-1]], strict=True):
         first, second = list(seen.samples.shape[1:]), list(unseen.samples.shape[1:])
         require(first == second, f"a sample of x_train{suffix} is {first}, and one of x_test{suffix} {second}")
     labels = read_labels(arrays, expected.label_values if expected else None, needs_labels)
-    train, *test = (_split(views[s], labels.numbers.get(s), arrays.get(f"names_{s}"), f"x_{s}") for s in splits)
+    train, *test = (_split(views[s], labels.numbers.get(s), arrays, s) for s in splits)
     dataset = Dataset(
         source=found.source,
         train=train,
@@ -162,13 +164,13 @@ def column_order(own: tuple[str, ...], wanted: tuple[str, ...], what: str) -> li
     return order
 
 
-def _paired(arrays: Mapping[str, Any], keys: list[str], labels: str, source: str) -> dict[str, Any]:
-    """One split's views, whose rows pair up with each other and with its labels."""
+def _paired(arrays: Mapping[str, Any], keys: list[str], beside: list[str], source: str) -> dict[str, Any]:
+    """One split's views, whose rows pair up with each other and with the arrays `beside` them, where it has those."""
     for key in keys:
         require(key in arrays, f"{source} has the keys {', '.join(arrays)}; {key} is missing")
         require_samples(key, arrays[key])
     wanted = len(arrays[keys[0]])
-    for key in [*keys, labels]:
+    for key in [*keys, *beside]:
         rows = (*np.shape(arrays[key]), 1)[0] if key in arrays else wanted
         require(
             rows == wanted,
@@ -177,11 +179,16 @@ def _paired(arrays: Mapping[str, Any], keys: list[str], labels: str, source: str
     return {key: arrays[key] for key in keys}
 
 
-def _split(views: list[View], labels: Tensor | None, names: np.ndarray | None, what: str) -> Split:
+def _split(views: list[View], labels: Tensor | None, arrays: Mapping[str, Any], split: str) -> Split:
+    names, texts = arrays.get(f"names_{split}"), arrays.get(f"text_{split}")
+    require(
+        texts is None or texts.size == len(texts), "the arrays that --text names must hold one text for each sample"
+    )
     return Split(
         tuple(view.samples for view in views),
         labels,
         joint_rounding(view.rounding for view in views),
         source_names=np.arange(len(views[0].samples)) if names is None else names,
-        present=presence([view.present for view in views], what),
+        present=presence([view.present for view in views], f"x_{split}"),
+        texts=None if texts is None else excerpts(texts),
     )

@@ -1,6 +1,5 @@
 """What the plots share."""
 
-import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -12,8 +11,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 BLUE, ORANGE, GREY, INK = "#2a62b8", "#d9730d", "#7a8494", "#1c2330"
-TILE_FEATURES = 25  # more than 5×5 could not be told apart in a small cell
-TILE_QUANTILE = 0.98  # of the distances from the mean: colours saturate there, or one outlier would bleach all
 
 
 def literal(text: str) -> str:
@@ -54,42 +51,21 @@ def sample_rows(rows: Mapping[str, Tensor]) -> "Figure":
 
 
 class Sheet:
-    """Many small samples on one axis, each in a cell 1 wide, with y running down.
-
-    Images are drawn as they are. A feature vector is a square of colours, one for each of the features that vary most
-    among the `reference` samples: red above their mean and blue below it, on one scale for the whole sheet.
-    """
+    """Many small images like those in `reference` on one axis, each in a cell 1 wide, with y running down."""
 
     def __init__(self, axis: Any, reference: Tensor) -> None:
-        self.axis, self.images = axis, reference.ndim == 4
-        self.height = reference.shape[2] / reference.shape[3] if self.images else 1.0
-        if not self.images:
-            self.centre = reference.mean(0)
-            distances = (reference - self.centre).abs()
-            self.features = distances.square().sum(0).argsort(descending=True)[:TILE_FEATURES].sort().values
-            self.reach = float(distances[:, self.features].quantile(TILE_QUANTILE)) or 1.0
-
-    def _tiles(self, samples: Tensor) -> Tensor:
-        """Feature vectors as RGB images. Places that no feature fills are grey."""
-        from matplotlib import colormaps
-
-        side = math.ceil(math.sqrt(len(self.features)))
-        values = torch.full((len(samples), side * side), math.nan)
-        values[:, : len(self.features)] = 0.5 + (samples - self.centre)[:, self.features] / (2 * self.reach)
-        colours = colormaps["RdBu_r"].with_extremes(bad="lightgrey")(values.view(-1, side, side).numpy())
-        return torch.from_numpy(colours).permute(0, 3, 1, 2)
+        self.axis, self.height = axis, reference.shape[2] / reference.shape[3]
 
     def strip(self, samples: Tensor, left: float, top: float, outline: str | None = None) -> None:
         """Samples side by side."""
         from matplotlib.patches import Rectangle
 
         count, bottom = len(samples), top + self.height
-        joined = pixels(torch.cat(list(samples if self.images else self._tiles(samples)), dim=2))
+        joined = pixels(torch.cat(list(samples), dim=2))
         extent = left, left + count, bottom, top
         self.axis.imshow(joined, cmap="gray", vmin=0, vmax=1, extent=extent, interpolation="nearest", zorder=3)
         if count > 1:
-            between = "white" if self.images else INK
-            self.axis.vlines(left + np.arange(1, count), top, bottom, color=between, linewidth=1.2, zorder=5)
+            self.axis.vlines(left + np.arange(1, count), top, bottom, color="white", linewidth=1.2, zorder=5)
         if outline:
             self.axis.add_patch(Rectangle((left, top), count, self.height, fill=False, color=outline, lw=1.5, zorder=6))
 

@@ -14,6 +14,7 @@ from mdl_tools.errors import require
 from mdl_tools.graphs import containment_graph
 from spectrum_core.pages.drawing import BLUE, GREY, INK, ORANGE, Sheet, literal, panels, sheet
 from spectrum_vae.evidence import Evidence
+from spectrum_vae.page.profiles import group_map, short
 from spectrum_vae.portraits import SHOWN, WALKS
 from spectrum_vae.results import VAEResult
 
@@ -25,7 +26,6 @@ GAP = 0.25  # cells, between groups of samples
 MAPPED = 40  # the most patterns on the map
 MAP_COLUMNS, MAP_ROWS, MAP_PITCH = 14, 8, 1.6  # the places that a pattern may take there, and their spacing in cells
 NAMED_TICKS = 128  # past this many classes, only some are named
-NAME_LENGTH = 24
 DARK_SHARE = 35  # percent: a cell with more is dark, and takes white text
 NUMBERED_CELLS = 480  # a table of classes with more cells has only colours
 
@@ -59,20 +59,19 @@ def _share(evidence: Evidence, row: int) -> str:
     return "<0.1%" if share < 0.001 else f"{share:.1%}" if share < 0.1 else f"{share:.0%}"
 
 
-def _reference(evidence: Evidence) -> Tensor:
-    return torch.cat([portrait.typical for portrait in evidence.portraits.values()])
-
-
 def patterns_picture(report: VAEResult) -> "Figure":
     """The patterns alone: a column for each, with its share of the samples, its mean, and its typical samples.
 
-    The report must be made with `evidence=True`. `savefig` of the result writes the picture.
+    For samples that are not images, it is the map of the kinds. The report must be made with `evidence=True`.
+    `savefig` of the result writes the picture.
     """
     evidence = report.evidence
     require(evidence, "the picture needs a measurement with evidence=True")
     assert evidence
+    if evidence.profiles:
+        return group_map(evidence.profiles)
     rows, left, pitch = display_order(evidence, evidence.portraits), -1.9, 1.08
-    plot, drawn = sheet(_reference(evidence), len(rows) * pitch - left, 1 + SHOWN, 1.6, CELL)
+    plot, drawn = sheet(evidence.means, len(rows) * pitch - left, 1 + SHOWN, 1.6, CELL)
     axis, first = drawn.axis, drawn.height + GAP
     for column, row in enumerate(rows):
         x, colour = column * pitch, _colour(evidence, row)
@@ -93,7 +92,7 @@ def portraits(evidence: Evidence, rows: Sequence[int], bits: Sequence[str]) -> "
     titles = ["typical", "hardest", "along its strongest dimension", "along its second", "drawn at random"]
     starts, left = [1 + GAP + group * (SHOWN + GAP) for group in range(len(titles))], -2.6
     right = starts[-1] + SHOWN
-    plot, drawn = sheet(_reference(evidence), right - left, len(rows), 1 + 0.12 * len(rows), CELL)
+    plot, drawn = sheet(evidence.means, right - left, len(rows), 1 + 0.12 * len(rows), CELL)
     axis, pitch = drawn.axis, drawn.height + 0.12
     axis.text(0.5, -0.25, "mean", ha="center", size=8)
     for title, start in zip(titles, starts, strict=True):
@@ -166,16 +165,11 @@ def class_table(evidence: Evidence) -> "Figure":
     return plot
 
 
-def short(name: str) -> str:
-    name = " ".join(name.split())
-    return name if len(name) <= NAME_LENGTH else name[: NAME_LENGTH - 1] + "…"
-
-
 def pattern_map(evidence: Evidence) -> "Figure":
     """Each pattern at the first two principal coordinates of its mean sample, with arrows for containment."""
     count = min(len(evidence.means), MAPPED)
     plot, (axis,) = panels()
-    drawn = Sheet(axis, _reference(evidence))
+    drawn = Sheet(axis, evidence.means)
     pitch = np.array([MAP_PITCH, drawn.height + MAP_PITCH - 1])
     size = pitch * [MAP_COLUMNS - 1, MAP_ROWS - 1]
     coordinates, variances = _principal_coordinates(evidence.means[:count])

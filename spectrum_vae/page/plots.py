@@ -4,7 +4,6 @@ import math
 from functools import partial
 
 from spectrum_core.pages import Plot, upper
-from spectrum_core.pages.drawing import TILE_FEATURES
 from spectrum_vae.evidence import Evidence
 from spectrum_vae.page import curves, patterns
 from spectrum_vae.results import VAEResult
@@ -16,7 +15,6 @@ PORTRAITS = (
     "nearest to its mean, and the hardest have the largest errors. A walk decodes the pattern's mean spectrum while "
     "one dimension crosses the range that its samples use. A draw is Gaussian, around a few neighbouring spectra."
 )
-FEATURES = f" A square shows up to {TILE_FEATURES} features, those that vary most: red is high, and blue is low."
 REMAINDER = " The remainder's patterns are orange, and have an R in place of the P."
 CLASSES = (
     "The classes of each pattern's training samples. Each column sums to 100. Patterns that are not nested are sorted "
@@ -37,15 +35,17 @@ TRAINING = "Training, by epoch. A dotted line marks a new phase. These bits are 
 
 
 def plots(report: VAEResult, evidence: Evidence) -> list[Plot]:
-    found = _portraits(report, evidence)
+    are_images = evidence.profiles is None
+    found = _portraits(report, evidence) if are_images else []
     if evidence.by_class is not None:
         caption = CLASSES + _which(len(evidence.by_class), evidence)
         found.append(Plot("classes", caption, partial(patterns.class_table, evidence)))
-    if len(evidence.patterns) > 1:
+    if are_images and len(evidence.patterns) > 1:
         caption = MAP + _which(patterns.MAPPED, evidence)
         found.append(Plot("map", caption, partial(patterns.pattern_map, evidence)))
     found.append(Plot("frequencies", FREQUENCIES, partial(patterns.shares_and_bits, report, evidence)))
-    found.append(Plot("samples", SAMPLES, partial(patterns.reconstructions, evidence)))
+    if are_images:
+        found.append(Plot("samples", SAMPLES, partial(patterns.reconstructions, evidence)))
     if report.held_out.samples and report.bits.certified is not None:
         found.append(Plot("bits", BITS, partial(curves.across_epsilon, report, evidence)))
     if any(name not in curves.NOT_CURVES for row in evidence.history for name in row):
@@ -62,8 +62,6 @@ def _portraits(report: VAEResult, evidence: Evidence) -> list[Plot]:
     order = patterns.display_order(evidence, evidence.portraits)
     each = math.ceil(len(order) / math.ceil(len(order) / PORTRAITS_A_PLOT))
     caption = PORTRAITS + _which(len(order), evidence)
-    if evidence.means.ndim == 2:
-        caption += FEATURES
     if any(evidence.remainder):
         caption += REMAINDER
     found = []

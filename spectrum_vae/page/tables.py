@@ -6,13 +6,11 @@ from functools import partial
 
 from spectrum_core.pages import Block, Plot, Table, Text, lower, number, upper
 from spectrum_core.pages.pattern_rows import pattern_rows
-from spectrum_vae.evidence import Evidence
 from spectrum_vae.page import curves, plots
-from spectrum_vae.page.patterns import short
+from spectrum_vae.page.profiles import commonest_classes, profile_blocks
 from spectrum_vae.results import FileEstimate, VAEResult
 
 LISTED = 24  # patterns in the table
-LISTED_CLASSES = 3  # for each of them
 HAIR = 1e-9  # bits: the logarithms' own rounding, which must not print 2 bits as 2.01
 
 
@@ -146,6 +144,7 @@ def _verdict(report: VAEResult) -> list[Block]:
 
 
 def report_blocks(report: VAEResult) -> list[Block]:
+    evidence = report.evidence
     return [
         *_verdict(report),
         *([Text(_savings(report.file), strong=True)] if report.file else []),
@@ -153,8 +152,13 @@ def report_blocks(report: VAEResult) -> list[Block]:
         *_control_blocks(report),
         _training_table(report),
         *([_held_out_table(report)] if report.held_out.samples else []),
+        *(
+            profile_blocks(evidence.profiles, report.samples, evidence.classes)
+            if evidence and evidence.profiles
+            else []
+        ),
         *([_pattern_table(report)] if report.grids else []),
-        *(plots.plots(report, report.evidence) if report.evidence else []),
+        *(plots.plots(report, evidence) if evidence else []),
         Text(""),
     ]
 
@@ -205,6 +209,10 @@ def _training_table(report: VAEResult) -> Table:
         ["Worst error", upper_digits(error.max, 5), status, f"must be at most ε/2 = {report.epsilon / 2:.15g}"],
         *pattern_rows(report.patterns),
     ]
+    if report.kinds:
+        rows.append(["Kinds", str(len(report.kinds.counts)), "exact", "the clusters that the gates give"])
+        if (agreement := report.kinds.agreement) is not None:
+            rows.append(["Their agreement with labels", f"{agreement:.3f}", "exact", "adjusted mutual information"])
     if _has_remainder(report):
         rows.append(["In the remainder", f"{report.remainder.train:.2%}", "exact", "samples that the kinds miss"])
     return Table(f"On {report.samples:,} training samples", ["number", "value", "it is", "meaning"], rows)
@@ -223,6 +231,8 @@ def _held_out_table(report: VAEResult) -> Table:
     ]
     if _has_remainder(report):
         rows.append(["In the remainder", f"{report.remainder.held_out:.2%}", ""])
+    if report.kinds and (agreement := report.kinds.held_out_agreement) is not None:
+        rows.append(["The kinds' agreement with labels", f"{agreement:.3f}", ""])
     if held_out.mean_code is not None:
         rows.append(["Mean code, of those within ε/2 on a known pattern", f"{held_out.mean_code:,.2f} bits", ""])
     return Table(f"On {held_out.samples:,} held-out samples (estimates)", ["number", "value", "95% interval"], rows)
@@ -243,12 +253,5 @@ def _pattern_table(report: VAEResult) -> Table:
     if report.evidence and report.evidence.by_class is not None:
         header.append("commonest classes")
         for row, cells in enumerate(rows):
-            cells.append(_commonest_classes(report.evidence, row))
+            cells.append(commonest_classes(report.evidence.by_class[row], report.evidence.classes))
     return Table("The commonest patterns", header, rows)
-
-
-def _commonest_classes(evidence: Evidence, row: int) -> str:
-    assert evidence.by_class is not None
-    shares = evidence.by_class[row] / evidence.by_class[row].sum()
-    commonest = shares.argsort(descending=True, stable=True)[:LISTED_CLASSES].tolist()
-    return ", ".join(f"{short(evidence.classes[c])} ({shares[c]:.0%})" for c in commonest if shares[c] >= 0.005)

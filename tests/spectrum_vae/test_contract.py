@@ -106,7 +106,8 @@ def test_the_remainder_is_counted_and_marked():
     torch.testing.assert_close(report.evidence.means[1], Planes(1200).points[::4].mean(0))
     page = report._repr_html_()
     assert "&lt;b&gt;toy&lt;/b&gt; is compatible" in page
-    assert ("1 (remainder)" in page, page.count("data:image/png")) == (True, 6)
+    assert ("1 (remainder)" in page, "Pattern 1: 300 training rows" in page) == (True, True)
+    assert page.count("data:image/png") == 4
     assert '"remainder": {"train": 0.25, "held_out": 0.325}' in to_json(report)
 
 

@@ -49,6 +49,8 @@ def read_keys(
     `needed` is how some key must start.
     """
     ours = [(key, name) for name in sizes if (key := our_key(name))]
+    texts = {f"{request.text}_{split}": f"text_{split}" for split in ("train", "test", "val") if request.text}
+    ours += [(texts[name], name) for name in sizes if name in texts]
     needed = needed or ("x_train" if request.for_training else "x_")
     require(
         any(key.startswith(needed) for key, _ in ours), f"{source} has the keys {listed(sizes)}; wanted are {WANTED}"
@@ -65,8 +67,8 @@ def read_keys(
 
 def _with_one_held_out(keys: dict[str, str], prefers_labels: bool) -> tuple[dict[str, str], list[str]]:
     """The validation arrays become the test split where there is none, or where only they have labels."""
-    test = [key for key in keys if key.startswith(("x_test", "y_test"))]
-    validation = [key for key in keys if key.startswith(("x_val", "y_val"))]
+    test = [key for key in keys if key.startswith(("x_test", "y_test", "text_test"))]
+    validation = [key for key in keys if key.startswith(("x_val", "y_val", "text_val"))]
     kept = {key: name for key, name in keys.items() if key not in validation}
     if not validation:
         return kept, []

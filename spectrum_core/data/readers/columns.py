@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mdl_tools.errors import InputError, listed, require
+from spectrum_core.data.dataset import excerpts
 from spectrum_core.data.readers.cells import UNNAMED, Cells, are_row_names, name_key
 from spectrum_core.data.readers.request import LABEL_NAMES, Request
 
@@ -36,6 +37,7 @@ class Table:
     features: np.ndarray  # [N, F], with NaN for an empty cell
     layout: ColumnLayout
     names: np.ndarray | None  # of the rows, as text
+    texts: np.ndarray | None  # the column that --text names
 
 
 def read_table(cells: Cells, request: Request, known: ColumnLayout | None, gaps: bool) -> Table:
@@ -46,7 +48,8 @@ def read_table(cells: Cells, request: Request, known: ColumnLayout | None, gaps:
     # Of FILE:COLUMN, a column with that heading is no feature here either. A number counts the file's own columns.
     is_elsewhere = request.label_file not in (None, cells.source) and (request.label or "").isdigit()
     label = finder.find(request.label) if request.label and not is_elsewhere else None
-    dropped = {finder.find(name) for name in request.options.drop or ()}
+    text = finder.find(request.text) if request.text else None
+    dropped = {text, *(finder.find(name) for name in request.options.drop or ())}
     kept = {finder.find(name) for name in request.options.keep or ()}
     _require_headings(cells, [k for k in names if k not in {0, label, *dropped, *kept}])
     index = None
@@ -55,7 +58,9 @@ def read_table(cells: Cells, request: Request, known: ColumnLayout | None, gaps:
     elif known and known.naming is not None:
         index = finder.find(known.left_out[known.naming])
     free = [k for k in names if k != label and k not in dropped]
-    indexes, doubtful = _indexes(cells, {k: names[k] for k in free if k not in kept})
+    may_name = [*free, text] if text is not None and request.label_file else free  # such labels go by the rows' names
+    indexes, doubtful = _indexes(cells, {k: names[k] for k in may_name if k not in kept})
+    doubtful = [k for k in doubtful if k != text]
 
     if known and known.columns and cells.header:
         found = {name: finder.find(name, known.columns) for name in known.columns}
@@ -86,7 +91,8 @@ def read_table(cells: Cells, request: Request, known: ColumnLayout | None, gaps:
     row_names = None if index is None else cells.column(index)
     if row_names is not None and len(set(row_names[cells.filled])) < cells.filled.sum():
         row_names = None
-    return Table(cells, cells.values[:, features], layout, row_names)
+    texts = excerpts(cells.text([text])) if text in others else None
+    return Table(cells, cells.values[:, features], layout, row_names, texts)
 
 
 def _require_headings(cells: Cells, columns: list[int]) -> None:

@@ -125,6 +125,11 @@ def _completed(found: Found, request: Request, path: Path | None, form: str) -> 
     is_table, file, label = "tables" in found.reading, request.label_file, request.label
     takes_a_name = is_table or form in ("mat", "images") or file or request.remembered
     require(not label or takes_a_name, f"--label {label} names no file, and only a table has columns")
+    text = request.options.text
+    require(
+        text in (None, request.model.options.text) or any(key.startswith("text_") for key in found.arrays),
+        f"--text {text} names no column of this data, and no array {text}_train or {text}_test",
+    )
     if form != "images":
         make_plain(found, request)
     if not is_table:

@@ -43,6 +43,11 @@ class Request:
     def for_training(self) -> bool:
         return not self.model.source
 
+    @property
+    def text(self) -> str | None:
+        """What --text names or, where it is not given, what it named in training. Later data may lack that."""
+        return self.options.text or self.model.options.text
+
     def recalled(self, key: str) -> Any:
         """An entry of the model's `Found.reading`, or None."""
         return (self.model.reading or {}).get(key)
@@ -52,7 +57,7 @@ class Request:
 class Found:
     """What a reader gives. It never reorders columns or views for a model, splits, or numbers the labels."""
 
-    arrays: dict[str, Any]  # x_train[_VIEW], x_test[_VIEW], y_train, y_test, names_train, names_test, classes
+    arrays: dict[str, Any]  # x_train[_VIEW], x_test[_VIEW], classes; and y_, names_ and text_ of each split
     columns: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by an x's key, in that array's own order
     notes: list[str] = field(default_factory=list)
     source: str = ""  # a set's name or an absolute path; "" for a program's object

@@ -20,6 +20,8 @@ def read_tables(splits: Mapping[str, Mapping[str, Any]], request: Request) -> Fo
     """`splits` holds each split's views by their keys. A view is a file, a DataFrame or an array."""
     found, layouts = Found({}), _model_layouts(request)
     asked = dict.fromkeys(request.options.drop or (), "--drop") | dict.fromkeys(request.options.keep or (), "--keep")
+    if request.options.text:
+        asked[request.options.text] = "--text"
     for split, given in splits.items():
         views = {key: _view(key, view, k, len(given), layouts, request) for k, (key, view) in enumerate(given.items())}
         tables = {key: view for key, view in views.items() if isinstance(view, Table)}
@@ -33,6 +35,8 @@ def read_tables(splits: Mapping[str, Mapping[str, Any]], request: Request) -> Fo
                 found.columns[key] = table.layout.columns
         if names := [(table.cells, table.names[rows[key]]) for key, table in tables.items() if table.names is not None]:
             found.arrays[f"names_{split}"] = _agreed(names, "name")
+        if texts := [table.texts[rows[key]] for key, table in tables.items() if table.texts is not None]:
+            found.arrays[f"text_{split}"] = texts[0]
         labels = []
         for key, table in tables.items():
             if table.layout.label is not None:
@@ -90,7 +94,7 @@ def _view(key: str, given: Any, place: int, views: int, layouts: Sequence[Column
         return given
     wanted = [set(map(name_key, layout.columns)) for layout in layouts]
     if isinstance(given, Path) and given.suffix.lower() not in (".parquet", ".pq"):
-        stated = (request.label or "", *(request.options.drop or ()), *(request.options.keep or ()))
+        stated = (request.label, request.text, *(request.options.drop or ()), *(request.options.keep or ()))
         known = {name_key(name) for name in stated if name and not NUMBER.fullmatch(name)}
         cells: Cells = TextCells(given, known.union(*wanted))
     else:
