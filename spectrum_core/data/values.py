@@ -108,7 +108,8 @@ def rows_of_tokens(shape: Sequence[int]) -> str:
     """The remedy for activations of three axes. Only the user knows which tokens are padding."""
     return (
         "If they are activations [sequences, tokens, values], give a row for each token, as in "
-        f"x.reshape(-1, {shape[-1]}), without any padding. For N×F features of whole sequences, give x.reshape(len(x), -1)"
+        f"x.reshape(-1, {shape[-1]}), without any padding. For N×F features, with a row for each sequence, give "
+        "x.reshape(len(x), -1)"
     )
 
 
