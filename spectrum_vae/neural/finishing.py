@@ -22,7 +22,9 @@ from spectrum_vae.tolerance import PASSING, epsilon_covering
 BATCH = 1024
 # A prefix splits a kind by difficulty, which makes its patterns mean less. So it must save much:
 LEAST_SAVING, MOST_SHARE = 12, 0.7  # these bits (half, where a model projects), and 30% of the next prefix's
-REACH_STEP = 0.97  # by which the kinds' reach shrinks, each time that the remainder is too rare
+# By this the kinds' reach shrinks, each time that the remainder is too rare. The errors of wide samples lie so close
+# together that a step of 3% could move a tenth of them.
+REACH_STEP = 0.995
 
 
 def routes(model: NeuralVAE, samples: Tensor, limit: float) -> Route:

@@ -5,6 +5,7 @@ a box that need not be wide in all of them has far fewer grid points.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -31,8 +32,13 @@ class Components:
     in_use: Tensor  # bool [M]
 
     @classmethod
-    def of(cls, points: Tensor, weights: Tensor, kinds: Tensor, count: int) -> "Components":
-        """The weighted mean and covariance of each kind's points [N, k]."""
+    def of(
+        cls, points: Tensor, weights: Tensor, kinds: Tensor, count: int, own_axes: Sequence[int] = ()
+    ) -> "Components":
+        """The weighted mean and covariance of each kind's points [N, k].
+
+        With `own_axes`, a kind's covariance is its own along so many first axes, and is the pooled one elsewhere.
+        """
         shares = nn.functional.one_hot(kinds, count).T * (weights / weights.mean())
         sizes = shares.sum(1)
         centres = shares @ points / sizes.clamp(min=1e-9)[:, None]
@@ -40,6 +46,8 @@ class Components:
         scatters = torch.stack([own.T @ own for own in (centred[kinds == kind] for kind in range(count))])
         pooled = scatters.sum(0) / sizes.sum()
         covariances = (scatters + PRIOR_SAMPLES * pooled) / (sizes + PRIOR_SAMPLES)[:, None, None]
+        for covariance, own in zip(covariances, own_axes, strict=False):
+            covariance[own:], covariance[:, own:] = pooled[own:], pooled[:, own:]
         variances, axes = torch.linalg.eigh(covariances)
         return cls(centres, variances.flip(1).clamp(min=0), axes.flip(2), sizes > 0)
 

@@ -38,7 +38,8 @@ FIRST_SPREADS = 0.9  # a half-range starts at this many standard deviations
 FLOOR = 2.0  # in equal shares of (ε/2)² among the dimensions: about the variance up to which one level is enough
 # Adam's rates, in units of ε/2 and for a whole normal. Higher ones overshoot, and harm unseen samples.
 CENTRE_RATE, MIRROR_RATE = 5e-5, 1e-3
-SHRINKINGS = [k / 64 for k in range(1, 65)]
+SCALES = [2 ** (k / 64) for k in range(-384, 129)]  # on the first boxes, from 1/64 to 4
+SAMPLES_PER_AXIS = 32  # beside a remainder, a kind has a shape of its own along one axis for so many samples
 CACHED_ROWS = 256  # errors are found for so many samples at a time
 
 
@@ -52,7 +53,8 @@ class Points(NamedTuple):
 class Members(NamedTuple):
     """The rows that one kind draws from in an epoch, on the CPU."""
 
-    own: Tensor  # those whose kind it is
+    own: Tensor  # those whose kind it is, and which train it
+    validating: Tensor  # those whose kind it is, and which do not; or, if there is none, its own
     near: Tensor  # those that it serves best
     priorities: Tensor  # of the near ones
     worst: Tensor  # the near ones with the largest errors
@@ -64,6 +66,7 @@ class Draw(NamedTuple):
     typical: Points
     tail: Points
     hardest: Points
+    steering: Points  # validation samples where a remainder takes the hard ones, and otherwise the typical samples
     kind_shares: Tensor  # [M], of all samples
     tail_weights: Tensor  # [M, k], with which a sum over the tail samples estimates a mean over all
     counted: Tensor  # bool [M, k]: false for those of the hardest that only fill the batch up
@@ -89,7 +92,8 @@ class TailFit:
     to bring in the last training samples. The expected code shapes the narrower boxes.
 
     Where `covers` is false, a remainder takes the hard samples. Then only the expected code is left, in which a miss
-    has a price that follows `kind_share`.
+    has a price. The price follows `kind_share` of the validation samples, which then never train the boxes: a kind of a
+    few hundred wide samples holds far more of those than of new ones.
     """
 
     def __init__(
@@ -99,7 +103,7 @@ class TailFit:
         self.decoder, self.tolerance, self.device = model.decoder.kinds, model.epsilon / 2, samples.device
         self.boxes = Boxes(self.decoder, frame).to(self.device)
         self.boxes.rotation.requires_grad_(False)  # learned, it would fit the hardest samples and no others
-        self.covers = margin_rule is not None
+        self.covers = margin_rule is not None and config.remainder != "box"
 
         self.kinds = torch.zeros(0, dtype=torch.long, device=self.device)  # [N]: as the gates should give them
         self.nearest = self.kinds  # [N]: the kind whose widest box serves each sample best, as far as is known
@@ -138,7 +142,7 @@ class TailFit:
     def _trains(self, searching: bool) -> Tensor:
         """Bool [N]."""
         trains = torch.ones(len(self.samples), dtype=torch.bool, device=self.device)
-        if searching and self.margin_rule:
+        if self.margin_rule and (searching or not self.covers):
             trains[self.margin_rule.validation_rows] = False
         return trains
 
@@ -197,27 +201,28 @@ class TailFit:
 
     @torch.no_grad()
     def leave_hard_samples(self) -> None:
-        """From here on a remainder takes them, so the boxes shrink until they hold only `kind_share` of the samples."""
-        some = evenly_spaced(torch.arange(len(self.samples), device=self.device), BATCH)
-        rows_of_kinds = [some[self.kinds[some] == kind] for kind in range(len(self.boxes.in_use))]
-
-        def holds(scale: float) -> bool:
-            errors = torch.cat(self._errors_by_kind(rows_of_kinds, scale))
-            return float((errors <= 1).float().mean()) >= self.config.kind_share
-
-        scale = SHRINKINGS[bisect.bisect_left(SHRINKINGS, True, hi=len(SHRINKINGS) - 1, key=holds)]
-        self.boxes.common_log_ranges.add_(math.log(scale))
+        """From here on a remainder takes them. The kinds start afresh, since the hinge has bent them to those few."""
         self.covers = False
+        for weight in (self.decoder.centres, self.decoder.mirrors, self.boxes.common_log_ranges):
+            weight.zero_()
+        self.start(self.kinds)
         self.optimizer.state.clear()  # its moments are of another loss
 
     # The start
+
+    def _own_axes(self, samples: int) -> int:
+        """Along how many leading axes a kind with so many samples differs in shape from the others."""
+        leading = self.model.architecture.leading
+        return leading if self.covers else min(leading, samples // SAMPLES_PER_AXIS)
 
     def _components(self, trains: Tensor) -> Components:
         """Of the kinds as they are or, where they must cover the hard samples, once they are fitted to those."""
         arch, table = self.model.architecture, self._table.coordinates
         points = joined((some[:, : arch.leading] for some in in_batches(table, BATCH)), len(table))
         if not self.covers:
-            return Components.of(points[trains], torch.ones_like(points[trains, 0]), self.kinds[trains], arch.kinds)
+            points, kinds = points[trains], self.kinds[trains]
+            own_axes = list(map(self._own_axes, kinds.bincount(minlength=arch.kinds).tolist()))
+            return Components.of(points, torch.ones_like(points[:, 0]), kinds, arch.kinds, own_axes)
         by_axis = difficulty_weights(evenly_spaced(table, BATCH)[:].square().mean(0))
         weights = hardness_weights(joined((some.square() @ by_axis for some in in_batches(table, BATCH)), len(table)))
         frame, floor = self._basis.leading(arch.leading), FLOOR * self.tolerance**2 / arch.width
@@ -249,6 +254,20 @@ class TailFit:
         if self.covers:
             self._find_errors()
             self._steer_margin(searching, gain=None)
+        else:
+            boxes.common_log_ranges.add_(math.log(self._least_scale()))
+
+    def _least_scale(self) -> float:
+        """On the widest boxes, at which they hold `kind_share` of the validation samples, or else of all."""
+        trains = self._trains(searching=True)
+        some = evenly_spaced((trains if trains.all() else ~trains).nonzero()[:, 0], BATCH)
+        rows_of_kinds = [some[self.kinds[some] == kind] for kind in range(len(self.boxes.in_use))]
+
+        def holds(scale: float) -> bool:
+            errors = torch.cat(self._errors_by_kind(rows_of_kinds, scale))
+            return float((errors <= 1).float().mean()) >= self.config.kind_share
+
+        return SCALES[bisect.bisect_left(SCALES, True, hi=len(SCALES) - 1, key=holds)]
 
     # A step
 
@@ -258,32 +277,39 @@ class TailFit:
         kinds, nearest, members = self.kinds.cpu(), self.nearest.cpu(), []
         for kind, in_use in enumerate(self.boxes.in_use.tolist()):
             own = ((kinds == kind) & trains & in_use).nonzero()[:, 0]
+            validating = ((kinds == kind) & ~trains & in_use).nonzero()[:, 0]
             near = ((nearest == kind) & trains & self.covers).nonzero()[:, 0]
             worst = near[errors[near].topk(min(HARDEST, len(near))).indices]
             near = near[in_q[near]]
-            members.append(Members(own, near, tail_terms(errors[near]) ** (1 / FLATTER), worst))
+            priorities = tail_terms(errors[near]) ** (1 / FLATTER)
+            members.append(Members(own, validating if len(validating) else own, near, priorities, worst))
         return members
 
     def _draw(self, phase: Phase, key: tuple[int, int]) -> Draw:
         self._members = self._members or self._find_members(phase.searching)
         generator = stream(self.config.seed, "tail", *key)
         few, some, many = (math.ceil(size / len(self._members)) for size in (TYPICAL, HARDEST, TAIL))
-        typical, tail, hardest, weights = [], [], [], []
-        for own, near, priorities, worst in self._members:
-            places = torch.randint(len(own), (few,), generator=generator) if len(own) else own
-            typical.append(_padded(own[places], few))
+
+        def at_random(rows: Tensor) -> Tensor:
+            return _padded(rows[torch.randint(len(rows), (few,), generator=generator)] if len(rows) else rows, few)
+
+        typical, tail, hardest, steering, weights = [], [], [], [], []
+        for own, validating, near, priorities, worst in self._members:
+            typical.append(at_random(own))
+            steering.append(typical[-1] if self.covers else at_random(validating))
             places = torch.multinomial(priorities, many, True, generator=generator) if len(near) else near
             tail.append(_padded(near[places], many))
             weights.append(_padded(priorities.sum() / priorities[places] / many, many))
             hardest.append(_padded(worst[:some], some))
-        own_counts, near_counts, _, worst_counts = torch.tensor([list(map(len, parts)) for parts in self._members]).T
-        typical_points, tail_points, hardest_points = (
-            self._points(torch.stack(rows).to(self.device)) for rows in (typical, tail, hardest)
+        own_counts, _, near_counts, _, worst_counts = torch.tensor([list(map(len, parts)) for parts in self._members]).T
+        typical_points, tail_points, hardest_points, steering_points = (
+            self._points(torch.stack(rows).to(self.device)) for rows in (typical, tail, hardest, steering)
         )
         return Draw(
             typical_points,
             tail_points,
             hardest_points,
+            steering_points,
             kind_shares=(own_counts / own_counts.sum()).to(self.device),
             tail_weights=(torch.stack(weights) / near_counts.sum().clamp(min=1)).to(self.device),
             counted=(torch.arange(some) < worst_counts[:, None]).to(self.device),
@@ -292,7 +318,7 @@ class TailFit:
     def loss(
         self, draw: Draw, margin: Tensor, hinge_weight: Tensor, miss_price: Tensor, covers: bool
     ) -> tuple[Tensor, Tensor]:
-        """The loss of one step, and the share of its typical samples that their own kind holds."""
+        """The loss of one step, and the share of its steering samples that their own kind holds."""
         half_ranges, bits = self.boxes.ranges_and_bits(self.decoder)
         reflections = self.decoder.reflections(inverse=True)
         fixed = reflections[0].detach(), reflections[1].detach()
@@ -302,9 +328,10 @@ class TailFit:
 
         typical, ranges = self._in_own_axes(draw.typical, fixed).detach(), half_ranges * self.decoder.on_prefix
         errors = self._errors(typical[:, :, None], draw.typical.missed[:, :, None], ranges[:, None])  # [M, k, J]
-        held = mean(errors[:, :, -1] <= 1)
         if not covers:
-            return mean(expected_code(bits[:, None], errors, miss_price)), held
+            steering = self._errors(self._in_own_axes(draw.steering, fixed), draw.steering.missed, ranges[:, -1:])
+            return mean(expected_code(bits[:, None], errors, miss_price)), mean(steering <= 1)
+        held = mean(errors[:, :, -1] <= 1)
         # The widest boxes answer to the tail alone.
         narrower_bits, errors = (torch.cat([t[..., :-1], t[..., -1:].detach()], -1) for t in (bits, errors))
         code = mean(expected_code(narrower_bits[:, None], errors, torch.zeros_like(miss_price)))
@@ -330,8 +357,11 @@ class TailFit:
         loss, held = self._step_loss(draw, self.margin, hinge_weight, miss_price, self.covers)
         loss.backward()
         assert self.boxes.log_ranges.grad is not None
-        weak = self.boxes.log_ranges.grad[:, :, self.model.architecture.leading :]
-        weak.copy_(weak.mean(2, keepdim=True))  # a kind has too few samples to learn more than one factor on these
+        for gradient, members in zip(self.boxes.log_ranges.grad, self._members, strict=True):
+            weak = gradient[:, self._own_axes(len(members.own)) :]
+            weak.copy_(
+                weak.mean(1, keepdim=True)
+            )  # the kind has too few samples to learn more than one factor on these
         self.optimizer.step()
         if not (self.covers or self.boxes.fixed):
             steer_miss_price(self.log_miss_price, self.config.kind_share - held)

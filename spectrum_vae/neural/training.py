@@ -103,7 +103,7 @@ class NeuralTask:
         if config.remainder == "none":
             # An open ε is set by the worst training sample, which leaves no margin to choose.
             self.margin_rule = margin_rule(config if config.epsilon else replace(config, validation=0), split, device)
-        elif config.remainder == "auto" and config.projects and self.box_task and self.box_task.phase(0).searching:
+        elif config.projects and self.box_task and self.box_task.phase(0).searching:
             self.margin_rule = self.box_task.margin_rule  # so both are judged on the same samples
         if self.margin_rule and config.projects:
             self.margin_rule = self.margin_rule.for_smooth_loss()

@@ -56,6 +56,21 @@ def test_components_against_numpys_weighted_moments(monkeypatch):
     assert found.centres[1].numpy() == pytest.approx(np.average(points[own], 0, weights[own]))
     covariance = found.axes[1] * found.variances[1] @ found.axes[1].T
     assert covariance.numpy() == pytest.approx(np.cov(points[own].T, aweights=weights[own], ddof=0))
+    pooled = sum(np.cov(points[kinds == k].T, ddof=0) for k in (0, 1)) / 2
+    few = Components.of(points, torch.ones(60).double(), kinds, 2, own_axes=[3, 1])
+    pooled[0, 0] = points[own, 0].var(correction=0)
+    assert (few.axes[1] * few.variances[1] @ few.axes[1].T).numpy() == pytest.approx(pooled)
+
+
+def test_beside_a_remainder_the_kinds_hold_their_share_of_new_samples(tmp_path):
+    """With few wide samples, a kind's own are far easier for it than new ones. Steered on those, it holds 46%."""
+    x = torch.randn(2400, 64) + 3 * torch.eye(64)[torch.arange(2400) % 4]
+    train, test = x.split([400, 2000])
+    options = {"kinds": 4, "kind_share": 0.8, "remainder": "box", "min_dominant_ratio": 1}
+    config = VAEConfig(data="x", out=tmp_path, epochs=6, validation=0.3, **options)
+    model = spectrum_vae.load(spectrum_vae.train(config, data=(train, test)))
+    assert errors_of(model, train).max() <= model.epsilon / 2
+    assert (model.route(test, model.limit).errors <= model.limit).float().mean() == pytest.approx(0.8, abs=0.1)
 
 
 def test_the_remainder_is_dropped_where_the_kinds_need_fewer_bits(tmp_path):
