@@ -6,6 +6,7 @@ Such a name comes from an argument or a flag, each time. A checkpoint holds only
 import copy
 import importlib
 import inspect
+import itertools
 import os
 import pkgutil
 import sys
@@ -21,7 +22,7 @@ from spectrum_core.failures import with_type
 from spectrum_core.options import FACTORY_FORM, is_factory
 
 ModuleSource = nn.Module | str
-AnyModule = TypeVar("AnyModule", bound=nn.Module)
+AnyModule, Restored = TypeVar("AnyModule", bound=nn.Module), TypeVar("Restored")
 
 
 def own_module(given: ModuleSource | None, role: str, *, seed: int = 0, **offered: Any) -> nn.Module:
@@ -48,6 +49,24 @@ def own_module(given: ModuleSource | None, role: str, *, seed: int = 0, **offere
         if isinstance(given, str):
             return module
         raise InputError(f"cannot copy the {role} ({with_type(error)}); give it as MODULE:FACTORY") from error
+
+
+def first_that_fits(restore: Callable[..., Restored], *sources: Any) -> Restored:
+    """`restore(*networks)`, with a network from each source. A source may name several factories, with commas between.
+
+    The first choice that raises no `InputError` is taken.
+    """
+    named = (map(str.strip, source.split(",")) if isinstance(source, str) else [source] for source in sources)
+    failures = {}
+    for chosen in itertools.product(*named):
+        try:
+            return restore(*chosen)
+        except InputError as error:
+            failures[" with ".join(one if isinstance(one, str) else "your module" for one in chosen)] = error
+    if len(failures) == 1:
+        raise failures.popitem()[1]
+    causes = ". ".join(f"{names}: {error}" for names, error in failures.items())
+    raise InputError(f"none of the networks named is the one that it was trained with. {causes}")
 
 
 def copy_of(module: AnyModule) -> AnyModule:

@@ -21,6 +21,7 @@ from spectrum_core.matching.conform import Conformed, conform
 from spectrum_core.matching.copies import NEW, Identified
 from spectrum_core.matching.held_out import Splits, held_out_of, splits_of
 from spectrum_core.matching.schema import USED, Role, Rows
+from spectrum_core.options import DataOptions
 
 SplitName = Literal["train", "test"]
 
@@ -70,7 +71,9 @@ class KnownData:
         """`data` as the model takes it, and which of its rows the model has seen."""
         if self.schema.rows is None:
             with suppress(InputError):  # what needs the rows refuses later
-                self._complete(as_dataset(self.source(), needs_labels=False, expected=self.schema.expected))
+                source = self.source()
+                if not (isinstance(data, DataOptions) and data == source):  # or it would be read twice
+                    self._complete(as_dataset(source, needs_labels=False, expected=self.schema.expected))
         dataset = as_dataset(data, needs_labels=needs_labels, expected=self.schema.expected)
         if self.schema.rows is None:
             self._complete(dataset)

@@ -1,6 +1,5 @@
 """A neural VAE whose encoder or decoder is the user's: our gates and boxes, on their code."""
 
-import itertools
 import math
 from collections.abc import Iterable
 from typing import Any
@@ -10,7 +9,7 @@ from torch import Tensor, nn
 
 from mdl_tools.errors import InputError, require
 from spectrum_core.checkpoint import Checkpoint
-from spectrum_core.factories import ModuleSource, copy_of
+from spectrum_core.factories import copy_of, first_that_fits
 from spectrum_core.options import NETWORKS, OWN
 from spectrum_vae.neural.architecture import Architecture
 from spectrum_vae.neural.decoder import Kinds
@@ -178,20 +177,9 @@ def load_own(checkpoint: Checkpoint, sources: Sources) -> OwnVAE:
             f"this model has your own {' and '.join(missing)}, and a checkpoint holds their weights but no code; "
             "give --encoder MODULE:FACTORY --decoder MODULE:FACTORY, or from Python encoder= and decoder="
         )
-    failures = {}
-    for chosen in itertools.product(*(_candidates(sources[role]) for role in roles)):
-        try:
-            return _restored(checkpoint, dict(zip(roles, chosen, strict=True)))
-        except InputError as error:
-            failures[" with ".join(one if isinstance(one, str) else "your module" for one in chosen)] = error
-    if len(failures) == 1:
-        raise failures.popitem()[1]
-    causes = ". ".join(f"{names}: {error}" for names, error in failures.items()).replace(f"; {SAME_MODULE}", "")
-    raise InputError(f"none of the networks named is the one that it was trained with. {causes}")
-
-
-def _candidates(source: ModuleSource | None) -> list[ModuleSource | None]:
-    return [name.strip() for name in source.split(",")] if isinstance(source, str) else [source]
+    return first_that_fits(
+        lambda *chosen: _restored(checkpoint, dict(zip(roles, chosen, strict=True))), *map(sources.get, roles)
+    )
 
 
 def _restored(checkpoint: Checkpoint, sources: Sources) -> OwnVAE:
