@@ -10,7 +10,7 @@ import tyro
 
 from mdl_tools.errors import InputError, require_choice
 from spectrum_cli.options import COMMANDS
-from spectrum_core.failures import fallbacks_told, lacks_memory, memory_advice
+from spectrum_core.failures import fallbacks_told, lacks_memory, memory_advice, printable
 
 PROGRAM = "spectrum-mdl"
 DESCRIPTION = f"{PROGRAM} COMMAND --help gives its options, and --version the release. Try: {PROGRAM} demo --out demo"
@@ -43,7 +43,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _stop(message: str, code: int) -> NoReturn:
-    print(f"{PROGRAM}: {message}", file=sys.stderr)
+    print(f"{PROGRAM}: {printable(message)}", file=sys.stderr)
     sys.exit(code)
 
 

@@ -12,14 +12,10 @@ from rich.box import SIMPLE_HEAD
 from rich.console import Console
 
 from spectrum_core.data.readers import files_of
+from spectrum_core.failures import printable
 from spectrum_core.files import require_apart, require_no_file_at
 from spectrum_core.pages import Block, Table, Text
 from spectrum_core.strict_json import to_json
-
-
-def printable(text: str) -> str:
-    """With each control character spelled out, so that no text in a user's data can command the terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: f"\\x{ord(found[0]):02x}", text)
 
 
 def print_blocks(blocks: Sequence[Block]) -> None:

@@ -9,7 +9,7 @@ from rich import progress
 from rich.console import Console
 
 from mdl_tools.observer import Observer
-from spectrum_cli.output import printable
+from spectrum_core.failures import printable
 
 QUIET_SECONDS = 3  # a log hears nothing of quicker work, but for its last figures
 LOG_SECONDS = 10  # between later lines

@@ -1,6 +1,7 @@
 """Telling a machine's failure from a fault in a file, so that a message names the true cause."""
 
 import errno
+import re
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -38,6 +39,11 @@ def fallbacks_told(tell: Callable[[str], object]) -> Iterator[None]:
     with warnings.catch_warnings(action="always", category=FallbackWarning):
         warnings.showwarning = show
         yield
+
+
+def printable(text: str) -> str:
+    """With each control character spelled out, so that no text in a user's data can command the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: f"\\x{ord(found[0]):02x}", text)
 
 
 def first_line(error: BaseException) -> str:

@@ -94,6 +94,15 @@ def test_text_in_arrays_and_beside_a_file_of_labels(tmp_path):
         as_dataset(replace(options, text="title"))
 
 
+def test_a_column_of_vectors_is_spread(tmp_path):
+    vectors = np.random.default_rng(0).normal(size=(4, 2)).astype(np.float32)
+    frame = pd.DataFrame({"embedding": list(vectors), "tokens": [[1], [2], [3], [4]], "title": list("abab")})
+    frame.to_parquet(tmp_path / "t.parquet")
+    dataset = as_dataset(DataOptions(data=str(tmp_path / "t.parquet"), text="title", drop="tokens"))
+    assert dataset.columns == (("embedding[1]", "embedding[2]"),)
+    assert (dataset.train.samples.tolist(), dataset.train.texts.tolist()) == (vectors.tolist(), list("abab"))
+
+
 @pytest.mark.parametrize(("taken", "samples", "says_so"), [(53, 100, True), (140, 1000, False), (1, 4, False)])
 def test_the_report_says_when_the_kinds_do_not_hold(taken, samples, says_so):
     notes = remainder_notes(Remainder(0.07, taken / samples), torch.arange(samples) < taken)

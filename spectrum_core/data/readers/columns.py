@@ -243,7 +243,8 @@ def _require_numbers(cells: Cells, features: list[int], names: dict[int, str], g
         if cells.is_text[row, k]:
             fault = (
                 f"{cells.text([k])[row, 0]!r} {place}, which is not a number; write it in digits alone, with no unit "
-                f"or mark for thousands. If the column holds the labels, give --label {names[k]}"
+                f"or mark for thousands. If the column holds the labels, give --label {names[k]}; if the rows' text, "
+                f"--text {names[k]}"
             )
         else:
             fault = f"{'infinity' if used[row, column] else 'an empty cell'} {place}; fill it, or "

@@ -99,6 +99,7 @@ def _view(key: str, given: Any, place: int, views: int, layouts: Sequence[Column
         cells: Cells = TextCells(given, known.union(*wanted))
     else:
         frame = read_parquet(given) if isinstance(given, Path) else given
+        frame = _with_vectors_spread(frame, {*map(name_key, request.options.drop or ())})
         header = [str(name).strip() for name in frame.columns]
         is_bare = isinstance(frame.columns, pd.RangeIndex) and any(wanted) and set(header) not in wanted
         cells = Cells(frame, given if isinstance(given, Path) else key, None if is_bare else header)
@@ -114,6 +115,17 @@ def _view(key: str, given: Any, place: int, views: int, layouts: Sequence[Column
         is_plain = index.equals(pd.RangeIndex(len(index)))
         table.names = None if is_plain else np.array([str(name) for name in index])
     return table
+
+
+def _with_vectors_spread(frame: pd.DataFrame, dropped: set[str]) -> pd.DataFrame:
+    """A column NAME that holds a vector of one length in each row becomes the columns NAME[1], NAME[2] and so on."""
+    for name in frame.columns[(frame.dtypes == "object") & ~frame.columns.duplicated(keep=False)]:
+        cells = frame[name].tolist()
+        lengths = {len(cell) if isinstance(cell, list | np.ndarray) else 0 for cell in cells}
+        if len(lengths) == 1 and lengths != {0} and name_key(str(name)) not in dropped:
+            vectors = pd.DataFrame(cells, frame.index, [f"{name}[{k + 1}]" for k in range(max(lengths))])
+            frame = pd.concat([frame.drop(columns=name), vectors], axis=1)
+    return frame
 
 
 def _paired_rows(given: Mapping[str, Any], views: dict[str, Any], request: Request) -> list[np.ndarray]:
