@@ -137,7 +137,7 @@ def main(data: Positional[Path], run: Path | None = None, sizes: tuple[int, ...]
         for trial in (*trials, *quantizers, best):
             write, read = trial.seconds / trials[0].seconds
             numbers = f"{trial.bits:.1f} | {trial.mean:.3f} | {trial.worst:.4f} | {recall(trial.decoded, x):.3f}"
-            print(f"| {trial.name} | {numbers} | {write:.3f}, {read:.3f} |", flush=True)
+            print(f"| {trial.name} | {numbers} | {write:.2g}, {read:.2g} |", flush=True)
 
 
 if __name__ == "__main__":
