@@ -17,6 +17,7 @@ NOISE = 1 / 16  # σ, as a share of ε. It stands for the rounding of the values
 NETWORK_RATE, DIRECT_RATE = 3e-3, 0.003  # Adam's. The second is for a whole row of the linear path
 RAMP = 0.03  # of the phase: Adam's first steps are as large as its rate, and would shake the trained trunk
 GATE_WEIGHT = 3.0  # on the gates' cross-entropy
+TRUNK_SAMPLES = 20_000  # with fewer rows of features the trunk stays as it is: it would learn their kinds by heart
 
 
 class Refining:
@@ -33,9 +34,11 @@ class Refining:
         assert refiner is not None
         self.refiner = refiner
         networks = nn.ModuleList([encoder.trunk, encoder.gates, encoder.values, refiner])
-        self.weights = [list(networks.parameters()), list(encoder.direct.parameters())]
+        groups = [networks.parameters(), encoder.direct.parameters()]
+        keeps_trunk = samples.ndim != 4 and len(samples) < TRUNK_SAMPLES
+        self.learning = [*(networks[1:] if keeps_trunk else networks).parameters(), *encoder.direct.parameters()]
         self.rates = NETWORK_RATE, DIRECT_RATE / math.sqrt(model.architecture.leading)
-        self.optimizer = torch.optim.Adam([{"params": group} for group in self.weights], betas=(0.9, 0.99), fused=True)
+        self.optimizer = torch.optim.Adam([{"params": group} for group in groups], betas=(0.9, 0.99), fused=True)
         self._step_loss = captured(self.loss, samples.device, capture)
 
     @torch.no_grad()
@@ -73,7 +76,7 @@ class Refining:
         noise = torch.randn(SAMPLES, self.model.architecture.kind_dim, generator=generator).to(x.device)
         self.model.zero_grad()
         loss = self._step_loss(x, kinds[rows.to(x.device)], noise)
-        loss.backward(inputs=[weight for group in self.weights for weight in group])
+        loss.backward(inputs=self.learning)
         self.optimizer.step()
         return loss
 

@@ -200,12 +200,12 @@ class TailFit:
         return math.inf if scale is None else float(self._certified(self.boxes.ranges_and_bits(self.decoder, scale)[1]))
 
     @torch.no_grad()
-    def leave_hard_samples(self) -> None:
-        """From here on a remainder takes them. The kinds start afresh, since the hinge has bent them to those few."""
+    def leave_hard_samples(self, kinds: Tensor) -> None:
+        """From here on a remainder takes them. All starts afresh from the first `kinds`, which were bent to them."""
         self.covers = False
         for weight in (self.decoder.centres, self.decoder.mirrors, self.boxes.common_log_ranges):
             weight.zero_()
-        self.start(self.kinds)
+        self.start(kinds)
         self.optimizer.state.clear()  # its moments are of another loss
 
     # The start

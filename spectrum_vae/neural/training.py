@@ -167,7 +167,8 @@ class NeuralTask:
         coordinates = frame.split(evenly_spaced(self.samples, SPREAD_SAMPLES))[0]
         self.model.spreads.copy_(quarter_octaves(coordinates.double().square().mean(0)))
 
-        self.neighbours = Neighbours(self.samples, frame, config.capture and not self.model.networks)
+        capture = config.capture and not self.model.networks
+        self.neighbours = Neighbours(self.samples, frame, architecture.kinds, config.seed, capture)
         learning = [*encoder.trunk.parameters(), *self.neighbours.parameters()]
         self.neighbour_optimizer = torch.optim.Adam(learning, fused=True)
         fit_type = TailFit if config.projects else self.fit_type
@@ -236,7 +237,7 @@ class NeuralTask:
         bits, doubt = self.fit.validated_bits(), DOUBT / math.sqrt(len(self.margin_rule.validation_rows))
         verdict = "dropped"
         if bits >= (1 - doubt) * self.box_bits or bits == math.inf:
-            self.fit.leave_hard_samples()
+            self.fit.leave_hard_samples(self._first_kinds())
             verdict = "kept, since so few samples cannot show so small a saving" if bits < self.box_bits else "kept"
         self.observer.note(
             f"At the same share of the validation samples, the kinds certify {bits:.1f} bits, and the box model "

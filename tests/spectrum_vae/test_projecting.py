@@ -23,6 +23,7 @@ def short_epochs(monkeypatch):
     for task in (VAETask, NeuralTask):
         monkeypatch.setattr(task, "steps_per_epoch", 8)
     monkeypatch.setattr(first_kinds, "RESTARTS", 1)
+    monkeypatch.setattr(first_kinds, "CELL_RESTARTS", 3)
     monkeypatch.setattr(first_kinds, "PAIRS", 64)
     monkeypatch.setattr(families._StoreWithCodec, "save", Store.save)
 
