@@ -169,7 +169,7 @@ def _least_bits(half_ranges: Tensor, epsilon: float) -> Tensor:
     return torch.stack([separable_levels(box).log2().sum() for box in weights])
 
 
-def _box_bits(box: SpectrumVAE) -> float:
+def box_bits(box: SpectrumVAE) -> float:
     assert box.masks is not None
     return total_bits(_least_bits(box.decoder.half_ranges * box.masks, box.epsilon))
 
@@ -179,7 +179,7 @@ def beats(model: NeuralVAE, box: SpectrumVAE, samples: Tensor) -> bool:
     """Whether affine kinds with no remainder hold every sample, in fewer certified bits than this box model."""
     kinds = model.decoder.kinds
     bits = total_bits(_least_bits((kinds.half_ranges * kinds.on_prefix)[model.in_use], model.epsilon))
-    return bits < _box_bits(box) and bool(routes(model, samples, model.limit).errors.max() <= model.limit)
+    return bits < box_bits(box) and bool(routes(model, samples, model.limit).errors.max() <= model.limit)
 
 
 @torch.no_grad()
@@ -187,7 +187,7 @@ def finish(model: NeuralVAE, samples: Tensor, criteria: Criteria, epsilon_is_ope
     """A remainder covers every sample. Without one, the boxes are widened or, where ε is open, ε is."""
     drop_idle_prefixes(model)
     if model.architecture.projects and model.decoder.remainder:  # a pattern dearer than the remainder saves nothing
-        model.in_use &= model.bits < _box_bits(model.decoder.remainder)
+        model.in_use &= model.bits < box_bits(model.decoder.remainder)
     model = merge_rare(model, samples, criteria)
     # Covering moves samples between patterns, and merging can uncover them, so the two take turns.
     while model.decoder.remainder is None:

@@ -15,6 +15,7 @@ from spectrum_vae.passes import Reader, evenly_spaced, in_batches, joined
 from spectrum_vae.subspace import Frame
 
 POOL = 20_000  # neighbours are sought among this many samples, since the search is quadratic
+FEW_ROWS = 20_000
 NEIGHBOURS, NEIGHBOUR_AXES = 5, 50  # of each sample, by distance along so many principal axes
 EMBEDDING = 8  # narrow, so that k-means works in it
 PAIRS = 256  # in a step
@@ -25,6 +26,14 @@ RESTARTS = 10  # of k-means
 # For features: so many partners of a sample come from its k-means cell, beside three times as many from its neighbours.
 CELL_MATES, CELL_AXES, CELL_RESTARTS = 10, 128, 50  # wide features have many optima that are nearly as good as the best
 RATIO_RESERVE = 1.2  # on Γ₂: a kind will lose some of its samples to the others, and to the remainder
+
+
+def are_few_rows(samples: Tensor) -> bool:
+    """Whether they are features, and so few that the first kinds and the encoder's trunk are final.
+
+    Any later fit would learn these samples by heart, and give new ones worse kinds.
+    """
+    return samples.ndim != 4 and len(samples) < FEW_ROWS
 
 
 def jittered(x: Tensor, generator: torch.Generator) -> Tensor:

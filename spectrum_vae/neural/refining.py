@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from spectrum_core.data import as_float
 from spectrum_core.devices import captured
+from spectrum_vae.neural.first_kinds import are_few_rows
 from spectrum_vae.neural.model import NeuralVAE
 from spectrum_vae.passes import Reader
 
@@ -17,7 +18,6 @@ NOISE = 1 / 16  # σ, as a share of ε. It stands for the rounding of the values
 NETWORK_RATE, DIRECT_RATE = 3e-3, 0.003  # Adam's. The second is for a whole row of the linear path
 RAMP = 0.03  # of the phase: Adam's first steps are as large as its rate, and would shake the trained trunk
 GATE_WEIGHT = 3.0  # on the gates' cross-entropy
-TRUNK_SAMPLES = 20_000  # with fewer rows of features the trunk stays as it is: it would learn their kinds by heart
 
 
 class Refining:
@@ -35,8 +35,8 @@ class Refining:
         self.refiner = refiner
         networks = nn.ModuleList([encoder.trunk, encoder.gates, encoder.values, refiner])
         groups = [networks.parameters(), encoder.direct.parameters()]
-        keeps_trunk = samples.ndim != 4 and len(samples) < TRUNK_SAMPLES
-        self.learning = [*(networks[1:] if keeps_trunk else networks).parameters(), *encoder.direct.parameters()]
+        learning = networks[1:] if are_few_rows(samples) else networks
+        self.learning = [*learning.parameters(), *encoder.direct.parameters()]
         self.rates = NETWORK_RATE, DIRECT_RATE / math.sqrt(model.architecture.leading)
         self.optimizer = torch.optim.Adam([{"params": group} for group in groups], betas=(0.9, 0.99), fused=True)
         self._step_loss = captured(self.loss, samples.device, capture)

@@ -16,6 +16,7 @@ from spectrum_core.seeding import stream
 from spectrum_vae.margin import HIGHEST, MarginRule, difficulty_weights
 from spectrum_vae.neural import fitting
 from spectrum_vae.neural.boxes import Boxes, mirrors_to_front
+from spectrum_vae.neural.first_kinds import are_few_rows
 from spectrum_vae.neural.fitting import expected_code, steer_miss_price
 from spectrum_vae.neural.hard_kinds import Components, hard_components, hardness_weights
 from spectrum_vae.neural.model import NeuralVAE
@@ -225,6 +226,8 @@ class TailFit:
             return Components.of(points, torch.ones_like(points[:, 0]), kinds, arch.kinds, own_axes)
         by_axis = difficulty_weights(evenly_spaced(table, BATCH)[:].square().mean(0))
         weights = hardness_weights(joined((some.square() @ by_axis for some in in_batches(table, BATCH)), len(table)))
+        if are_few_rows(self.samples):
+            return Components.of(points[trains], weights[trains], self.kinds[trains], arch.kinds)
         frame, floor = self._basis.leading(arch.leading), FLOOR * self.tolerance**2 / arch.width
         options: dict[str, Any] = {"count": arch.kinds, "floor": floor, "generator": stream(self.config.seed, "hard")}
         components = hard_components(self.samples, frame, points, weights, self.kinds, trains, **options)

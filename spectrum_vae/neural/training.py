@@ -17,7 +17,7 @@ from spectrum_vae.box import model as box
 from spectrum_vae.box.training import VAETask
 from spectrum_vae.margin import margin_rule
 from spectrum_vae.neural.architecture import Architecture
-from spectrum_vae.neural.finishing import beats, finish
+from spectrum_vae.neural.finishing import beats, box_bits, finish
 from spectrum_vae.neural.first_kinds import Neighbours
 from spectrum_vae.neural.fitting import KindsFit
 from spectrum_vae.neural.model import NeuralVAE
@@ -233,12 +233,15 @@ class NeuralTask:
         return self.neighbours.cluster(self.model.encoder, self.samples, self.config, self.config.seed)
 
     def _choose_remainder(self) -> None:
-        assert isinstance(self.fit, TailFit) and self.margin_rule
+        assert isinstance(self.fit, TailFit) and self.margin_rule and self.remainder
         bits, doubt = self.fit.validated_bits(), DOUBT / math.sqrt(len(self.margin_rule.validation_rows))
         verdict = "dropped"
         if bits >= (1 - doubt) * self.box_bits or bits == math.inf:
-            self.fit.leave_hard_samples(self._first_kinds())
             verdict = "kept, since so few samples cannot show so small a saving" if bits < self.box_bits else "kept"
+        elif bits >= (finished := box_bits(self.remainder)):
+            verdict = f"kept, since the finished box model certifies {finished:.1f}"
+        if verdict != "dropped":
+            self.fit.leave_hard_samples(self._first_kinds())
         self.observer.note(
             f"At the same share of the validation samples, the kinds certify {bits:.1f} bits, and the box model "
             f"{self.box_bits:.1f}. So the remainder is {verdict}."
