@@ -40,7 +40,7 @@ FLOOR = 2.0  # in equal shares of (ε/2)² among the dimensions: about the varia
 # Adam's rates, in units of ε/2 and for a whole normal. Higher ones overshoot, and harm unseen samples.
 CENTRE_RATE, MIRROR_RATE = 5e-5, 1e-3
 SCALES = [2 ** (k / 64) for k in range(-384, 129)]  # on the first boxes, from 1/64 to 4
-SAMPLES_PER_AXIS = 32  # beside a remainder, a kind has a shape of its own along one axis for so many samples
+SAMPLES_PER_AXIS = 2  # beside a remainder, a kind has a shape of its own along one axis for so many samples
 CACHED_ROWS = 256  # errors are found for so many samples at a time
 
 
