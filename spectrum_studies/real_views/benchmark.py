@@ -21,23 +21,29 @@ from spectrum_studies.real_views.report import BenchmarkResult, Difference, Line
 from spectrum_studies.real_views.runs import Runner
 
 CONFIDENCE = 0.95
-# Two more lines of the result. They take GPM-MDL's chosen settings, and have no trials of their own.
-ON_SPECTRA, TRAINED_MISSING = "GPM-MDL, on spectra", "GPM-MDL, half missing in training too"
+# More lines of the result. They take GPM-MDL's chosen settings with these changes, and have no trials of their own.
+TRAINED_MISSING = "GPM-MDL, half missing in training too"
+VARIANTS: dict[str, dict[str, Any]] = {
+    "GPM-MDL, on spectra": {"latent": "spectrum", "recipe": "standard"},
+    "GPM-MDL, on spectra with the pattern penalty": {"latent": "spectrum", "recipe": "patterns"},
+    TRAINED_MISSING: {},
+}
 FOR_TUNING = Part(0, for_tuning=True)
 
 
 def paired_difference(first: Sequence[float], second: Sequence[float]) -> Difference:
     """The corrected resampled t interval, for J differences of sample variance v:
 
-        mean ± t(J − 1) · √((1 / J + n_test / n_train) · v)
+        mean ± t(J − 1) · √((1 / J + ρ / (1 - ρ)) · v)
 
-    Random splits share most of their samples, so the usual v / J would make it too narrow.
+    Two splits share ρ of their test samples on average, so the usual v / J would make it too narrow.
     """
     differences = [a - b for a, b in zip(first, second, strict=True)]
     mean, count = fmean(differences), len(differences)
     if count < 2:
         return Difference(mean, None, None)
-    error = math.sqrt((1 / count + TEST_SHARE / (1 - TEST_SHARE)) * variance(differences))
+    overlap = TEST_SHARE / protocol.TESTABLE_SHARE
+    error = math.sqrt((1 / count + overlap / (1 - overlap)) * variance(differences))
     reach = float(stats.t.ppf((1 + CONFIDENCE) / 2, count - 1)) * error
     return Difference(mean, mean - reach, mean + reach)
 
@@ -72,7 +78,11 @@ def run_benchmark(
     base = _base_config(name, out, shared)
     dataset = _whole_data(base)
 
-    variants = [ON_SPECTRA] * (base.latent != "spectrum") + [TRAINED_MISSING] if "gpm" in methods else []
+    variants = {
+        title: changes
+        for title, changes in VARIANTS.items()
+        if "gpm" in methods and (not changes or replace(base, **changes) != base)
+    }
     tuning_runs, testing_runs = len(compared) * trials, (len(compared) + len(variants)) * splits
     total = tuning_runs + testing_runs
     require(total <= MAX_RUNS, f"{total:,} runs pass the limit of {MAX_RUNS:,}; lower --splits or --trials")
@@ -82,7 +92,7 @@ def run_benchmark(
     tried = _tuned(runner, base, compared, trials, observer)
     chosen = {title: max(found, key=lambda trial: trial.score).options for title, found in tried.items()}
     gpm = METHODS["gpm"].title
-    chosen |= {title: chosen[gpm] | ({"latent": "spectrum"} if title == ON_SPECTRA else {}) for title in variants}
+    chosen |= {title: chosen[gpm] | changes for title, changes in variants.items()}
     outcomes = _tested(runner, base, chosen, splits, observer)
 
     test_cells = (protocol.held_out_cells(Part(seed).of(dataset).held_out, seed) for seed in range(splits))
@@ -179,9 +189,8 @@ def _notes(name: str, trials: int, validation_rows: int, is_known: bool) -> list
     notes = [
         "Views are missing at test time only, unless a line says otherwise. Each is dropped with the chance given, "
         "and a sample that loses all gets one back.",
-        f"Each method's settings are the best of {trials} trials on {validation_rows:,} validation rows, which come "
-        "from the first split's training rows. They serve every split, and those rows are among the test rows of the "
-        "other splits, which can flatter every method a little.",
+        f"Each method's settings are the best of {trials} trials on {validation_rows:,} validation rows. No split "
+        "tests on those rows: each draws its test rows from the others.",
     ]
     if not is_known:
         notes.append(

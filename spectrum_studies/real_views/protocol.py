@@ -13,7 +13,8 @@ from spectrum_core.data.dataset import blanked
 from spectrum_core.seeding import stream
 
 TEST_SHARE = 0.2
-VALIDATION_SHARE = 0.25  # of the first split's training rows
+VALIDATION_SHARE = 0.2  # these rows choose the settings. Every split trains on them, and none tests on them
+TESTABLE_SHARE = 1 - VALIDATION_SHARE
 MISSING_RATES = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)  # the chance that each view of a sample is dropped
 MISSING_DRAWS = 5  # of the absent cells, at each rate. Every method gets the same ones
 
@@ -23,20 +24,26 @@ class Part:
     """Which of a benchmark's samples a run trains on, and which it is tested on."""
 
     split: int  # the seed of the 80/20 split
-    for_tuning: bool = False  # the split's training rows alone, with the validation rows held out
+    for_tuning: bool = False  # a trial, which is scored on the validation rows
     half_missing: bool = False  # in the training rows too
 
     def of(self, dataset: Dataset) -> Dataset:
-        split = _divided(dataset, TEST_SHARE, self.split)
-        if self.for_tuning:
-            return _divided(split, VALIDATION_SHARE, self.split)
+        samples, rows = dataset.train, torch.arange(len(dataset.train))
+        most, _ = samples.divide(TEST_SHARE, seed=0)
+        of_trials, validation = _divided(samples, most, VALIDATION_SHARE / (1 - TEST_SHARE), seed=0)
+        train, test = of_trials, validation
+        if not self.for_tuning:
+            testable = rows[~torch.isin(rows, validation)]
+            _, test = _divided(samples, testable, TEST_SHARE / TESTABLE_SHARE, self.split)
+            train = rows[~torch.isin(rows, test)]
+        split = replace(dataset, train=samples[train], test=samples[test])
         return _with_missing_training(split, MISSING_RATES[-1], self.split) if self.half_missing else split
 
 
-def _divided(dataset: Dataset, share: float, seed: int) -> Dataset:
-    """The training samples alone, with `share` of each class held out."""
-    kept, aside = dataset.train.divide(share, seed)
-    return replace(dataset, train=dataset.train[kept], test=dataset.train[aside])
+def _divided(samples: Split, rows: Tensor, share: float, seed: int) -> tuple[Tensor, Tensor]:
+    """Those of `rows` that are kept, and `share` of each class."""
+    kept, aside = samples[rows].divide(share, seed)
+    return rows[kept], rows[aside]
 
 
 def _drawn_cells(samples: Split, rate: float, *key: object) -> Tensor:

@@ -13,7 +13,7 @@ from multiview.training import train_in_memory
 from spectrum_core.data import load_data
 from spectrum_studies import workers
 from spectrum_studies.real_views import benchmark
-from spectrum_studies.real_views.protocol import METHODS, trial_options
+from spectrum_studies.real_views.protocol import METHODS, Part, trial_options
 
 
 @pytest.fixture
@@ -49,13 +49,16 @@ def test_a_benchmark_chooses_on_validation_and_tests_on_unseen_rows(cli, mat, tm
     assert result["absent_shares"][0] == 0
     assert result["absent_shares"][-1] == pytest.approx(0.5 - 0.5**3 / 3, abs=0.05)
 
-    tuning, first, second = seen[:4], seen[4:8], seen[8:]
+    tuning, first, second = seen[:4], seen[4:9], seen[9:]
     tested = rows_of(first[0][1].test)
-    assert (len(second), len(tested), len(first[0][1].train)) == (4, 20, 80)
+    assert (len(second), len(tested), len(first[0][1].train)) == (5, 20, 80)
     assert tested != rows_of(second[0][1].test)
-    assert not any(tested & (rows_of(data.train) | rows_of(data.test)) for _, data in tuning)
+    (validation,) = {frozenset(rows_of(data.test)) for _, data in tuning}
+    dataset = load_data(first[0][0])
+    assert len(validation) == 20
+    assert not any(validation & rows_of(Part(split).of(dataset).test) for split in range(30))
     assert not any(rows_of(data.train) & rows_of(data.test) for _, data in seen if not data.train.absent)
-    assert [data.train.absent > 80 for _, data in first] == [False, False, False, True]
+    assert [data.train.absent > 80 for _, data in first] == [False] * 4 + [True]
 
     gpm, none, *_ = result["lines"]
     for line, (config, _) in zip((gpm, none), first, strict=False):
@@ -92,7 +95,7 @@ def test_the_interval_is_the_paired_one_widened_for_overlap():
     first, second = np.random.default_rng(0).normal(size=(2, 10))
     found, plain = benchmark.paired_difference(first, second), stats.ttest_rel(first, second).confidence_interval()
     assert (found.low + found.high) / 2 == pytest.approx((plain.low + plain.high) / 2)
-    assert found.high - found.low == pytest.approx((plain.high - plain.low) * (1 + 10 * 20 / 80) ** 0.5)
+    assert found.high - found.low == pytest.approx((plain.high - plain.low) * (1 + 10 * 20 / 60) ** 0.5)
 
 
 @pytest.mark.parametrize(
