@@ -9,6 +9,7 @@ import itertools
 import tempfile
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -26,11 +27,11 @@ from spectrum_vae.neural.encoder import FEATURES, mlp_trunk
 from spectrum_vae.neural.fitting import TYPICAL
 from spectrum_vae.neural.training import NeuralTask
 
-BATCH, DIM, CLASSES, COMPONENTS, RANK = 128, 64, 10, 5, 8
+BATCH, DIM, CLASSES, COMPONENTS = 128, 64, 10, 5
 VAE_DIM = 1043  # what CIFAR-10 needs at ε = 12
 EPOCH_STEPS = 391  # 50,000 samples
-COLUMNS = ["K", "step", "plain loop", "speed-up", "epoch (s)", "encoders looped", "encoders batched", "regularizer"]
-COLUMNS += ["enumerating", "regularizer's share", "regularizer (MB)", "step (MB)"]
+COLUMNS = ["K", "step", "over standard", "plain loop", "speed-up", "epoch (s)", "encoders looped", "encoders batched"]
+COLUMNS += ["regularizer", "enumerating", "regularizer's share", "regularizer (MB)", "step (MB)"]
 
 
 def milliseconds(device: torch.device, *works: Callable[[], object], repeats: int = 5) -> list[float]:
@@ -97,8 +98,8 @@ def enumerating_step(prior: multiview.GPMPrior, mu: Tensor, sigma: Tensor, label
 def step_row(views: int, device: torch.device) -> str:
     split = Split((torch.randint(256, (2 * BATCH, 3, 32, 32), dtype=torch.uint8),), torch.arange(2 * BATCH) % CLASSES)
     dataset = Dataset("random", split, None, tuple(map(str, range(CLASSES))), ("",), "NCHW")
-    options = {"views": ",".join(["heavy"] * views), "joint_rank": RANK if views > 8 else None, "validation": 0}
-    task = ClassifierTask(multiview.MultiviewConfig(data="random", out=Path(), **options), dataset, device)
+    config = multiview.MultiviewConfig(data="random", out=Path(), views=",".join(["heavy"] * views), validation=0)
+    task, standard = (ClassifierTask(c, dataset, device) for c in (config, replace(config, recipe="standard")))
     batch, model = task.data[torch.arange(BATCH)], task.model
     mu, sigma = (t.requires_grad_() for t in model.encode(batch.views))
 
@@ -112,6 +113,7 @@ def step_row(views: int, device: torch.device) -> str:
 
     works = {
         "step": functools.partial(task.step, 0, 0),
+        "standard": functools.partial(standard.step, 0, 0),
         "plain": plain_step(batch.views[0] / 255, batch.required_labels, views),
         "looped": functools.partial(encoders, False),
         "regularizer": regularizer,
@@ -124,7 +126,9 @@ def step_row(views: int, device: torch.device) -> str:
     held = sum(buffer.nbytes for buffer in model.regularizer.buffers()) / 1e6
     cells = [
         str(views),
-        *(f"{ms[name]:.0f}" for name in ("step", "plain")),
+        f"{ms['step']:.0f}",
+        f"{ms['step'] / ms['standard']:.3f}",
+        f"{ms['plain']:.0f}",
         f"{ms['plain'] / ms['step']:.2f}",
         f"{ms['step'] * EPOCH_STEPS / 1000:.1f}",
         *(f"{ms[name]:.1f}" if name in ms else "" for name in ("looped", "batched", "regularizer", "enumerating")),

@@ -14,6 +14,7 @@ from multiview.encoders import SCALE_SAMPLES, Encoder, mu_and_sigma
 from multiview.given import Encoders, for_each_view, given_in, make_encoder
 from multiview.head import Head, Latent
 from multiview.inputs import Array, checked_samples, require_finite, view_title
+from multiview.pattern_penalty import new_pattern_code
 from multiview.priors import CDVIB, L2, VIB, GPMPrior, Regularizer, SpikedPrior
 from spectrum_core.data import ViewReader
 from spectrum_core.data.dataset import blanked
@@ -23,7 +24,6 @@ from spectrum_core.matching.conform import by_column_names
 from spectrum_core.matching.copies import NEW, digests, first_places
 from spectrum_core.matching.schema import Schema
 
-CODE_GAIN = 10.0  # lets the code's logits move further than Adam's steps would take them
 ENCODING_BATCH = 256  # samples that the encoders take at once, outside training
 
 
@@ -57,7 +57,7 @@ def make_regularizer(config: MultiviewConfig, classes: int, views: int) -> Regul
         variance_floor=config.variance_floor,
         rates=config.rates,
         scale=config.scale_for(views),
-        joint_rank=config.coupling_rank,
+        joint_rank=config.coupling_rank(classes, views),
         noise=config.prior_noise,
     )
 
@@ -88,8 +88,8 @@ class Classifier(nn.Module):
         self.encoders = nn.ModuleList(make_encoder(config, shape, k, given[k]) for k, shape in enumerate(shapes))
         self.head = make_head(config, views, class_count)
         self.regularizer = make_regularizer(config, class_count, views)
-        code = torch.zeros(class_count, views, config.latent_dim)
-        self.pattern_code = nn.Parameter(code) if config.pattern_penalty else None
+        self.pattern_penalty = config.pattern_penalty_for(views)
+        self.pattern_code = new_pattern_code(config, class_count, views) if self.pattern_penalty else None
 
     @property
     def own_encoders(self) -> tuple[str, ...]:
@@ -129,16 +129,6 @@ class Classifier(nn.Module):
             return torch.func.functional_call(self.encoders[0], state, (view,), {"channels_last": False})
 
         return torch.vmap(one, out_dims=1)(stacked, torch.stack(list(views)))
-
-    def pattern_nats(self, mu: Tensor, labels: Tensor, present: Tensor | None = None) -> Tensor:
-        """The length [B] of the softened pattern g, in a learned code of independent gates for each class.
-
-        It is -Σ (g·ln p + (1 - g)·ln(1 - p)) over the present views' gates, where p is the class's rate for the gate.
-        """
-        assert self.pattern_code is not None
-        gates = self.head.latent.soft_gates(mu)
-        logits = CODE_GAIN * self.pattern_code[labels]
-        return silenced(nn.functional.softplus(logits) - gates * logits, present).sum((1, 2))
 
     def encode(self, views: Sequence[Array | None], present: Array | None = None) -> tuple[Tensor, Tensor]:
         """μ and σ [N, K, d] of any number of samples, without gradients. Both are 0 where a view is absent.

@@ -1,7 +1,7 @@
-"""The classifier's options, its recipes, and the names of views."""
+"""The classifier's options and its recipes."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Literal
 
 from mdl_tools.errors import require, require_interval, require_non_negative, require_positive
 from multiview import limits
@@ -10,18 +10,10 @@ from spectrum_core.options import RunConfig, require_network, runtime_option
 
 ENCODERS = ("cnn4", "resnet18", "mlp")
 RegularizerName = Literal["none", "vib", "cdvib", "marginal", "gpm", "l2", "spiked"]
-RecipeName = Literal["standard", "patterns", "modern", "paper"]
+RecipeName = Literal["patterns", "standard", "modern", "paper"]
 DEFAULT_BETAS = {"none": 0.0, "l2": 0.01, "vib": 0.01, "cdvib": 0.003, "marginal": 0.3, "gpm": 0.3, "spiked": 0.003}
-
-# Options whose default is the recipe's. They may be given as None, and are numbers once a configuration is made.
-USUAL_LATENTS = {"latent_dim": 64, "pattern_penalty": 0.0}
-FEW_PATTERNS = {"latent_dim": 16, "pattern_penalty": 0.1}
-BY_RECIPE: Any = None
-if TYPE_CHECKING:
-    IntByRecipe = int
-    FloatByRecipe = float
-else:
-    IntByRecipe, FloatByRecipe = int | None, float | None
+PATTERN_PENALTY = 0.02  # in the patterns recipe, for one or two views
+MANY_VIEWS_RANK = 8  # of the joint weights, where there are too many to hold each one
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,8 +25,8 @@ class MultiviewConfig(RunConfig):
     beta: float | None = None
     """β, the regularizer's weight. Default: 0.3 for gpm and marginal, 0.01 for vib and l2, and otherwise 0.003."""
     latent: Literal["spectrum", "gaussian"] = "spectrum"
-    latent_dim: IntByRecipe = BY_RECIPE
-    """d, in each view. Default: 64, and 16 in the patterns recipe."""
+    latent_dim: int = 64
+    """d, in each view."""
     threshold: float = 0.5
     """a."""
     bound: float = 3.0
@@ -43,8 +35,11 @@ class MultiviewConfig(RunConfig):
     """Added to every σ. Such noise pushes μ away from a and b, so that a spectrum is sure of its value."""
     head: Literal["latents", "patterns"] = "latents"
     """patterns: the head sees only which dimensions of μ spike."""
-    pattern_penalty: FloatByRecipe = BY_RECIPE
-    """The weight on the pattern's code length given the class, in nats. Default: 0, and 0.1 in the patterns recipe."""
+    pattern_penalty: float | None = None
+    """The weight on a spectrum's code length in nats: its pattern given the class, and its values.
+    Default: 0.02 in the patterns recipe (0.04 / K for K > 2 views), and otherwise 0."""
+    value_nats: float = 0.5
+    """What the pattern penalty charges for each active value. At 0, gates that are always open cost nothing."""
     view_dropout: float = 0.0
     """The chance that a step hides each view of a sample from the head. It trains for missing views."""
     input_dropout: float = 0.0
@@ -61,9 +56,9 @@ class MultiviewConfig(RunConfig):
     shared_distortion: bool = False
     """One affine distortion for a view's whole split, as in the paper's released code."""
 
-    recipe: RecipeName = "standard"
-    """modern: AdamW on one cycle. standard: the same, tuned for CNN4 and ResNet18. patterns: standard, with few
-    enough patterns that their count tells runs apart. paper: Adam at 1e-4 for 200 epochs, on 32×32 inputs."""
+    recipe: RecipeName = "patterns"
+    """modern: AdamW on one cycle. standard: the same, tuned for CNN4 and ResNet18. patterns: standard, with the
+    pattern penalty, so that patterns carry the class. paper: Adam at 1e-4 for 200 epochs, on 32×32 inputs."""
     epochs: int | None = None
     """Default: enough for 600 steps, from 8 (6 with several --views) to 40; 200 in the paper's recipe."""
     learning_rate: float | None = None
@@ -87,7 +82,7 @@ class MultiviewConfig(RunConfig):
     prior_noise: float = 0.0
     """The deviation of the noise that is added to the prior's means and variances at each update."""
     joint_rank: int | None = None
-    """Write the joint weights as a mixture of this many products, for many views."""
+    """Write the joint weights as a mixture of this many products. Default: 8, if there are too many to hold."""
 
     parallel: Literal["data", "views"] | None = None
     """Under torchrun. data: ranks share each batch. views: a server, and a client for each view."""
@@ -100,16 +95,13 @@ class MultiviewConfig(RunConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name, value in (FEW_PATTERNS if self.recipe == "patterns" else USUAL_LATENTS).items():
-            if getattr(self, name) is None:
-                object.__setattr__(self, name, value)
         for name in self.view_names:
             parse_view(name)
         require_network("encoder", self.encoder, ENCODERS)
         require_interval(self.threshold, self.bound)
         positive = "latent_dim epochs learning_rate batch_size components scale joint_rank timeout until_loss"
         require_positive(**{name: getattr(self, name) for name in positive.split()})
-        non_negative = "beta least_sigma pattern_penalty weight_decay variance_floor prior_noise"
+        non_negative = "beta least_sigma pattern_penalty value_nats weight_decay variance_floor prior_noise"
         require_non_negative(**{name: getattr(self, name) for name in non_negative.split()})
         require(all(0 <= rate <= 1 for rate in self.rates), f"rates must be from 0 to 1, got {self.rates}")
         for name in ("view_dropout", "input_dropout", "label_smoothing", "label_noise"):
@@ -123,18 +115,17 @@ class MultiviewConfig(RunConfig):
             "--input-dropout is for the built-in encoders; put a Dropout layer into your own",
         )
         self._require_within_limits()
-        gated = self.head == "patterns" or self.pattern_penalty > 0
         require(
-            self.latent == "spectrum" or not gated,
-            "--head patterns, --pattern-penalty and --recipe patterns need --latent spectrum",
+            self.latent == "spectrum" or not (self.head == "patterns" or self.pattern_penalty),
+            "--head patterns and --pattern-penalty need --latent spectrum",
         )
         require(
             self.regularizer != "spiked" or (self.latent, self.head) == ("spectrum", "latents"),
             "--regularizer spiked needs --latent spectrum and --head latents",
         )
         require(
-            self.parallel != "views" or (self.regularizer in ("gpm", "marginal") and not gated),
-            "--parallel views takes --regularizer gpm or marginal (with --beta 0 for none), on --head latents",
+            self.parallel != "views" or self.regularizer in ("gpm", "marginal"),
+            "--parallel views takes --regularizer gpm or marginal (with --beta 0 for none)",
         )
 
     def _require_within_limits(self) -> None:
@@ -143,8 +134,9 @@ class MultiviewConfig(RunConfig):
         limits.require_at_most(limits.MAX_JOINT_RANK, joint_rank=self.joint_rank)
         limits.require_at_most(limits.MAX_VIEWS, views=len(self.view_names))
         limits.require_at_most(limits.MAX_TIMEOUT_SECONDS, timeout=self.timeout)
-        reals = "beta bound least_sigma pattern_penalty learning_rate weight_decay scale variance_floor prior_noise"
+        reals = "beta bound least_sigma pattern_penalty value_nats learning_rate weight_decay scale variance_floor"
         limits.require_at_most(limits.MAX_REAL, **{name: getattr(self, name) for name in reals.split()})
+        limits.require_at_most(limits.MAX_REAL, prior_noise=self.prior_noise)
         self.require_model_size(classes=2, views=max(1, len(self.view_names)))  # the least that any data can have
 
     def require_model_size(self, classes: int, views: int) -> None:
@@ -152,8 +144,6 @@ class MultiviewConfig(RunConfig):
         limits.require_values(classes * views * self.latent_dim, "the head (C·K·d)", "lower --latent-dim")
         if self.has_components:
             limits.require_prior_size(classes, views, self.components, self.latent_dim)
-        if self.regularizer == "gpm" and not self.joint_rank:
-            limits.require_dense_size(classes, views, self.components)
 
     def require_step_size(self, batch_size: int, views: int) -> None:
         components = self.components if self.has_components else 1
@@ -178,10 +168,12 @@ class MultiviewConfig(RunConfig):
     def has_components(self) -> bool:
         return self.regularizer in ("gpm", "marginal", "cdvib")
 
-    @property
-    def coupling_rank(self) -> int | None:
+    def coupling_rank(self, classes: int, views: int) -> int | None:
         """R, or None for dense joint weights. For `marginal` they are one product, which leaves each view to itself."""
-        return 1 if self.regularizer == "marginal" else self.joint_rank
+        if self.regularizer == "marginal":
+            return 1
+        dense_weights_fit = classes * self.components**views <= limits.MAX_JOINT_WEIGHTS
+        return self.joint_rank or (None if dense_weights_fit else MANY_VIEWS_RANK)
 
     @property
     def view_names(self) -> tuple[str, ...]:
@@ -191,6 +183,20 @@ class MultiviewConfig(RunConfig):
     def effective_beta(self) -> float:
         """The regularizer's weight β, as it is used."""
         return DEFAULT_BETAS[self.regularizer] if self.beta is None or self.regularizer == "none" else self.beta
+
+    def pattern_penalty_for(self, views: int) -> float:
+        """The pattern penalty, as it is used. Each of many views adds less to the head, so each is charged less."""
+        if self.pattern_penalty is not None:
+            return self.pattern_penalty
+        head_reads_spectra = (self.latent, self.head) == ("spectrum", "latents")
+        if self.recipe == "patterns" and head_reads_spectra and self.regularizer != "spiked":  # it has its own code
+            return PATTERN_PENALTY * min(1, 2 / views)
+        return 0.0
+
+    @property
+    def prices_values(self) -> bool:
+        """Whether the pattern penalty charges for active values. A head on patterns reads none."""
+        return self.head == "latents" and self.value_nats > 0 and self.pattern_penalty_for(views=1) > 0
 
     def scale_for(self, views: int) -> float:
         """s: by default √(Kd), where K is the number of views that the prior takes together."""

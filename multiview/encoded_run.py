@@ -1,7 +1,7 @@
 """A trained classifier's latents on the samples that it is measured on, and the numbers that come from them."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
 
@@ -11,18 +11,26 @@ from torch import Tensor
 from mdl_tools.compatibility import share_of
 from mdl_tools.errors import require_positive
 from mdl_tools.observer import SILENT, Observer
+from mdl_tools.patterns import Patterns, count_patterns
 from multiview import limits
 from multiview.bounds import Bounds, Encoded, latent_mdl, matched_pool, measure_bounds, why_inapplicable
-from multiview.classifier import ENCODING_BATCH, Classifier
+from multiview.classifier import Classifier
 from multiview.draws import Seeds
 from multiview.mdl import MDL
-from multiview.results import Accuracy
+from multiview.seen_patterns import times_seen
 from multiview.task import with_label_noise
 from multiview.views import views_as_tested
 from spectrum_core.data import Split
 from spectrum_core.matching.copies import Identified
 from spectrum_core.matching.held_out import Splits, validation_copies
 from spectrum_core.matching.schema import Role, Rows
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    train: float
+    test: float
+    validation: float | None
 
 
 class EncodedRun:
@@ -43,7 +51,9 @@ class EncodedRun:
         validation = self._accuracy(whole[aside], seeds[aside]) if len(aside) else None
         self.train = whole.narrowed(self.fitted)
         self.test = Encoded.of(model, self._views(splits.held_out, splits.held_out.samples.required_labels), on_test)
-        test = self._accuracy(self.test, self.test_seeds) if splits.has_new else math.nan
+        self.test_verdicts = model.head.verdicts(self.test.mu, self.test.sigma, self.test.present, self.test_seeds)
+        self.test_is_wrong = (self.test_verdicts.labels != self.test.labels).cpu()
+        test = share_of(~self.test_is_wrong) if splits.has_new else math.nan
         self.accuracy = Accuracy(self._accuracy(self.train, seeds[self.fitted]), test, validation)
 
     def _labels_as_trained(self) -> Tensor:
@@ -79,8 +89,26 @@ class EncodedRun:
     @cached_property
     def spiking(self) -> Tensor:
         """bool [N, K, d], on the CPU: which dimensions of μ spike, for each sample that trained."""
-        spectra = map(self.model.head.latent.spectra, self.train.mu.split(ENCODING_BATCH))  # no copy of all of μ
-        return torch.cat([(batch > 0).cpu() for batch in spectra])
+        return self.model.head.latent.spiking(self.train.mu)
+
+    @cached_property
+    def test_spiking(self) -> Tensor:
+        return self.model.head.latent.spiking(self.test.mu)
+
+    @cached_property
+    def patterns(self) -> Patterns:
+        """The joint patterns of the samples that trained."""
+        return count_patterns(self.spiking.flatten(1))
+
+    @cached_property
+    def test_pattern_counts(self) -> Tensor:
+        """[N]: for each held-out sample, how many of the samples that trained have its pattern."""
+        return times_seen(self.patterns, self.test_spiking)
+
+    @property
+    def unseen_share(self) -> float:
+        """The share of the held-out samples on patterns that training never saw. It needs no labels."""
+        return share_of(self.test_pattern_counts == 0)
 
     @property
     def latent_norm(self) -> float:

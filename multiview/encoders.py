@@ -26,6 +26,7 @@ HIDDEN = 256  # units in CNN4's dense layer, and in each layer of the MLP
 SCALE_SAMPLES = 4096  # enough to tell a channel's mean and deviation
 SIGMA_SHIFT = 5  # the authors' softplus(output - 5), which starts σ near 0.007
 SIGMA_FLOOR = 1e-6  # keeps ln σ finite
+OPEN_GATES, OPEN_SHARE = 5, 0.4  # how many gates of a view start open, and how far along [a, b] their μ starts
 
 
 def cnn4(shape: tuple[int, ...], outputs: int) -> nn.Sequential:
@@ -73,14 +74,20 @@ def xavier(module: nn.Module) -> None:
 
 @torch.no_grad()
 def start_within_reach(last_layer: nn.Module, config: MultiviewConfig) -> None:
-    """Where the threshold is high, start μ just under it, and not at 0.
+    """Start μ where the labels can open its gate, and otherwise at 0.
 
     `spike` passes a gradient only for u > a - 1. With a > 1, a μ that starts near 0 would get none from the labels, and
     so would never spike. A head on patterns has a sigmoid's gradient, which reaches everywhere.
+
+    Where values have a price, a few gates start wide open, and the price may shut them later. Otherwise it would shut
+    all gates of a weak view before its encoder has learned anything to send through them.
     """
+    assert isinstance(last_layer, nn.Linear)
     if (config.latent, config.head) == ("spectrum", "latents") and config.threshold > WINDOW:
-        assert isinstance(last_layer, nn.Linear)
         last_layer.bias[: config.latent_dim] = config.threshold - WINDOW / 2
+    if config.prices_values:
+        open_gates = min(OPEN_GATES, config.latent_dim // 4)
+        last_layer.bias[:open_gates] = config.threshold + OPEN_SHARE * (config.bound - config.threshold)
 
 
 def _input_shape(shape: tuple[int, ...], config: MultiviewConfig) -> tuple[int, ...]:

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -41,9 +41,14 @@ class Latent:
     def spectra(self, u: Tensor) -> Tensor:
         return spike(u, self.threshold, self.bound)
 
-    def soft_gates(self, mu: Tensor) -> Tensor:
-        """The gates [μ ≥ a], softened to have a gradient."""
-        return torch.sigmoid(GATE_SHARPNESS * (mu - self.threshold))
+    def spiking(self, mu: Tensor) -> Tensor:
+        """bool [N, K, d], on the CPU: which dimensions of μ spike."""
+        return (mu >= self.threshold).cpu()
+
+
+class Verdicts(NamedTuple):
+    labels: Tensor  # [N], the likeliest
+    confidence: Tensor  # [N], their probabilities
 
 
 class Head(nn.Linear):
@@ -112,6 +117,16 @@ class Head(nn.Linear):
     ) -> list[Tensor]:
         """The labels [N] of latents, under each of several choices of `present`. They share their draws."""
         return self._tested(mu, sigma, choices, seeds, lambda probabilities, _: probabilities.argmax(1))
+
+    def verdicts(self, mu: Tensor, sigma: Tensor, present: Tensor | None, seeds: Seeds | None) -> Verdicts:
+        """The largest of each sample's `mean_probabilities`, without holding those of all classes."""
+
+        def best(probabilities: Tensor, _: Tensor) -> Tensor:
+            confidence, labels = probabilities.max(1)
+            return torch.stack([labels.to(confidence), confidence], 1)
+
+        labels, confidence = self._tested(mu, sigma, [present], seeds, best)[0].unbind(1)
+        return Verdicts(labels.long(), confidence)
 
     def mean_probabilities(
         self, mu: Tensor, sigma: Tensor, present: Tensor | None = None, seeds: Seeds | None = None

@@ -6,16 +6,18 @@ from statistics import fmean
 from typing import Self
 
 import torch
+from torch import Tensor
 
 from mdl_tools.compatibility import share_of
 from mdl_tools.observer import Observer
 from mdl_tools.patterns import PatternSummary, count_patterns, summarize_patterns
 from multiview.attention import attend
 from multiview.baselines import weight_norm
+from multiview.common_patterns import common_patterns, commonest_patterns
 from multiview.config import MultiviewConfig
 from multiview.encoded_run import EncodedRun
 from multiview.page import ranking_blocks, report_blocks
-from multiview.results import ClassifierResult, Evidence, ViewReport
+from multiview.results import STUCK_RATE, ClassifierResult, Evidence, ViewReport
 from spectrum_core.data import as_float
 from spectrum_core.pages import Block
 from spectrum_core.pages.ranking import Report
@@ -23,8 +25,7 @@ from spectrum_core.pages.ranking import Report
 EXAMPLES = 8  # samples whose views the page shows
 WRONG_LABELS = "{:.0%} of the training labels are wrong on purpose. The training accuracy is against them."
 SATURATED_REMEDY = (
-    "Compare runs by the pattern code, which does not saturate, or train with --recipe patterns, "
-    "under which the count itself tells runs apart."
+    "Compare runs by the pattern code, which does not saturate, or train with a larger --pattern-penalty."
 )
 
 
@@ -51,8 +52,11 @@ def report_on(
     """`p0` is P₀, for the dominant ratio, and `components` is M, in the prior that is fitted for the MDL."""
     model, config, labels = run.model, run.model.config, run.train.labels.cpu()
     counting, bounding = observer.parts(1, 2)
-    examples = [as_float(view[:EXAMPLES]).cpu() for view in run.training_views.views]
-    evidence = Evidence(run.spiking, labels, examples, history, attend(model, run.train))
+    commonest, typical_rows = commonest_patterns(run)
+    examples, *typical = (
+        _views_of(run, rows) for rows in (torch.arange(len(run.training_views))[:EXAMPLES], *typical_rows)
+    )
+    evidence = Evidence(run.spiking, labels, examples, history, attend(model, run.train), run.patterns, typical)
     joint = summarize_patterns(evidence.joint, labels, p0)
     views = _view_reports(run, evidence, joint, p0, counting)
     if run.train.present is not None:  # an absent view has no gates to code
@@ -84,7 +88,13 @@ def report_on(
         ),
         evidence=evidence,
         own_encoders=model.own_encoders,
+        common_patterns=common_patterns(run),
+        commonest_patterns=commonest,
     )
+
+
+def _views_of(run: EncodedRun, rows: Tensor) -> list[Tensor]:
+    return [as_float(view[rows]).cpu() for view in run.training_views.views]
 
 
 def _view_reports(
@@ -101,7 +111,11 @@ def _view_reports(
             patterns = summarize_patterns(count_patterns(evidence.spiking[rows, k]), evidence.labels[rows], p0)
         train_absent, test_absent = (int((~cells[:, k]).sum()) / len(cells) for cells in (in_train, in_test))
         attention = evidence.attended.summary(k) if evidence.attended else None
-        reports.append(ViewReport(name, patterns, without[k], alone[k], train_absent, test_absent, attention))
+        rates = evidence.spiking[rows, k].float().mean(0)
+        used, stuck = int((rates > 0).sum()), int((rates >= STUCK_RATE).sum())
+        reports.append(
+            ViewReport(name, patterns, without[k], alone[k], train_absent, test_absent, attention, used, stuck)
+        )
     return reports
 
 

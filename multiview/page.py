@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import torch
 
 from multiview.attention import Attended
-from multiview.results import ClassifierResult
+from multiview.pattern_page import pattern_blocks
+from multiview.results import STUCK_RATE, ClassifierResult
 from multiview.schedule import START_SAMPLES
 from spectrum_core.pages import Block, Plot, Table, Text, number, upper
 from spectrum_core.pages.drawing import literal, panels, sample_rows
@@ -16,8 +17,6 @@ from spectrum_core.pages.pattern_rows import pattern_rows
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-SHOWN_PATTERNS = 40
-SHOWN_CLASSES = 100  # past as many, their names could not be read
 ATTENTION_VIEWS, ATTENTION_CLASSES, ATTENTION_SAMPLES = 8, 10, 24  # the most that its plot shows; samples of a class
 COLOURS = 10  # in matplotlib's cycle
 ATTENTION_CAPTION = (
@@ -58,12 +57,12 @@ def report_blocks(report: ClassifierResult) -> list[Block]:
         Text(summary, strong=True),
         *map(Text, report.notes),
         _numbers(report),
+        *pattern_blocks(report),
         _views(report),
         *_attention(report),
         *([Text(f"There are no bounds on the gap, since {why}.")] if why else [_bounds(report), Text(CAVEAT)]),
         Plot("views", "The views of a few training samples.", lambda: sample_rows(examples)),
         Plot("learning", curves, lambda: _curves(report)),
-        Plot("classes", "The share of each class on each of the commonest joint patterns.", lambda: _by_class(report)),
         Text(""),
     ]
 
@@ -100,6 +99,8 @@ def _views(report: ClassifierResult) -> Table:
         "patterns": [f"{view.patterns.count:,}" for view in views],
         "dominant ratio": [number(view.patterns.dominant_ratio) for view in views],
         "entropy, bits": [number(view.patterns.entropy_bits) for view in views],
+        "dimensions used": [str(view.used_dims) for view in views],
+        f"active in {STUCK_RATE:.0%} of samples": [str(view.stuck_dims) for view in views],
     }
     if len(views) > 1:
         columns["test accuracy without it"] = [number(view.accuracy_without, ".4f") for view in views]
@@ -186,18 +187,4 @@ def _curves(report: ClassifierResult) -> "Figure":
         axis.plot([row["epoch"] for row in rows], [row[key] for row in rows], ".-", label=key.replace("_", " "))
         axis.set_xlabel("epoch")
         axis.legend(frameon=False)
-    return fig
-
-
-def _by_class(report: ClassifierResult) -> "Figure":
-    patterns, classes = report.evidence.joint, report.classes
-    shown = min(SHOWN_PATTERNS, len(patterns))
-    columns = patterns.index.clamp(max=shown)  # the last column gathers all rarer patterns
-    counts = torch.zeros(len(classes), shown + 1).index_put_((report.labels, columns), torch.ones(()), accumulate=True)
-    shares = counts[:, :shown] / counts.sum(1, keepdim=True)
-    fig, (axis,) = panels(size=(8, 1.5 + 0.2 * min(len(classes), SHOWN_CLASSES)))
-    fig.colorbar(axis.imshow(shares.numpy(), aspect="auto", cmap="Blues", vmin=0))
-    named = range(0, len(classes), math.ceil(len(classes) / SHOWN_CLASSES))
-    axis.set_yticks(named, [literal(classes[label]) for label in named], fontsize=8)
-    axis.set_xlabel("pattern, commonest first")
     return fig

@@ -21,6 +21,8 @@ class ClassifierRun(Run):
     # A baseline is a plain measure that a measure of patterns must beat to be of interest.
     LABELS: ClassVar[dict[str, Label]] = {
         "mdl_nats_per_sample": Label("MDL a sample", "upper bound", needs_held_out=True),
+        "unseen_share": Label("unlabelled samples on unseen patterns", "estimate", needs_held_out=True),
+        "mean_doubt": Label("1 − mean confidence on them (baseline)", "estimate", needs_held_out=True),
         "beta": Label("β (baseline)", "exact", needs_held_out=False),
         "train_error": Label("training error (baseline)", "exact", needs_held_out=False),
         "latent_norm": Label("latents' norm (baseline)", "exact", needs_held_out=False),
@@ -49,6 +51,7 @@ def record_of(run: EncodedRun, path: str, checkpoint: Checkpoint, components: in
     options = settings_of(config) | {
         LISTED_ANYWAY: config.batch_encoders,
         "beta": config.effective_beta,
+        "pattern_penalty": model.pattern_penalty,
         "data": Path(source).name,
     }
     if model.own_encoders:  # the checkpoint's marker would make one setting of all the user's architectures
@@ -56,6 +59,8 @@ def record_of(run: EncodedRun, path: str, checkpoint: Checkpoint, components: in
     mdl, bounds = (None, None) if components is None else run.mdl_and_bounds(components)
     found = {
         "mdl_nats_per_sample": mdl.joint / (2 * bounds.n) if mdl and bounds else None,
+        "unseen_share": run.unseen_share,
+        "mean_doubt": 1 - float(run.test_verdicts.confidence.double().mean()),
         "beta": config.effective_beta,
         "train_error": 1 - accuracy.train,
         "latent_norm": run.latent_norm,

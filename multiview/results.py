@@ -4,17 +4,14 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
-from mdl_tools.patterns import Patterns, PatternSummary, count_patterns
+from mdl_tools.patterns import Patterns, PatternSummary
 from multiview.attention import Attended, Attention
 from multiview.bounds import Bounds
+from multiview.common_patterns import CommonPatterns, ListedPattern
+from multiview.encoded_run import Accuracy
 from multiview.mdl import MDL
 
-
-@dataclass(frozen=True)
-class Accuracy:
-    train: float
-    test: float
-    validation: float | None
+STUCK_RATE = 0.95  # a dimension that spikes in this share of the samples tells next to nothing by its gate
 
 
 @dataclass(frozen=True)
@@ -28,6 +25,8 @@ class ViewReport:
     train_absent: float = 0.0  # the share of the samples that lack it
     test_absent: float = 0.0
     attention: Attention | None = None  # under gpm and marginal
+    used_dims: int = 0  # those that spike in any training sample
+    stuck_dims: int = 0  # those that spike in `STUCK_RATE` of the training samples that have the view, or more
 
 
 @dataclass(frozen=True)
@@ -38,11 +37,9 @@ class Evidence:
     labels: Tensor
     examples: list[Tensor]  # for each view
     history: list[dict[str, float]]
-    attended: Attended | None = None
-
-    @property
-    def joint(self) -> Patterns:
-        return count_patterns(self.spiking.flatten(1))
+    attended: Attended | None
+    joint: Patterns
+    typical: list[list[Tensor]]  # for each of the commonest patterns, its typical samples in each view
 
 
 @dataclass(frozen=True)
@@ -68,6 +65,8 @@ class ClassifierResult:
     copies: int = 0  # the held-out samples that copy a training sample, and so are no part of `test_samples`
     accuracy_with_copies: float | None = None  # it is fair only where equal samples recur by chance
     data_digest: str | None = None  # the same for reports on the same data
+    common_patterns: CommonPatterns | None = None  # None where no held-out sample is new
+    commonest_patterns: list[ListedPattern] = field(default_factory=list)
 
     @property
     def spiking(self) -> Tensor:

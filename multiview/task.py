@@ -8,11 +8,14 @@ from torch.nn import functional
 
 from mdl_tools.compatibility import share_of
 from mdl_tools.errors import require
+from mdl_tools.patterns import count_patterns
 from multiview.absence import present_at, with_stand_ins
 from multiview.classifier import Classifier
 from multiview.config import MultiviewConfig
 from multiview.given import Encoders, given_in
+from multiview.pattern_penalty import spectrum_nats
 from multiview.schedule import Schedule
+from multiview.seen_patterns import stored_patterns
 from multiview.stepping import ScheduledTask
 from multiview.views import TrainingViews, sources_of
 from spectrum_core.data import Dataset, Split
@@ -21,6 +24,7 @@ from spectrum_core.run_loop import Goal
 from spectrum_core.seeding import stream
 
 TRAIN_CROSS_ENTROPY = "train_cross_entropy"  # in the history of a run to a fixed loss
+COUNTING_BATCH = 4096  # samples whose latents are held at once, to count their patterns
 
 
 def with_label_noise(labels: Tensor, fitted: Tensor, classes: int, share: float, seed: int) -> Tensor:
@@ -127,7 +131,7 @@ class ClassifierTask(ScheduledTask):
     ) -> tuple[Tensor, list[Tensor]]:
         """This process's share of the batch's mean loss, and the statistics that move the prior.
 
-        A sample's loss, in nats, is cross-entropy + warmth · (β · regularizer + pattern penalty · pattern's length).
+        A sample's loss, in nats, is cross-entropy + warmth · (β · regularizer + pattern penalty · spectrum's length).
         The penalties are on the views that are `present`. The head sees those that view dropout has left, `shown`.
         """
         model, config = self.model, self.config
@@ -135,8 +139,8 @@ class ClassifierTask(ScheduledTask):
             mu, sigma = model(views, self.batched)
         penalty, statistics = model.regularizer.assess(mu, sigma, labels, present)
         penalty = config.effective_beta * penalty
-        if config.pattern_penalty:
-            penalty = penalty + config.pattern_penalty * model.pattern_nats(mu, labels, present)
+        if model.pattern_code is not None:
+            penalty = penalty + model.pattern_penalty * spectrum_nats(model.pattern_code, mu, labels, config, present)
         logits = model.head.logits(mu, sigma, noise, shown)
         cross_entropy = functional.cross_entropy(
             logits, labels, reduction="none", label_smoothing=config.label_smoothing
@@ -188,6 +192,14 @@ class ClassifierTask(ScheduledTask):
         nats = -of_labels.clamp(min=torch.finfo(of_labels.dtype).tiny).log().mean()
         self.ranks.take_from_first([nats])  # every process must stop at the same epoch
         return float(nats)
+
+    def final_patterns(self) -> dict[str, Tensor]:
+        """For the last checkpoint: the patterns of the samples that were trained on, as `measure` counts them."""
+        model, samples = self.model.eval(), Split(self.training_views.first, self.labels, present=self.present)
+        parts = (samples[rows] for rows in self.schedule.rows.split(COUNTING_BATCH))
+        latents = (model.encode_unchecked(part.views, present=part.present) for part in parts)
+        spiking = torch.cat([model.head.latent.spiking(mu).flatten(1) for mu, _ in latents])
+        return stored_patterns(count_patterns(spiking))
 
     @property
     def goal(self) -> Goal | None:

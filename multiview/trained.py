@@ -1,5 +1,6 @@
 """A trained classifier: loading it, measuring it, and applying it to samples."""
 
+import functools
 import os
 from dataclasses import replace
 from typing import Any
@@ -9,19 +10,20 @@ from torch import Tensor
 
 from mdl_tools.errors import InputError, require
 from mdl_tools.observer import SILENT, Observer
-from mdl_tools.patterns import count_patterns
+from mdl_tools.patterns import Patterns, count_patterns
 from multiview.classifier import ENCODING_BATCH, Classifier
 from multiview.config import MultiviewConfig
 from multiview.draws import Seeds
-from multiview.encoded_run import EncodedRun, require_prior_fits
+from multiview.encoded_run import Accuracy, EncodedRun, require_prior_fits
 from multiview.given import Encoders, for_each_view, restore
 from multiview.measurement import ClassifierReport, report_on
 from multiview.record import ClassifierRun, record_of
-from multiview.results import Accuracy
+from multiview.seen_patterns import restored_patterns, times_seen
 from multiview.views import views_as_tested
 from spectrum_core.checkpoint import Checkpoint, load_checkpoint
 from spectrum_core.data import Data
 from spectrum_core.devices import full_precision
+from spectrum_core.factories import first_that_fits
 from spectrum_core.known_data import Selection, SplitName
 from spectrum_core.matching.copies import Identified
 from spectrum_core.matching.schema import Role
@@ -66,16 +68,36 @@ class TrainedClassifier(TrainedModel):
         )
 
     def predict(self, data: Data, split: SplitName | None = None, observer: Observer = SILENT) -> SampleTable:
-        """Each sample's likeliest `label`, by its name, and the `probabilities` of all classes."""
-        selection, classes = self.data.select(data, split), self.model.classes
-        probabilities = self.probabilities(selection.rows, observer)
-        columns = {"label": np.array(classes)[probabilities.argmax(1).numpy()], "probabilities": probabilities}
-        return replace(SampleTable.of(selection, columns), classes=classes)
+        """Each sample's likeliest `label`, its `pattern_count` in training, and the `probabilities` of all classes."""
+        selection, head, classes = self.data.select(data, split), self.model.head, self.model.classes
+        mu, sigma, present = self._latents(selection.rows, observer)
+        probabilities = head.mean_probabilities(mu, sigma, present, self._seeds(selection.rows)).float().cpu()
+        columns: dict[str, Any] = {"label": np.array(classes)[probabilities.argmax(1).numpy()]}
+        try:
+            columns["pattern_count"] = times_seen(self._training_patterns(selection), head.latent.spiking(mu))
+        except InputError as error:
+            if self.data.stated is not None:
+                raise
+            note = f"`pattern_count` is left out, since this checkpoint does not hold its patterns, and {error}."
+            selection = replace(selection, notes=(*selection.notes, note))
+        return replace(SampleTable.of(selection, columns | {"probabilities": probabilities}), classes=classes)
+
+    def _training_patterns(self, selection: Selection) -> Patterns:
+        """An unfinished or merged checkpoint does not hold them, nor does one of an earlier release."""
+        if self.checkpoint.patterns:
+            return restored_patterns(self.checkpoint.patterns, self.model.head.in_features)
+        training, _ = self.data.training(selection.of, least_share=1)
+        return self._patterns_of(training, self.spectra(training))
+
+    def _patterns_of(self, training: Identified, spectra: Tensor) -> Patterns:
+        return count_patterns((spectra > 0)[self.data.rows.have(training.places, Role.TRAINED)])
+
+    def _seeds(self, rows: Identified) -> Seeds:
+        return Seeds.of(rows, self.data.schema.rows)
 
     def probabilities(self, rows: Identified, observer: Observer = SILENT) -> Tensor:
         """[N, C], on the CPU."""
-        seeds = Seeds.of(rows, self.data.schema.rows)
-        return self.model.head.mean_probabilities(*self._latents(rows, observer), seeds).float().cpu()
+        return self.model.head.mean_probabilities(*self._latents(rows, observer), self._seeds(rows)).float().cpu()
 
     def spectra(self, rows: Identified, observer: Observer = SILENT) -> Tensor:
         """[N, Kd] is spike(μ), view after view, and 0 for an absent one."""
@@ -87,7 +109,7 @@ class TrainedClassifier(TrainedModel):
     def _latents(self, rows: Identified, observer: Observer) -> tuple[Tensor, Tensor, Tensor | None]:
         """μ, σ and `present`, on the model's device."""
         model = self.model
-        views = views_as_tested(rows.samples.to(self.device), model.config, Seeds.of(rows, self.data.schema.rows))
+        views = views_as_tested(rows.samples.to(self.device), model.config, self._seeds(rows))
         return *model.finite(*model.encode_unchecked(views.views, observer, views.present)), views.present
 
     def _encoded(self, selection: Selection, training: Identified | None, observer: Observer) -> dict[str, Tensor]:
@@ -97,8 +119,7 @@ class TrainedClassifier(TrainedModel):
         if training is not None:
             is_the_same = selection.rows.places.equal(training.places)
             seen = columns["spectra"] if is_the_same else self.spectra(training, on_training)
-            patterns = count_patterns((seen > 0)[self.data.rows.have(training.places, Role.TRAINED)])
-            columns["pattern"] = patterns.find(columns["spectra"])
+            columns["pattern"] = self._patterns_of(training, seen).find(columns["spectra"])
         if selection.is_training_split:
             columns["trained_on"] = self.data.rows.have(selection.rows.places, Role.TRAINED)
         observer.advance(1, 1, {})
@@ -157,15 +178,7 @@ def measure(
 
 def from_checkpoint(checkpoint: Checkpoint, encoders: Encoders | None = None) -> Classifier:
     """As `load`."""
-    if not (isinstance(encoders, str) and "," in encoders):
-        return _restored(checkpoint, encoders)
-    failures = []
-    for candidate in map(str.strip, encoders.split(",")):
-        try:
-            return _restored(checkpoint, candidate)
-        except InputError as error:
-            failures.append(f"{candidate}: {error}")
-    raise InputError(f"none of the encoders will do. {'. '.join(failures)}")
+    return first_that_fits(functools.partial(_restored, checkpoint), encoders)
 
 
 def _restored(checkpoint: Checkpoint, encoders: Encoders | None) -> Classifier:

@@ -131,6 +131,11 @@ class TrainingViews:
     def current(self) -> tuple[Tensor, ...]:
         return tuple(self._reader.views)
 
+    @property
+    def first(self) -> tuple[Tensor, ...]:
+        """Those of the first epoch, on which a run is measured."""
+        return tuple(self._drawn("train").views) if self.epoch else self.current
+
     def batch(self, epoch: int, rows: Tensor, upcoming: Iterable[Tensor] = ()) -> tuple[Tensor, ...]:
         """`upcoming` are the rows of the next batches. Data that is not in memory is read ahead by them."""
         if self.config.fresh_views and epoch != self.epoch:

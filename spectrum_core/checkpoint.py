@@ -35,6 +35,7 @@ class Checkpoint:
     training: dict[str, Any] | None  # what resuming needs, until the run is finished
     defaults: dict[str, Any] = dataclasses.field(default_factory=dict)  # of the settings, when the run was started
     codec: dict[str, Any] | None = None  # a finished VAE's tables for `compress`
+    patterns: dict[str, Tensor] | None = None  # those of a finished classifier's training samples, with their counts
 
     @property
     def finished(self) -> bool:
@@ -95,7 +96,7 @@ def _read(file: Path) -> Stored:
         f"{file} has format version {stored.get('version')}, newer than {VERSION}; upgrade spectrum-mdl",
     )
     with reading(file, damaged):
-        stored = migrated(stored)
+        stored = {"patterns": None} | migrated(stored)
     require(all(field.name in stored for field in dataclasses.fields(Checkpoint)), damaged)
     return stored
 

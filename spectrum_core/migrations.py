@@ -80,7 +80,14 @@ VERSION_1_DEFAULTS: dict[str, dict[str, Any]] = {
     "classifier": _RUN_1 | _CLASSIFIER_1,
     "part": _RUN_1 | _CLASSIFIER_1,
 }
-_NEURAL_2 = {"values": "network"}  # a later option, at the value that does what version 2 did
+# Later options, each at the value that does what version 2 did.
+_NEURAL_2 = {"values": "network"}
+_CLASSIFIER_2 = {"value_nats": 0.0}
+# Version 2 stored None as the default of these, and the recipe filled them in.
+_RECIPE_DEFAULTS_2: dict[str, dict[str, Any]] = {
+    "patterns": {"latent_dim": 16, "pattern_penalty": 0.1},
+    "standard": {"latent_dim": 64, "pattern_penalty": 0.0},
+}
 
 
 def _from_version_1(stored: Stored) -> Stored:
@@ -113,8 +120,12 @@ def _from_version_2(stored: Stored) -> Stored:
         "fingerprint": data["fingerprint"],
         "rows": None,
     }
-    former = _NEURAL_2 if config.get("model") == "neural" else {}
-    settings = {"config": config | former, "defaults": stored["defaults"] | former}
+    former: dict[str, Any] = _NEURAL_2 if config.get("model") == "neural" else {}
+    defaults = stored["defaults"]
+    if stored["kind"] != "vae":
+        former = _CLASSIFIER_2
+        defaults = defaults | _RECIPE_DEFAULTS_2.get(config["recipe"], _RECIPE_DEFAULTS_2["standard"])
+    settings = {"config": config | former, "defaults": defaults | former}
     return stored | settings | {"version": 3, "data": schema, "codec": None}
 
 

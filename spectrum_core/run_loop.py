@@ -42,7 +42,7 @@ class Goal(NamedTuple):
 class Task(Protocol):
     """A step depends only on its number and on `state_dict`, which makes resuming exact.
 
-    A task may also have a `goal`, at which it ends before its `epochs`.
+    A task may also have a `goal`, at which it ends before its `epochs`, and `final_patterns()` for its last checkpoint.
     """
 
     kind: str
@@ -219,10 +219,12 @@ class _RunState:
         # Minus infinity alone is no divergence: a user's attention mask holds it.
         if not all((weight.isfinite() | (weight == -torch.inf)).all() for weight in weights.values()):
             raise self._diverged("a weight", self.done)
-        training = None
+        training = patterns = None
         if self.done < self.total:
             losses = self._checked_losses(self.done % self.task.steps_per_epoch)
             training = {"task": self.task.state_dict(), "losses": losses}
+        elif hasattr(self.task, "final_patterns"):
+            patterns = self.task.final_patterns()
         checkpoint = Checkpoint(
             kind=self.task.kind,
             config=vars(self.store.config),
@@ -233,6 +235,7 @@ class _RunState:
             step=self.done,
             training=training,
             defaults=self.defaults,
+            patterns=patterns,
         )
         self.store.save(checkpoint)
         self.saved = self.done

@@ -7,23 +7,27 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mdl_tools.compatibility import share_of
 from mdl_tools.errors import require
+from mdl_tools.patterns import count_patterns
 from spectrum_core.data.readers.objects import as_array
 from spectrum_core.records import Activity, Label, Run, plain_options
-from spectrum_studies.measures import MEASURES, OF_ACTIVITY, TRAIN_ERROR, VIEW_COUNT
+from spectrum_studies.measures import MEASURES, OF_ACTIVITY, TRAIN_ERROR, UNSEEN_SHARE, VIEW_COUNT
 
 Array = Tensor | np.ndarray
+Activations = Array | Sequence[Array] | Mapping[str, Array]
 Column = Array | Sequence[Any]
 
 
 def run_record(
     name: str,
-    activations: Array | Sequence[Array] | Mapping[str, Array],
+    activations: Activations,
     *,
     train_labels: Column,
     train_predictions: Column,
     test_labels: Column,
     test_predictions: Column,
+    test_activations: Activations | None = None,
     options: Mapping[str, Any] | None = None,
     seed: int = 0,
     measures: Mapping[str, float] | None = None,
@@ -37,6 +41,7 @@ def run_record(
         activations: [N, ...] on the training samples: of one layer, or of several in a list or under their names.
         train_labels: [N] whole numbers or text. So are `test_labels`.
         train_predictions: [N] labels, or scores [N, C] for labels from 0 to C - 1. So are `test_predictions`.
+        test_activations: The same layers on the test samples. They give the measure `unseen_share`.
         options: What it was trained with. Runs with equal options are seeds of one setting, and are averaged.
             A run without options is a setting of its own.
         measures: Measures of your own, under your own names.
@@ -49,18 +54,29 @@ def run_record(
     classes, numbers = np.unique(labels, return_inverse=True)
     active = [_active(values, layer, len(labels)) for layer, values in layers.items()]
     own = _own_measures(measures or {}, measure_labels or {})
+    found = {TRAIN_ERROR: train_error}
+    if test_activations is not None:
+        found[UNSEEN_SHARE] = _unseen_share(dict(zip(layers, active, strict=True)), test_activations, len(held_out))
     return Run(
         path=str(name),
         gap=test_error - train_error,
         test_error=test_error,
         test_samples=len(held_out),
         reached_loss=None if reached_loss is None else bool(reached_loss),
-        measures={TRAIN_ERROR: train_error, **own},
-        labels={TRAIN_ERROR: MEASURES[TRAIN_ERROR], **(measure_labels or {})},
+        measures=found | own,
+        labels={key: MEASURES[key] for key in found} | dict(measure_labels or {}),
         activity=Activity(active, torch.from_numpy(numbers), list(layers), list(map(str, classes))),
         options=plain_options(options or {"run": str(name)}),
         seed=int(seed),
     )
+
+
+def _unseen_share(trained: dict[str, Tensor], test_activations: Activations, samples: int) -> float:
+    tested = {name: _active(values, name, samples) for name, values in _named_layers(test_activations).items()}
+    widths, test_widths = ({name: active.shape[1] for name, active in side.items()} for side in (trained, tested))
+    require(widths == test_widths, f"the activations have the units {widths}, and test_activations {test_widths}")
+    seen = count_patterns(torch.cat(list(trained.values()), 1))
+    return share_of(seen.find(torch.cat([tested[name] for name in trained], 1)) < 0)
 
 
 def _array(values: Column) -> np.ndarray:
@@ -101,7 +117,7 @@ def _error(labels: np.ndarray, predictions: Column, split: str) -> float:
     return float((predicted != labels).mean())
 
 
-def _named_layers(activations: Array | Sequence[Array] | Mapping[str, Array]) -> dict[str, Array]:
+def _named_layers(activations: Activations) -> dict[str, Array]:
     if isinstance(activations, Mapping):
         return {str(name): values for name, values in activations.items()}
     layers = activations if isinstance(activations, Sequence) else [activations]
@@ -114,7 +130,7 @@ def _active(values: Array, layer: str, samples: int) -> Tensor:
     require(
         array.ndim > 1 and len(array) == samples and array.size and array.dtype.kind in "buif",
         f"the activations of {layer} have the shape {list(array.shape)}; wanted are numbers [{samples}, ...], "
-        "a row for each of train_labels (join batches with torch.cat)",
+        "a row for each of the labels (join batches with torch.cat)",
     )
     require(not np.isnan(array).any(), f"the activations of {layer} hold NaN")
     return torch.from_numpy(np.ascontiguousarray(array > 0).reshape(samples, -1))

@@ -12,7 +12,7 @@ from spectrum_core.records import Label, Run
 from spectrum_core.seeding import stream
 
 PATTERN_COUNT, VIEW_COUNT = "pattern_count", "pattern_count_view_"
-MDL, TRAIN_ERROR = "mdl_nats_per_sample", "train_error"
+MDL, TRAIN_ERROR, UNSEEN_SHARE = "mdl_nats_per_sample", "train_error", "unseen_share"
 PATTERN_CODE = "class_code_bits"  # the count that does not saturate
 OF_ACTIVITY = (
     PATTERN_COUNT,

@@ -18,7 +18,7 @@ from spectrum_studies.measures import MDL
 from spectrum_studies.record_files import read_record, write_record
 from spectrum_vae import VAERun
 
-VERSION = 2  # raise it whenever `TrainedClassifier.record` would give another result
+VERSION = 3  # raise it whenever `TrainedClassifier.record` would give another result
 SUFFIX = ".figures.npz"  # after the checkpoint's own name
 OWN_FIELDS = "validation_accuracy", "distinct_components", "train_cross_entropy", "source"
 

@@ -65,7 +65,7 @@ def predict(
     observer: Observer | None = None,
     **loading: Any,
 ) -> SampleTable:
-    """Each sample's likeliest `label`, by its name, and the `probabilities` of all classes. See `encode`."""
+    """Each sample's likeliest `label`, its `pattern_count` in training, and all `probabilities`. See `encode`."""
     trained = load(path, **loading)
     if not isinstance(trained, multiview.TrainedClassifier):
         raise InputError(f"{path} holds a {trained.kind}, which has no classes to predict; use `encode`")

@@ -90,6 +90,8 @@ def _merged(folder: Path) -> Checkpoint:
         weights |= {key.replace("encoder.", f"encoders.{k}.", 1): w for key, w in own.items()}
     for key in ("gaussians.means", "gaussians.variances"):
         weights[f"regularizer.{key}"] = torch.cat([client.weights[key] for client in clients], 1)
+    if "pattern.code" in clients[0].weights:
+        weights["pattern_code"] = torch.cat([client.weights["pattern.code"] for client in clients], 1)
     shapes = [client.architecture["shape"] for client in clients]
     data = asdict(_pooled_schema(server.schema, [client.schema for client in clients], bool(server.config["views"])))
     architecture = {"shapes": shapes, "classes": server.architecture["classes"]}

@@ -1,7 +1,8 @@
 """The paper's server and clients. Rank 0 is the server, and rank k + 1 the client of view k.
 
 In a step the server sends the batch's rows and labels. A client answers with its latents, its
-tables KL and ln t, and its share of H. The server returns the latents' gradient, and the two attentions.
+tables KL and ln t, its share of H, and its pattern penalty, which the server needs only to report the loss.
+The server returns the latents' gradient, and the two attentions.
 A client says once, at the start, which samples have its view. For the others its answer is all zeros.
 """
 
@@ -23,6 +24,7 @@ from multiview.config import MultiviewConfig
 from multiview.encoders import Encoder, mu_and_sigma
 from multiview.given import make_encoder
 from multiview.parallel.group import talking
+from multiview.pattern_penalty import new_pattern_code, spectrum_nats
 from multiview.priors.couplings import make_coupling
 from multiview.priors.gaussians import Gaussians, chooser
 from multiview.priors.gpm import Rates, couple
@@ -54,8 +56,8 @@ class Link:
 
 
 def _answer_widths(config: MultiviewConfig) -> list[int]:
-    """A client's answer, for each sample: its latent, KL, ln t and its share of H."""
-    return [config.latent_dim, config.components, config.components, 1]
+    """A client's answer, for each sample: its latent, KL, ln t, its share of H, and its pattern penalty."""
+    return [config.latent_dim, config.components, config.components, 1, 1]
 
 
 def _reply_widths(config: MultiviewConfig) -> list[int]:
@@ -83,9 +85,6 @@ class RoleTask(ScheduledTask):
     def end_epoch(self, epoch: int) -> dict[str, float]:
         return {"bytes_a_step": self.step_bytes}
 
-    def penalty_weight(self, epoch: int, index: int) -> float:
-        return self.config.effective_beta * self.schedule.warmth(epoch, index)
-
 
 class Server(RoleTask):
     """Holds the labels, the head and α."""
@@ -95,7 +94,7 @@ class Server(RoleTask):
         config.require_model_size(len(classes), views)
         config.require_step_size(schedule.batch_size, views)
         self.head = make_head(config, views, len(classes))
-        self.coupling = make_coupling(len(classes), views, config.components, config.coupling_rank)
+        self.coupling = make_coupling(len(classes), views, config.components, config.coupling_rank(len(classes), views))
         parts: dict[str, nn.Module] = {"head": self.head, "coupling": self.coupling}
         super().__init__(schedule, parts, {"views": views, "classes": classes}, links)
         present = self._gather(len(labels), dtype=torch.bool)
@@ -123,7 +122,7 @@ class Server(RoleTask):
         rows, widths = self.schedule.batch(epoch, index), _answer_widths(self.config)
         labels = self.labels[rows]
         self._tell(torch.stack([rows, labels]))
-        latents, kl, log_t, entropy = self._gather(len(rows), sum(widths)).split(widths, 2)
+        latents, kl, log_t, entropy, pattern_penalty = self._gather(len(rows), sum(widths)).split(widths, 2)
         found, statistics = couple(self.coupling, kl, log_t, entropy.sum((1, 2)), labels, statistics=True)
         shown = self.schedule.shown_to_head(epoch, index, self.present, len(self.links))
         logits = self.head(head_input(latents.requires_grad_(), shown))
@@ -133,14 +132,15 @@ class Server(RoleTask):
         replies = torch.cat([latents.grad, found.kl_attention, found.density_attention], 2)
         for link, reply in zip(self.links, replies.unbind(1), strict=True):
             link.send(reply)
-        return cross_entropy + self.penalty_weight(epoch, index) * found.d_est.mean(), statistics
+        penalty = self.config.effective_beta * found.d_est + pattern_penalty.sum((1, 2))
+        return cross_entropy + self.schedule.warmth(epoch, index) * penalty.mean(), statistics
 
     def move_prior(self, statistics: Sequence[Tensor]) -> None:
         self.coupling.move(statistics, self.rates.weights)
 
 
 class Client(RoleTask):
-    """Holds one view, its encoder, and that view's means and variances. `present` is bool [N, 1], or None."""
+    """Holds one view, its encoder, means, variances and pattern code. `present` is bool [N, 1], or None."""
 
     def __init__(
         self,
@@ -162,6 +162,9 @@ class Client(RoleTask):
         shape = (classes, 1, config.components, config.latent_dim)
         self.gaussians = Gaussians(shape, config.scale_for(views) if config.lossy else None, config.variance_floor)
         parts: dict[str, nn.Module] = {"encoder": self.encoder, "gaussians": self.gaussians}
+        self.pattern_penalty = config.pattern_penalty_for(views)
+        if self.pattern_penalty:
+            parts["pattern"] = nn.ParameterDict({"code": new_pattern_code(config, classes, views=1)})
         super().__init__(schedule, parts, {"shape": self.encoder.shape}, [link])
         self.share = view
         (samples,) = self.training_views.current
@@ -196,11 +199,16 @@ class Client(RoleTask):
         present, noise = present_at(self.present, rows), self.schedule.noise(epoch, index, self.view)[:, None]
         latents = silenced(latent_of(self.config).drawn(mu, sigma, noise), present)
         kl, log_t, entropy = self.gaussians.tables(mu, sigma, labels, present)
-        self.link.send(torch.cat([latents, kl, log_t, entropy[:, None, None]], 2))
+        pattern_penalty = torch.zeros_like(entropy)
+        if self.pattern_penalty:
+            code = self.trained.get_parameter("pattern.code")
+            pattern_penalty = self.pattern_penalty * spectrum_nats(code, mu, labels, self.config, present)
+        self.link.send(torch.cat([latents, kl, log_t, entropy[:, None, None], pattern_penalty[:, None, None]], 2))
         widths = _reply_widths(self.config)
         gradient, kl_attention, density_attention = self.link.receive(len(rows), 1, sum(widths)).split(widths, 2)
-        d_est = ((kl_attention * kl - density_attention * log_t).sum((1, 2)) - entropy).mean() / 2
-        stand_in = (gradient * latents).sum() + self.penalty_weight(epoch, index) * d_est
+        d_est = ((kl_attention * kl - density_attention * log_t).sum((1, 2)) - entropy) / 2
+        penalty = self.config.effective_beta * d_est + pattern_penalty
+        stand_in = (gradient * latents).sum() + self.schedule.warmth(epoch, index) * penalty.mean()
         stand_in.backward()
         return stand_in, self.gaussians.statistics(mu, sigma, labels, kl_attention, density_attention, present)
 

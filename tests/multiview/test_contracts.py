@@ -54,6 +54,6 @@ def test_a_toy_source_is_trained_on_measured_and_reported(tmp_path):
     assert listener.shares == sorted(listener.shares)
     assert (len(set(listener.shares)) > 20, listener.shares[-1]) == (True, 1)
     page = report._repr_html_()
-    assert ("test accuracy of 1.0000" in page, page.count("data:image/png")) == (True, 4)
+    assert ("test accuracy of 1.0000" in page, page.count("data:image/png")) == (True, 5)
     with pytest.raises(InputError, match="differs"):
         multiview.train(config(tmp_path, epochs=4, batch_size=16, resume=True), data=Waves(1, 150))

@@ -51,7 +51,7 @@ def test_a_bound_stands_only_beside_the_gap_that_it_bounds(cli, tmp_path, train,
 def test_a_saturated_count_is_led_by_the_pattern_code_and_names_its_remedy(cli, tmp_path):
     printed = cli("measure", trained(tmp_path, [30] * 2, [10] * 2, head="patterns", latent_dim=512, threshold=0.01)).out
     assert re.search(r"has a pattern code of [\d.]+ bits", printed.splitlines()[0])
-    assert re.search("saturated.*--recipe patterns", printed)
+    assert re.search("saturated.*--pattern-penalty", printed)
 
 
 def test_printed_bounds_are_still_bounds(classifier_path, capsys):

@@ -60,7 +60,7 @@ def test_a_killed_client_stops_the_others_and_the_run_resumes(cli, launch, tmp_p
     cli("merge", tmp_path / "run").refuses("unfinished")
 
     assert exit_codes(launch(4, *options)) == [0] * 4
-    sent = 3 * 65 * (2 * 8 + 4 * (8 + 5 + 5 + 1) + 4 * (8 + 5 + 5))
+    sent = 3 * 65 * (2 * 8 + 4 * (8 + 5 + 5 + 2) + 4 * (8 + 5 + 5))
     assert f"{sent:,} bytes" in (tmp_path / "0.log").read_text()
     assert cli("merge", tmp_path / "run").code == 0
     assert_alike(tmp_path / "one", tmp_path / "run")

@@ -69,11 +69,12 @@ def test_what_cannot_be_done_is_refused(options):
         config(**options)
 
 
-def test_a_high_threshold_learns(tmp_path):
-    options = config(tmp_path, threshold=2.5, bound=5, regularizer="gpm", epochs=20)
+@pytest.mark.parametrize(("recipe", "epochs"), [("standard", 20), ("patterns", 60)])
+def test_a_high_threshold_learns(tmp_path, recipe, epochs):
+    options = config(tmp_path, threshold=2.5, bound=5, regularizer="gpm", recipe=recipe, epochs=epochs)
     assert multiview.TrainedClassifier(multiview.train(options)).accuracy().train > 0.9
 
 
-@pytest.mark.parametrize("options", [{"threshold": 1}, {"threshold": 2, "latent": "gaussian"}])
+@pytest.mark.parametrize("options", [{"threshold": 1, "recipe": "standard"}, {"threshold": 2, "latent": "gaussian"}])
 def test_other_runs_still_start_at_zero(options):
     assert not Classifier(config(**options), [(4,)], "ab").encoders[0].network[-1].bias.any()

@@ -7,7 +7,6 @@ from multiview.classifier import Classifier
 from multiview.muon import Muon, orthogonalized
 from multiview.stepping import optimizers_for
 from multiview.views import TrainingViews, shifted
-from spectrum_core.checkpoint import load_checkpoint
 
 
 def config(**options):
@@ -70,17 +69,14 @@ def test_jitter_depends_on_the_row_and_the_epoch_alone():
     assert TrainingViews(config(recipe="modern"), {0: images}).batch(0, rows)[0].equal(images)
 
 
-def test_the_patterns_recipe_fills_only_what_is_not_given():
-    def latents(**options):
-        return config(**options).latent_dim, config(**options).pattern_penalty
+def test_only_the_default_recipe_has_a_pattern_penalty_unless_it_is_given():
+    assert [config().pattern_penalty_for(views) for views in (1, 2, 8)] == [0.02, 0.02, 0.005]
+    others = [{"recipe": name} for name in ("standard", "modern", "paper")]
+    for options in (*others, {"latent": "gaussian"}, {"head": "patterns"}, {"regularizer": "spiked"}):
+        assert config(**options).pattern_penalty_for(2) == 0
+    assert config(recipe="paper", pattern_penalty=0.3).pattern_penalty_for(8) == 0.3
 
-    assert (latents(), latents(recipe="patterns")) == ((64, 0), (16, 0.1))
-    assert latents(recipe="patterns", latent_dim=64, pattern_penalty=0) == (64, 0)
 
-
-def test_the_patterns_recipe_on_the_command_line(cli, tmp_path):
-    train = ["train-multiview", "--data", "digits", "--epochs", 1, "--train-size", 50, "--out", tmp_path]
-    assert cli(*train, "--recipe", "patterns", "--pattern-penalty", 0.3).code == 0
-    stored = load_checkpoint(tmp_path).config
-    assert (stored["latent_dim"], stored["pattern_penalty"]) == (16, 0.3)
-    cli(*train, "--resume").refuses("--recipe was patterns", "--latent-dim was 16")
+@pytest.mark.parametrize(("classes", "views", "rank"), [(10, 8, None), (10, 32, 8), (1000, 7, 8)])
+def test_joint_weights_that_do_not_fit_get_a_low_rank(classes, views, rank):
+    assert config().coupling_rank(classes, views) == rank
