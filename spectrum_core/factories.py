@@ -22,7 +22,8 @@ from spectrum_core.failures import with_type
 from spectrum_core.options import FACTORY_FORM, is_factory
 
 ModuleSource = nn.Module | str
-AnyModule, Restored = TypeVar("AnyModule", bound=nn.Module), TypeVar("Restored")
+AnyModule = TypeVar("AnyModule", bound=nn.Module)
+Restored = TypeVar("Restored")
 
 
 def own_module(given: ModuleSource | None, role: str, *, seed: int = 0, **offered: Any) -> nn.Module:
