@@ -8,6 +8,7 @@ import resource
 import threading
 import time
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import torch
@@ -21,11 +22,12 @@ MODEL, LAYERS, CONTEXT, SIZE = "distilbert/distilgpt2", 2, 128, 768  # the resid
 HELD_OUT = 80 * (CONTEXT - 1)  # tokens, of windows of their own
 BATCH, RATE = 512, 2e-3
 SAMPLING_SECONDS = 0.05
+Dtype = Literal["bfloat16", "float32"]  # bfloat16 is far slower on a processor that has no instructions for it
 
 
 @torch.no_grad()
-def activations(texts: Positional[list[Path]], tokens: int, out: Path) -> None:
-    """Writes x_train.npy and x_test.npy, in float16. The model runs in bfloat16, on shuffled windows of the text."""
+def activations(texts: Positional[list[Path]], tokens: int, out: Path, dtype: Dtype = "bfloat16") -> None:
+    """Writes x_train.npy and x_test.npy, in float16. The model runs on shuffled windows of the text."""
     from transformers import AutoModel, AutoTokenizer
 
     tokenizer, ids = AutoTokenizer.from_pretrained(MODEL), []
@@ -36,7 +38,7 @@ def activations(texts: Positional[list[Path]], tokens: int, out: Path) -> None:
     windows = windows[torch.randperm(len(windows), generator=torch.Generator().manual_seed(0))]
     if len(windows) * (CONTEXT - 1) < tokens + HELD_OUT + 32 * CONTEXT:
         raise SystemExit(f"the texts have only {len(ids):,} tokens")
-    model = AutoModel.from_pretrained(MODEL).eval().bfloat16()
+    model = AutoModel.from_pretrained(MODEL).eval().to(getattr(torch, dtype))
     model.h, model.ln_f = model.h[:LAYERS], nn.Identity()
     batches = iter(windows.split(8))
     out.mkdir(parents=True, exist_ok=True)
@@ -52,7 +54,7 @@ def mapped(data: Path, split: str) -> np.ndarray:
     return np.load(data / f"x_{split}.npy", mmap_mode="r")
 
 
-def train(data: Path, latents: int, k: int, tokens: int, out: Path) -> None:
+def train(data: Path, latents: int, k: int, tokens: int, out: Path, dtype: Dtype = "bfloat16") -> None:
     """A TopK autoencoder, by sae-lens's own trainer, in one pass over the last so many training tokens."""
     from sae_lens import SAETrainer, TopKTrainingSAE, TopKTrainingSAEConfig
     from sae_lens.config import SAETrainerConfig
@@ -62,7 +64,7 @@ def train(data: Path, latents: int, k: int, tokens: int, out: Path) -> None:
     sae = TopKTrainingSAE(TopKTrainingSAEConfig(d_in=SIZE, d_sae=latents, k=k))
     sae.b_dec.data = x[:10_000].float().mean(0)
     schedule = {"lr": RATE, "lr_end": RATE / 10, "lr_warm_up_steps": steps // 20, "lr_decay_steps": steps // 3}
-    config = SAETrainerConfig(steps * BATCH, BATCH, autocast=True, **schedule)  # it logs nothing to wandb
+    config = SAETrainerConfig(steps * BATCH, BATCH, autocast=dtype == "bfloat16", **schedule)  # no logs to wandb
     batches = (x[rows].float() for rows in torch.randperm(tokens).split(BATCH))
     SAETrainer(config, sae, batches).fit().save_inference_model(out)
 
@@ -106,7 +108,7 @@ def memory(folder: Positional[Path], data: Path, samples: int, epsilon: float) -
             time.sleep(SAMPLING_SECONDS)
 
     threading.Thread(target=watch, daemon=True).start()
-    sae, seen, test = loaded(folder).bfloat16(), mapped(data, "train")[:samples], mapped(data, "test")
+    sae, seen, test = loaded(folder), mapped(data, "train")[:samples], mapped(data, "test")
     report = spectrum_vae.measure_model(sae.encode, sae.decode, seen, test, epsilon=epsilon)
     print(report, report.error, report.held_out, report.file, *report.notes, sep="\n")
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -67,7 +67,7 @@ def rate_distortion(
     _require_request(list(models), epsilons)
     dataset, given_shape = as_own_dataset(train, test)
     splits = splits_of(dataset)
-    known = [model.known_data for model in models.values() if getattr(model, "known_data", None)]  # type: ignore[union-attr]
+    known = [data for model in models.values() if (data := getattr(model, "known_data", None))]
     held_out, notes = _new_to_all([splits, *(data.splits_as_given(splits.dataset) for data in known)])
 
     training, codecs = splits.dataset.train, dict[str, Codec]()

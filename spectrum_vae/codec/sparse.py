@@ -121,11 +121,11 @@ class SparseLattice:
         """`batches` are the samples' moves [BATCH, d]. Only the active ones are held."""
         encoder, length, rates = entropy.range_coder().queue.RangeEncoder(), self.moves.lengths[step], self._rates(step)
         found, values = [], []
-        for moves in batches:
+        for number, moves in enumerate(batches):
             is_kept = moves.abs() >= length
             encoder.encode(is_kept.int().numpy().ravel(), self.gate, np.tile(rates, len(moves)))
             rows, dims = is_kept.nonzero(as_tuple=True)
-            found.append(torch.stack([len(found) * BATCH + rows, dims]))
+            found.append(torch.stack([number * BATCH + rows, dims]))
             values.append(((moves[rows, dims] - self.moves.centres[step, dims]) / length).round())
         places, cells = torch.cat(found, 1), torch.cat(values).clamp(-(2**31), 2**31).long()
 
