@@ -44,7 +44,8 @@ def ranking_blocks(reports: Sequence[ClassifierResult]) -> list[Block]:
 
 
 def report_blocks(report: ClassifierResult) -> list[Block]:
-    summary = f"{report.path} has {report.patterns.count:,} patterns on its {report.samples:,} training samples."
+    patterns = "one pattern" if report.patterns.count == 1 else f"{report.patterns.count:,} patterns"
+    summary = f"{report.path} has {patterns} on its {report.samples:,} training samples."
     if report.test_samples:
         summary += f" It has a test accuracy of {report.accuracy.test:.4f}, and a gap of {report.gap:.4f}"
         summary += f", leaving out {report.copies:,} copies of training samples." if report.copies else "."

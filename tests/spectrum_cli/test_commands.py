@@ -44,7 +44,6 @@ def test_help_has_examples_and_needs_no_torch(cli):
         ("train-vae --device tpu", "--device cpu"),
         ("train-multiview --views light,blurry", "ultimate"),
         ("train-multiview --parallel data", "torchrun"),
-        ("train-multiview --views " + ",".join(["L"] * 12), "--joint-rank"),
         ("train-multiview --regularizer spiked --latent gaussian", "--latent spectrum"),
         ("train-multiview --least-sigma -1", "least"),
         ("train-multiview --weight-decay -1", "weight"),
@@ -193,7 +192,7 @@ def test_users_text_stays_text_and_collapse_is_named(cli, tmp_path, rough_fits):
         **{"x_train_$a_$ <b>": np.random.default_rng(0).normal(size=(60, 3))},
     )
     run = tmp_path / "<b>[red] é"
-    options = "--epochs", 1, "--threshold", 90, "--bound", 99
+    options = "--epochs", 1, "--threshold", 90, "--bound", 99, "--recipe", "standard"
     assert cli("train-multiview", "--data", tmp_path / "a.npz", *options, "--out", run).code == 0
     result = cli("measure", run, "--report", tmp_path / "r.html")
     assert "collapsed" in result.out

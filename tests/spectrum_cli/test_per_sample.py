@@ -64,7 +64,7 @@ def test_test_samples_alone_and_loose_images_are_named_and_stay_text(cli, small,
         )
         assert result.code == 0, result.err
     by_index, by_file = rows_of(tmp_path / "new.npz.csv"), rows_of(tmp_path / "loose.csv")
-    assert list(by_index[0]) == ["sample", "label", *(f"p:{name}" for name in CLASSES)]
+    assert list(by_index[0]) == ["sample", "label", "pattern_count", *(f"p:{name}" for name in CLASSES)]
     assert [row.pop("sample") for row in by_index] == [str(index) for index in range(40)]
     assert [row.pop("sample") for row in by_file] == [f"'{name}" for name in names]
     assert by_index == by_file
