@@ -156,8 +156,9 @@ def _count_among(runs: Sequence[Run]) -> str:
 def causal_verdict(found: Intervention, name: str) -> list[str]:
     """The conclusion with its evidence, and then how far the evidence goes. `name` is the measure's, in words."""
     subject = f"the {name}" if found.measure in (PATTERN_COUNT, PATTERN_CODE) else name
+    moves = "follows" if found.contrast.direction(found.measure) > 0 else "moves against"
     headline = {
-        "cause": f"A cause: the gap follows {subject}.",
+        "cause": f"A cause: the gap {moves} {subject}.",
         "reversed": f"Not the cause of its correlation: forcing {subject} moves the gap the opposite way.",
         "symptom": f"A symptom: {subject} can be moved, and the gap does not follow.",
         "neither": f"Neither a cause nor a proven symptom: {subject} can be moved without the gap, "

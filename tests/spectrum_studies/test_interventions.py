@@ -47,6 +47,7 @@ def cancelling(p, n, s):
     ("truth", "changes", "conclusion", "words"),
     [
         (cause, {}, "cause", "A cause: the gap follows the pattern count."),
+        (lambda p, n, s: (-p, 0.05 * (p + n)), {}, "cause", "A cause: the gap moves against the pattern count."),
         (symptom, {}, "symptom", "A symptom: "),
         (lambda p, n, s: (-p + n, 0.05 * (p + n)), {}, "reversed", "Not the cause"),
         (lambda p, n, s: (-p, 0.05 * n), {}, "neither", "Neither"),
