@@ -62,7 +62,7 @@ class VAEConfig(Criteria, RunConfig):
     """Neural: r, the size of a kind's block. Default: 12 to 64 by projection, 12 otherwise, and 32 with free gates."""
     kind_share: float = 0.92
     """Neural: the share of samples that their own kind should bring within ε/2, where there is a remainder.
-    Where the values come by projection, these are the validation samples."""
+    Where the values come by projection, these are new samples, as judged by the validation ones."""
     encoder: str = "auto"
     """Neural: the encoder network. mlp, conv, or your own MODULE:FACTORY. auto: conv from 16 pixels a side."""
     remainder: Literal["auto", "box", "none"] = "auto"

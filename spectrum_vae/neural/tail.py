@@ -13,7 +13,7 @@ from torch import Tensor
 
 from spectrum_core.devices import captured
 from spectrum_core.seeding import stream
-from spectrum_vae.margin import HIGHEST, MarginRule, difficulty_weights
+from spectrum_vae.margin import HIGHEST, SMOOTH_STANDARD_ERRORS, MarginRule, difficulty_weights
 from spectrum_vae.neural import fitting
 from spectrum_vae.neural.boxes import Boxes, mirrors_to_front
 from spectrum_vae.neural.first_kinds import are_few_rows
@@ -260,15 +260,25 @@ class TailFit:
         else:
             boxes.common_log_ranges.add_(math.log(self._least_scale()))
 
+    @cached_property
+    def _aimed_share(self) -> float:
+        """Of n validation samples, so that the kinds hold p = `kind_share` of new ones: p + 2 √(p (1 - p) / n).
+
+        It lies at most halfway from p to 1.
+        """
+        share, count = self.config.kind_share, len(self.margin_rule.validation_rows) if self.margin_rule else 0
+        standard_error = math.sqrt(share * (1 - share) / count) if count else 0.0
+        return min(share + SMOOTH_STANDARD_ERRORS * standard_error, (1 + share) / 2)
+
     def _least_scale(self) -> float:
-        """On the widest boxes, at which they hold `kind_share` of the validation samples, or else of all."""
+        """On the widest boxes, at which they hold the aimed share of the validation samples, or else of all."""
         trains = self._trains(searching=True)
         some = evenly_spaced((trains if trains.all() else ~trains).nonzero()[:, 0], BATCH)
         rows_of_kinds = [some[self.kinds[some] == kind] for kind in range(len(self.boxes.in_use))]
 
         def holds(scale: float) -> bool:
             errors = torch.cat(self._errors_by_kind(rows_of_kinds, scale))
-            return float((errors <= 1).float().mean()) >= self.config.kind_share
+            return float((errors <= 1).float().mean()) >= self._aimed_share
 
         return SCALES[bisect.bisect_left(SCALES, True, hi=len(SCALES) - 1, key=holds)]
 
@@ -367,7 +377,7 @@ class TailFit:
             )  # the kind has too few samples to learn more than one factor on these
         self.optimizer.step()
         if not (self.covers or self.boxes.fixed):
-            steer_miss_price(self.log_miss_price, self.config.kind_share - held)
+            steer_miss_price(self.log_miss_price, self._aimed_share - held)
         self.held += held
         return loss
 

@@ -71,7 +71,7 @@ def test_beside_a_remainder_the_kinds_hold_their_share_of_new_samples(tmp_path):
     config = VAEConfig(data="x", out=tmp_path, epochs=6, validation=0.3, **options)
     model = spectrum_vae.load(spectrum_vae.train(config, data=(train, test)))
     assert errors_of(model, train).max() <= model.epsilon / 2
-    assert (model.route(test, model.limit).errors <= model.limit).float().mean() == pytest.approx(0.8, abs=0.1)
+    assert (model.route(test, model.limit).errors <= model.limit).float().mean() == pytest.approx(0.8, abs=0.05)
 
 
 def test_the_remainder_is_dropped_where_the_kinds_need_fewer_bits(tmp_path):
