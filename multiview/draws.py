@@ -19,7 +19,7 @@ from spectrum_core.seeding import derived_seed, stream
 # torch draws normal numbers in groups of 16. So one draw can be cut into runs with no change in its numbers, as long as
 # every run but the last holds whole groups, and the last holds at least one.
 NORMAL_GROUP = 16
-RUN_SAMPLES, RUN_VALUES = 2**12, 2**22  # the most samples, and about the most numbers, of a draw that are held at once
+RUN_SAMPLES, RUN_VALUES = 2**12, 2**20  # the most samples, and about the most numbers, of a draw that are held at once
 SEED_BITS = 2**56 - 1
 
 

@@ -29,6 +29,7 @@ GRADIENT_STEPS = 30  # of Rprop
 JOINT_ROUNDS = 6  # last, on the joint weights alone
 
 DENSE_COMBINATIONS, FALLBACK_RANK = 400_000, 16  # past as many M^K, the joint weights have this rank
+FITTED_VALUES = 2_600_000  # N·K·d, of the views that are fitted at once. Each takes about 300 bytes
 START_MARGIN = 1.0  # a spectrum cannot tell how far past a or b its μ lies, so the start clips μ this far out
 RELATIVE_VARIANCE_FLOOR = 1e-8  # of E u²: under it, the sums of squares in `Latents.kl` would cancel to noise
 FIRST_STEP, STEP_LIMITS = 0.05, (1e-6, 0.5)  # Rprop's: in deviations for a mean, and in nats for ln v
@@ -119,10 +120,24 @@ def fit_mdl(
     labels = labels.unique(return_inverse=True)[1]
     order = torch.randperm(len(mu), generator=generator).to(mu.device)
     order = order[labels[order].argsort(stable=True)]
-    mu, sigma, labels, present = mu[order].double(), sigma[order].double(), labels[order], present_at(present, order)
-    kl, product = _fit_components(mu, sigma, labels, present, interval, components, generator, observer or Observer())
+    labels, present = labels[order], present_at(present, order)
+
+    # Under a product of weights, each view's fit is its own. So a few views at a time bound the memory.
+    (samples, views, dim), tables, factors = mu.shape, [], []
+    size = max(1, FITTED_VALUES // (samples * dim))
+    groups = [slice(first, first + size) for first in range(0, views, size)]
+    for group, part in zip(groups, (observer or Observer()).parts(*[1] * len(groups)), strict=True):
+        own_mu, own_sigma = (values[:, group][order].double() for values in (mu, sigma))
+        own_present = None if present is None else present[:, group]
+        table, weights = _fit_components(own_mu, own_sigma, labels, own_present, interval, components, generator, part)
+        tables.append(table)
+        factors.append(weights.factors)
+    kl = torch.cat(tables, 1)
+    product = LowRankWeights(len(factors[0]), views, components, rank=1).to(kl)
+    product.factors.copy_(torch.cat(factors, 2))
+
     marginal = -float(product(-kl, labels).log_sum.sum())
-    if mu.shape[1] == 1:
+    if views == 1:
         return MDL(marginal, marginal, 0.0)
     shuffled = shuffled_within_class(kl, labels, generator, present)
     joint, by_chance = (min(marginal, _joint_nats(table, labels, product)) for table in (kl, shuffled))
@@ -165,7 +180,7 @@ def _fit_components(
     start.start(clipped, labels, chooser(labels, class_count, generator), present)
     product = LowRankWeights(class_count, views, components, rank=1).to(mu)
     product.factors.fill_(1 / components)
-    cells = slice(None) if present is None else present
+    cells = slice(None) if present is None or not present.any() else present
     floor = RELATIVE_VARIANCE_FLOOR * float((mu**2 + sigma**2)[cells].mean())
     means, variances = start.means, torch.ones_like(start.means) * (clipped[cells].var(correction=0) + floor)
 

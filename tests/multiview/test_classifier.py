@@ -101,9 +101,7 @@ def test_the_papers_recipe_and_thirty_two_views(digits):
     assert paper.step(3, 0).isfinite()
     assert (paper.epochs, paper.optimizer.param_groups[0]["lr"]) == (200, 1e-4 * 0.97**3)
     assert paper.model.encoders[0].network[9].in_features == 1024
-    many = ClassifierTask(
-        config(views=",".join(["heavy"] * 32), joint_rank=4), digits.subset(20, 0), torch.device("cpu")
-    )
+    many = ClassifierTask(config(views=",".join(["heavy"] * 32)), digits.subset(20, 0), torch.device("cpu"))
     assert many.step(0, 0).isfinite()
 
 
@@ -192,6 +190,17 @@ def test_mdl_of_one_gaussian_and_of_silence():
     expected = 250 * (1 + mu.var(0, correction=0) / 0.25).log().sum()
     assert fit_mdl(mu, sigma, labels, None, components=1).joint == pytest.approx(float(expected))
     assert fit_mdl(mu - 20, sigma, labels, (0.5, 3)).joint < 1
+
+
+@pytest.mark.parametrize("interval", [None, (0.5, 30.0)])
+def test_views_that_are_fitted_one_at_a_time_give_the_same_mdl(interval, monkeypatch):
+    labels, clusters = torch.arange(300) % 2, 10.0 * torch.randint(3, (300, 1, 1))
+    mu, sigma = clusters + 0.01 * torch.randn(300, 4, 2), torch.full((300, 4, 2), 0.3)
+    present = torch.rand(300, 4) < torch.tensor([1, 0.7, 0, 1])  # no sample has the third view
+    together = fit_mdl(mu, sigma, labels, interval, 3, present=present)
+    monkeypatch.setattr("multiview.mdl.FITTED_VALUES", 1)
+    apart = fit_mdl(mu, sigma, labels, interval, 3, present=present)
+    assert (apart.joint, apart.marginal) == pytest.approx((together.joint, together.marginal), rel=0.01)
 
 
 @pytest.mark.parametrize("views", [3, 6, 14])
