@@ -1,7 +1,7 @@
 """Pretrained features of images, as an .npz file that `--data` takes.
 
 python benchmarks/features.py --data cifar10.npz --out cifar10-dinov2.npz --train 5000 --test 2000
-python benchmarks/features.py --data cifar10.npz --out cifar10-halves.npz --train 6000 --test 10000 --halves
+python benchmarks/features.py --data cifar10.npz --out cifar10-halves.npz --train 3000 --test 3000 --halves
 
 A feature is the class token of DINOv2 (Oquab et al., 2023), which saw no label, scaled to length 1.
 This needs `pip install ".[features]"`, and downloads the model from huggingface.co.

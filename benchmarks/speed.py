@@ -122,7 +122,7 @@ def step_row(views: int, device: torch.device) -> str:
         works["batched"] = functools.partial(encoders, True)
     if views <= 4:
         works["enumerating"] = functools.partial(enumerating_step, model.regularizer, mu, sigma, batch.required_labels)
-    ms = dict(zip(works, milliseconds(device, *works.values(), repeats=2 if views > 8 else 5), strict=True))
+    ms = dict(zip(works, milliseconds(device, *works.values(), repeats=max(2, 40 // views)), strict=True))
     held = sum(buffer.nbytes for buffer in model.regularizer.buffers()) / 1e6
     cells = [
         str(views),
