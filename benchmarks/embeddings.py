@@ -10,20 +10,14 @@ import argparse
 import json
 import statistics
 from pathlib import Path
-from unittest.mock import patch
 
-import torch
 from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_mutual_info_score
-from torch import Tensor
 
 import spectrum_vae
-from spectrum_vae import families
-from spectrum_vae.neural.first_kinds import CELL_AXES, CELL_RESTARTS, k_means
-from spectrum_vae.neural.training import NeuralTask
 
 TABLES = (
-    {"k-means": ".3f", "our cells": ".3f", "first kinds": ".3f", "trained gates": ".3f"},
+    {"k-means": ".3f", "trained gates": ".3f"},
     {"remainder, training": ".1%", "remainder, held out": ".1%", "held out within ε/2": ".1%", "certified bits": ".1f"},
 )
 
@@ -33,18 +27,8 @@ def trained(data: Path, seed: int, out: Path) -> dict[str, float]:
     train, test, count = dataset.train.samples, dataset.held_out.samples, len(dataset.classes)
     found = {"k-means": KMeans(count, n_init=10, random_state=seed).fit(train).predict(test)}
 
-    class WithControls(NeuralTask):
-        def _first_kinds(self) -> Tensor:
-            kinds = super()._first_kinds()
-            seen, unseen = (self.frame.leading(CELL_AXES).split(x)[0] for x in (train, test))
-            if "our cells" not in found:
-                found["our cells"] = torch.cdist(unseen, k_means(seen, count, CELL_RESTARTS, seed)).argmin(1)
-            found["first kinds"] = self.model.kinds_of(test)
-            return kinds
-
     config = spectrum_vae.VAEConfig(data=str(data), kinds=count, seed=seed, out=out, overwrite=True, device="cpu")
-    with patch.dict(families.TASKS, neural=WithControls):
-        model = spectrum_vae.load(spectrum_vae.train(config))
+    model = spectrum_vae.load(spectrum_vae.train(config))
     found["trained gates"] = model.kinds_of(test)
     report = spectrum_vae.measure_autoencoder(model, dataset, controls=False)
     print(report, report.kinds, flush=True)
